@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "recurra/options.h"
+#include "recurra/tensor.h"
+
+namespace recurra {
+
+/// One declared dimension: a size, or -1 and perhaps a name when the model leaves it open.
+struct Dimension {
+  std::int64_t size = -1;
+  std::string name;
+};
+
+/// What a model declares about one of its inputs or outputs.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::kUndefined;
+  bool has_shape = false;
+  std::vector<Dimension> shape;
+};
+
+/// Tensors by name.
+using Feeds = std::map<std::string, Tensor, std::less<>>;
+
+struct SessionOptions : Options {
+  /// Plan repeated identical subgraphs once, and call them.
+  bool outline = false;
+};
+
+class Stream;
+struct StreamOptions;
+
+/// A loaded model. Any number of threads may call `run` at once; copies share the model.
+class Session {
+ public:
+  explicit Session(const std::filesystem::path& model, const SessionOptions& options = {});
+  /// From a serialized ModelProto, which need not outlive the call.
+  explicit Session(std::span<const std::byte> model, const SessionOptions& options = {});
+
+  const std::vector<TensorInfo>& inputs() const noexcept;
+  const std::vector<TensorInfo>& outputs() const noexcept;
+
+  /// Gives every output, in the order of `outputs()`.
+  std::vector<Tensor> run(const Feeds& feeds) const;
+
+  /// A live stream over this model's weights; see recurra/stream.h.
+  Stream stream(const StreamOptions& options) const;
+
+  /// Private to the engine.
+  class Impl;
+  const std::shared_ptr<Impl>& impl() const noexcept { return impl_; }
+
+ private:
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace recurra

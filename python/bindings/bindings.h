@@ -1,0 +1,16 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace recurra::python {
+
+namespace nb = nanobind;
+
+void bind_session(nb::module_& module);
+void bind_stream(nb::module_& module);
+void bind_trainer(nb::module_& module);
+void bind_popart(nb::module_& module);
+void bind_nn(nb::module_& module);
+void bind_ops(nb::module_& module);
+
+}  // namespace recurra::python

@@ -1,0 +1,7 @@
+#include "bindings.h"
+
+namespace recurra::python {
+
+void bind_nn(nb::module_& /*module*/) {}
+
+}  // namespace recurra::python

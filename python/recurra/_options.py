@@ -1,0 +1,54 @@
+"""The settings that Session and Trainer share."""
+
+from __future__ import annotations
+
+import dataclasses
+from numbers import Integral
+
+from recurra import _core
+from recurra._core import Error
+
+_DEFAULTS = _core.Options()
+_PRECISIONS = {
+    "fp32": _core.Precision.FP32,
+    "bf16": _core.Precision.BF16,
+    "int8": _core.Precision.INT8,
+}
+_MOST_THREADS = 1024
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Bounds on what a model may ask for, so that a hostile file is refused quickly."""
+
+    max_nesting: int = _DEFAULTS.max_nesting
+    """How deep subgraphs and function calls may nest."""
+    max_tensor_bytes: int = _DEFAULTS.max_tensor_bytes
+    """The size of any one tensor."""
+    max_loop_trips: int = _DEFAULTS.max_loop_trips
+    """The iterations of Loop and Scan nodes in one call."""
+
+
+def _count(name: str, value: object, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        raise Error(f"{name} is {value!r}. Give a whole number from 1 to {most}.")
+    return int(value)
+
+
+def engine_options(
+    threads: int | None, precision: str = "fp32", limits: Limits | None = None
+) -> _core.Options:
+    """Checks the arguments, and gives them in the engine's form."""
+    options = _core.Options()
+    if threads is not None:
+        options.threads = _count("threads", threads, _MOST_THREADS)
+    if not isinstance(precision, str) or precision not in _PRECISIONS:
+        raise Error(f"precision is {precision!r}. Give one of: {', '.join(_PRECISIONS)}.")
+    options.precision = _PRECISIONS[precision]
+    if limits is not None:
+        if not isinstance(limits, Limits):
+            raise Error(f"limits is a {type(limits).__name__}. Give a recurra.Limits.")
+        options.max_nesting = _count("max_nesting", limits.max_nesting, 2**31 - 1)
+        options.max_tensor_bytes = _count("max_tensor_bytes", limits.max_tensor_bytes, 2**63 - 1)
+        options.max_loop_trips = _count("max_loop_trips", limits.max_loop_trips, 2**63 - 1)
+    return options

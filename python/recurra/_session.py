@@ -1,0 +1,95 @@
+"""Running a model."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from recurra import _core
+from recurra._model import ModelLike, model_source
+from recurra._options import Limits, engine_options
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    from recurra._stream import Stream
+
+_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorInfo:
+    """What a model declares about an input or output, in ONNX Runtime's terms."""
+
+    name: str
+    shape: list[int | str | None]
+    """An open dimension is its name, or None."""
+    type: str
+    """Such as "tensor(float)"."""
+
+
+def _describe(info: _core.TensorInfo) -> TensorInfo:
+    dtype = _ONNX_TYPE_NAMES.get(info.dtype, info.dtype)
+    return TensorInfo(info.name, info.shape, f"tensor({dtype})")
+
+
+class Session:
+    """A loaded ONNX model. Any number of threads may call `run` at once.
+
+    Args:
+        model: A path, a serialized model or an `onnx.ModelProto`.
+        threads: The most threads for one call. None means the cores this process may use.
+        precision: "fp32", or "bf16" or "int8" for smaller, faster weights.
+        limits: Bounds on what the model may ask for.
+        outline: Plan repeated identical subgraphs once, and call them.
+
+    Raises:
+        Error: The model is malformed, or has ops that the engine lacks.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike,
+        threads: int | None = None,
+        precision: str = "fp32",
+        *,
+        limits: Limits | None = None,
+        outline: bool = False,
+    ) -> None:
+        options = engine_options(threads, precision, limits)
+        self._engine = _core.Session(model_source(model), options, outline=bool(outline))
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, ArrayLike]
+    ) -> list[NDArray[Any]]:
+        """Gives the named outputs, or all of them for None.
+
+        Raises:
+            Error: A feed does not fit the model.
+        """
+        return self._engine.run(output_names, input_feed)
+
+    def get_inputs(self) -> list[TensorInfo]:
+        """The inputs that `run` needs."""
+        return [_describe(info) for info in self._engine.inputs]
+
+    def get_outputs(self) -> list[TensorInfo]:
+        """The outputs, in the order that `run` gives them."""
+        return [_describe(info) for info in self._engine.outputs]
+
+    def stream(
+        self, state: Mapping[str, str] | None = None, time_axes: Mapping[str, int] | None = None
+    ) -> Stream:
+        """A live stream that shares this session's weights.
+
+        Args:
+            state: Maps each state output to the input that takes it on the next step.
+            time_axes: For a whole-sequence model, the time axis of each input that is fed in chunks.
+
+        Raises:
+            Error: The model looks ahead in time, or the names do not fit it.
+        """
+        from recurra._stream import Stream
+
+        return Stream(self._engine, state, time_axes)

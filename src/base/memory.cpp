@@ -1,0 +1,43 @@
+#include "base/memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.h"
+
+namespace recurra {
+
+std::shared_ptr<void> allocate_aligned(std::int64_t bytes) {
+  // Weights and arenas are swept whole on every call, so large ones ask for huge pages: small
+  // pages cost TLB misses, and scatter the block unevenly over the sets of the L2 cache.
+  constexpr std::int64_t kHugePageBytes = std::int64_t{2} << 20;
+  const bool huge = bytes >= kHugePageBytes;
+  const std::int64_t alignment = huge ? kHugePageBytes : kCacheLineBytes;
+  // Aligning by hand keeps small blocks on malloc's fast path, which aligned_alloc leaves.
+  std::size_t space = bytes + alignment;
+  void* const block = std::malloc(space);
+  if (block == nullptr) {
+    fail("out of memory: could not allocate ", bytes,
+         " bytes. Feed a smaller batch or a shorter sequence, or free some memory.");
+  }
+  const std::shared_ptr<void> owner(block, &std::free);
+  void* start = block;
+  std::align(alignment, bytes, start, space);
+#ifdef MADV_HUGEPAGE
+  if (huge) madvise(start, bytes / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
+#endif
+  return {owner, start};
+}
+
+void Block::grow(std::int64_t bytes) {
+  // The headroom spares a run of slowly growing shapes a new block, and its page faults, each.
+  const std::int64_t capacity_bytes = capacity_bytes_ < 0 ? bytes : bytes + bytes / 4;
+  memory_.reset();
+  capacity_bytes_ = -1;
+  memory_ = allocate_aligned(capacity_bytes);
+  capacity_bytes_ = capacity_bytes;
+}
+
+}  // namespace recurra

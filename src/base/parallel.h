@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/function_ref.h"
+
+namespace recurra {
+
+/// The cores that this process may use, by its affinity mask and its cgroup quota.
+int available_cores();
+
+/// How many of `threads` a job of this many multiply-adds can keep busy. Small work gets 1.
+int useful_threads(int threads, double multiply_adds);
+
+/// Runs task(0) to task(count - 1) on the process's pool, up to `count` at once, and returns when
+/// all have ended. Task i prefers thread i, so that its data stays in that core's cache, but the
+/// caller takes whatever no worker has started: tasks must not wait for each other. With a count
+/// of 1, or while the pool serves another call, the caller runs them all. An exception from a task
+/// is thrown again here.
+void parallel_run(int count, FunctionRef<void(int)> task);
+
+/// Splits [0, size) into up to `threads` ranges that start on multiples of `grain`, and runs
+/// body(begin, end) on each.
+void parallel_ranges(int threads, std::int64_t size, std::int64_t grain,
+                     FunctionRef<void(std::int64_t, std::int64_t)> body);
+
+}  // namespace recurra

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+
+namespace recurra {
+
+/// Element (i, j) is data[i * row_stride + j * column_stride].
+template <class T>
+struct Matrix {
+  const T* data;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+};
+
+/// The right-hand matrix of a product, as the register tiles read it: columns in groups of one
+/// vector. Element (k, j) is data[k * row_stride + j / lanes * group_stride + j % lanes]. `pack`
+/// makes one; so is any row-major matrix, with group_stride = lanes. A partial last group is read
+/// no further than its last column.
+template <class T>
+struct Panels {
+  const T* data;
+  std::int64_t row_stride;
+  std::int64_t group_stride;
+};
+
+/// c = start + a * b, where a is [rows, depth] and b is [depth, columns]. Each element is summed in
+/// the order of k, whatever the tile, so a row's result does not depend on the rows beside it.
+template <class T>
+struct Product {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  Matrix<T> a;
+  Panels<T> b;
+  T* c;
+  std::int64_t c_row_stride;
+  /// Null data means zero. Strides {0, 1} give a bias per column, {1, 0} one per row, and c's own
+  /// accumulate. The column stride is 0 or 1.
+  Matrix<T> start = {};
+  /// Walk the columns from the last, to reuse what the previous product left in the cache.
+  bool backwards = false;
+};
+
+/// Single-threaded. T is float or double.
+template <class T>
+struct GemmKernels {
+  std::int64_t lanes;
+  /// The elements that `pack` writes.
+  std::int64_t (*packed_elements)(std::int64_t depth, std::int64_t columns);
+  /// Lays out b, of any strides, group after group; the last group is padded with zeros.
+  void (*pack)(Matrix<T> b, std::int64_t depth, std::int64_t columns, T* packed);
+  /// Describes what `pack` wrote. Columns from g * lanes on start at data + g * group_stride.
+  Panels<T> (*panels)(const T* packed, std::int64_t depth);
+  void (*multiply)(const Product<T>& product);
+  /// c = start + a * b for a b of any strides that is used once: `b` replaces `product.b`. It packs
+  /// blocks of a and b on the stack where that pays. With few rows and b transposed it takes dot
+  /// products, which sum in another order.
+  void (*multiply_unpacked)(const Product<T>& product, Matrix<T> b);
+};
+
+}  // namespace recurra

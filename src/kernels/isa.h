@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+namespace recurra {
+
+enum class Isa : std::uint8_t { kBaseline, kNeon, kAvx2, kAvx512 };
+
+/// The best instruction set of this CPU, capped by RECURRA_ISA. Chosen once per process.
+Isa active_isa();
+const char* name_of(Isa isa);
+
+/// A family's table of function pointers for one instruction set. Each file in simd/ is compiled
+/// once per set, and defines this with RECURRA_KERNEL_TABLE.
+template <class Table, Isa kIsa>
+const Table& kernel_table();
+
+/// The table for the active instruction set.
+template <class Table>
+const Table& kernels() {
+  [[maybe_unused]] const Isa isa = active_isa();
+#if defined(__x86_64__)
+  if (isa == Isa::kAvx512) return kernel_table<Table, Isa::kAvx512>();
+  if (isa == Isa::kAvx2) return kernel_table<Table, Isa::kAvx2>();
+#elif defined(__aarch64__)
+  if (isa == Isa::kNeon) return kernel_table<Table, Isa::kNeon>();
+#endif
+  return kernel_table<Table, Isa::kBaseline>();
+}
+
+}  // namespace recurra

@@ -1,0 +1,51 @@
+#pragma once
+
+// float32 functions, within a few ulp. They saturate cleanly, and NaN passes through.
+
+#include "kernels/simd/vector.h"
+
+namespace recurra::RECURRA_ISA {
+
+/// e^x as scale * (1 + fraction), with scale a power of two.
+struct SplitExp {
+  Floats scale;
+  Floats fraction;
+};
+
+/// For x in [-88, 89]. The scale is 0 at the low end, and infinite from 88.38 up.
+[[gnu::always_inline]] inline SplitExp split_exp(Floats x) {
+  // Adding 1.5 * 2^23 rounds to an integer, which lands, with the exponent's bias, in the low bits.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  const Floats rounded = x * 1.44269504F + kRounder;
+  const Floats n = rounded - kRounder;
+  // ln 2 in two parts, the first short enough for its product with n to be exact.
+  const Floats r = (x - n * 0.693359375F) + n * 2.12194440e-4F;
+  // A minimax fit of (e^r - 1 - r) / r^2 for |r| <= ln(2) / 2, in pairs for a short chain.
+  const Floats r2 = r * r;
+  const Floats low = r * 1.66665435e-1F + 4.99999982e-1F;
+  const Floats high = (r * 8.36653815e-3F + 4.16672004e-2F) + r2 * 1.38825181e-3F;
+  return {Floats(Vec<std::uint32_t>(rounded) << 23), r + r2 * (low + r2 * high)};
+}
+
+[[gnu::always_inline]] inline Floats exp(Floats x) {
+  x = at_most(at_least(x, splat(-88.0F)), splat(89.0F));
+  const SplitExp e = split_exp(x);
+  // Between 88.38 and 88.72 the scale, 2^128, overflows though the result does not.
+  const Floats top = (e.fraction + 1.0F) * 0x1p127F * 2.0F;
+  return e.scale > 0x1p127F ? top : e.scale * e.fraction + e.scale;
+}
+
+[[gnu::always_inline]] inline Floats sigmoid(Floats x) {
+  const SplitExp e = split_exp(at_most(at_least(-x, splat(-88.0F)), splat(88.0F)));
+  return 1.0F / (e.scale * e.fraction + (e.scale + 1.0F));
+}
+
+[[gnu::always_inline]] inline Floats tanh(Floats x) {
+  // tanh |x| = m / (m + 2) with m = e^(2|x|) - 1, which keeps its accuracy near 0.
+  const Floats size = Floats(Ints(x) & INT32_MAX);
+  const SplitExp e = split_exp(at_most(size + size, splat(20.0F)));
+  const Floats m = e.scale * e.fraction + (e.scale - 1.0F);
+  return Floats(Ints(m / (m + 2.0F)) | (Ints(x) & INT32_MIN));
+}
+
+}  // namespace recurra::RECURRA_ISA

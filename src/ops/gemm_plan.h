@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ops/plan_context.h"
+
+namespace recurra {
+
+/// Plans c = start + a * b on the thread pool, for float32 or float64.
+///   a      [batch..., rows, depth]     any strides
+///   b      [batch..., depth, columns]  any strides; packed once if the model holds it, and then in
+///                                      the session's precision
+///   start  absent, or [batch..., rows, columns] with a last stride of 0 or 1; may be c itself
+///   c      [batch..., rows, columns]   allocated by the caller; last stride 1
+/// The batch axes are equal in all: broadcast them first.
+void plan_gemm(PlanContext& ctx, const Operand& a, const Operand& b, const Operand& start,
+               const Operand& c);
+
+}  // namespace recurra

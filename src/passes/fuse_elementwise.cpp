@@ -1,0 +1,7 @@
+#include "passes/fuse_elementwise.h"
+
+namespace recurra {
+
+void fuse_elementwise(Graph& /*graph*/) {}
+
+}  // namespace recurra

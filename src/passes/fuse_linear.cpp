@@ -1,0 +1,7 @@
+#include "passes/fuse_linear.h"
+
+namespace recurra {
+
+void fuse_linear(Graph& /*graph*/) {}
+
+}  // namespace recurra

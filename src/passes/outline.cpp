@@ -1,0 +1,7 @@
+#include "passes/outline.h"
+
+namespace recurra {
+
+void outline(Graph& /*graph*/) {}
+
+}  // namespace recurra

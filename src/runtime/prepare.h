@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ir/graph.h"
+#include "ops/plan_context.h"
+
+namespace recurra {
+
+/// `simplify`, with the executor doing the arithmetic. Keeps the graph differentiable.
+void simplify(Graph& graph, const Settings& settings);
+
+/// `simplify`, then the fusions, whose ops have no gradients.
+void optimize_for_inference(Graph& graph, const Settings& settings);
+
+/// The type of every value for inputs of these types, found by planning: nothing runs. A value
+/// that nothing reads has one too. From the first shape or branch that depends on data onwards,
+/// the element types are undefined. Throws what a call with such inputs would.
+std::vector<TensorType> infer_types(const Graph& graph, std::span<const TensorType> inputs,
+                                    const Settings& settings);
+
+}  // namespace recurra
