@@ -1,0 +1,31 @@
+# Compiles src/kernels/simd once for each instruction set of the target architecture.
+
+file(GLOB simd_sources CONFIGURE_DEPENDS src/kernels/simd/*.cpp)
+
+# The arguments after `registers` are the instruction set's flags.
+function(recurra_add_kernels isa enumerator vector_bytes registers)
+  add_library(recurra_${isa} OBJECT ${simd_sources})
+  target_include_directories(recurra_${isa} PRIVATE include src)
+  target_compile_definitions(recurra_${isa} PRIVATE
+    RECURRA_ISA=${isa} RECURRA_ISA_ENUM=${enumerator}
+    RECURRA_VECTOR_BYTES=${vector_bytes} RECURRA_VECTOR_REGISTERS=${registers})
+  target_compile_options(recurra_${isa} PRIVATE
+    ${RECURRA_FLAGS} -ffp-contract=fast -fno-trapping-math ${ARGN})
+  target_sources(recurra PRIVATE $<TARGET_OBJECTS:recurra_${isa}>)
+endfunction()
+
+recurra_add_kernels(baseline kBaseline 16 16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2_flags -mavx2 -mfma -mf16c -mtune=skylake)
+  set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=skylake-avx512)
+  if(RECURRA_EMULATE_AVX512)
+    # The compiler splits each 64-byte vector, so the wide tiles and their tails run on AVX2.
+    set(avx512_flags ${avx2_flags} -O1)
+    set_source_files_properties(src/kernels/isa.cpp
+      PROPERTIES COMPILE_DEFINITIONS RECURRA_EMULATE_AVX512)
+  endif()
+  recurra_add_kernels(avx2 kAvx2 32 16 ${avx2_flags})
+  recurra_add_kernels(avx512 kAvx512 64 32 ${avx512_flags})
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  recurra_add_kernels(neon kNeon 16 32)
+endif()
