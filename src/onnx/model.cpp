@@ -1,0 +1,90 @@
+#include "onnx/model.h"
+
+#include <algorithm>
+#include <new>
+#include <utility>
+
+#include "base/file.h"
+#include "onnx/importer.h"
+#include "onnx/other_formats.h"
+#include "onnx/source.h"
+
+namespace recurra {
+namespace {
+
+using onnx::Bytes;
+
+[[noreturn]] void fail_format(Bytes bytes, std::string_view subject, std::string_view symptom) {
+  const std::string_view other = onnx::identify_other_format(bytes);
+  if (!other.empty()) fail(subject, " is not an ONNX model: it is ", other);
+  fail(subject, " is truncated, damaged or not an ONNX model: ", symptom,
+       ". Download or export it again.");
+}
+
+Model import_model(const onnx::ModelProto& proto, ModelSource source, ReadFor purpose) {
+  onnx::TensorReader tensors(source.path, source.limits);
+  onnx::ImportedGraph imported = onnx::import_graph(proto, tensors, source.limits);
+  if (purpose != ReadFor::kInspecting && !imported.unsupported_types.empty()) {
+    fail(imported.unsupported_types.front());
+  }
+  Model model{.graph = std::move(imported.graph),
+              .producer = message(proto.producer_name, proto.producer_version.empty() ? "" : " ",
+                                  proto.producer_version),
+              .unsupported_types = std::move(imported.unsupported_types)};
+  for (const auto& [key, value] : proto.metadata) model.metadata.emplace(key, value);
+  for (const auto& [domain, version] : proto.opsets) model.opsets.emplace(domain, version);
+  if (purpose == ReadFor::kSaving) {
+    source.ir_version = proto.ir_version;
+    source.constant_messages = std::move(imported.constant_messages);
+    source.external_tensors = tensors.external_tensors();
+    model.source = std::make_shared<ModelSource>(std::move(source));
+  }
+  return model;
+}
+
+Model read_source(const ModelSource& source, std::string_view subject, ReadFor purpose) {
+  try {
+    const onnx::ModelProto proto = onnx::parse_model(source.bytes, source.limits);
+    if (!proto.graph) fail_format(source.bytes, subject, "it holds no graph");
+    if (proto.graph->outputs.empty()) {
+      fail(subject, " has a graph without outputs. Export the model again.");
+    }
+    return import_model(proto, source, purpose);
+  } catch (const onnx::WireError& error) {
+    fail_format(source.bytes, subject, error.what());
+  } catch (const std::bad_alloc&) {
+    fail("out of memory while reading ", subject, ". Free some memory.");
+  }
+}
+
+void own_bytes(ModelSource& source, int64_t size_bytes) {
+  source.storage = Tensor(DType::kUint8, {size_bytes});
+  source.bytes = Bytes(static_cast<const char*>(source.storage.raw()), size_bytes);
+}
+
+}  // namespace
+
+Model read_model(const std::filesystem::path& path, const Limits& limits, ReadFor purpose) {
+  const InputFile file(path);
+  const std::string subject = quote(path.native());
+  // A protocol buffer ends before 2 GiB; the start of a larger file is enough to say what it is.
+  const bool too_large = file.size_bytes() >= int64_t{1} << 31;
+  std::error_code no_working_folder;
+  ModelSource source{.path = std::filesystem::absolute(path, no_working_folder), .limits = limits};
+  own_bytes(source, too_large ? 4096 : file.size_bytes());
+  file.read(0, source.storage.raw(), source.storage.bytes());
+  if (too_large) fail_format(source.bytes, subject, "it is larger than the format's 2 GiB");
+  return read_source(source, subject, purpose);
+}
+
+Model read_model(std::span<const std::byte> bytes, const Limits& limits, ReadFor purpose) {
+  ModelSource source{.bytes = Bytes(reinterpret_cast<const char*>(bytes.data()), bytes.size()),
+                     .limits = limits};
+  if (purpose == ReadFor::kSaving) {
+    own_bytes(source, std::ssize(bytes));
+    std::ranges::copy(bytes, static_cast<std::byte*>(source.storage.raw()));
+  }
+  return read_source(source, "the data", purpose);
+}
+
+}  // namespace recurra

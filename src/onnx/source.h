@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "onnx/model.h"
+#include "onnx/tensor_reader.h"
+
+namespace recurra {
+
+/// All that the writer needs of a model that was read. Addresses point into `bytes`.
+struct ModelSource {
+  Tensor storage;
+  onnx::Bytes bytes;
+  /// Empty for a model that was given as bytes.
+  std::filesystem::path path;
+  Limits limits;
+  int64_t ir_version = 0;
+  std::map<std::string, const char*, std::less<>> constant_messages;
+  /// Kept because their files may be gone, or be the very target, when the model is saved.
+  onnx::TensorsByMessage external_tensors;
+};
+
+}  // namespace recurra

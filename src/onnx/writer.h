@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "onnx/model.h"
+
+namespace recurra {
+
+/// How a saved model differs from the one that was read. Every other field keeps its bytes.
+struct ModelEdits {
+  /// New values for initializers and Constant nodes, in any graph, by their names in Model::graph.
+  /// Each must keep its shape, and is converted to the element type that the file has.
+  std::map<std::string, Tensor, std::less<>> constants;
+  /// Initializers to add to the main graph. Reading the file gives them as constants again.
+  std::map<std::string, Tensor, std::less<>> extra_tensors;
+  /// Metadata to add or replace.
+  std::map<std::string, std::string, std::less<>> metadata;
+  /// Unless empty: the source's metadata and main-graph initializers whose names start with this
+  /// are left out, such as the extras of an earlier save.
+  std::string drop_prefix;
+};
+
+/// Whether ModelEdits::constants may name this. The constants inside functions it may not.
+bool is_replaceable(const ModelSource& source, std::string_view name);
+
+/// The model as one ModelProto, with external data taken inline. Throws past 2 GiB.
+std::string serialize_model(const ModelSource& source, const ModelEdits& edits);
+
+/// The most that a protocol buffer can hold.
+inline constexpr int64_t kMostProtoBytes = (int64_t{1} << 31) - 1;
+
+/// Writes atomically. If the model would pass `most_inline_bytes`, its large tensors go to a data
+/// file beside it, under a new name each time, so that the old model stays whole until the new is.
+void write_model(const ModelSource& source, const ModelEdits& edits,
+                 const std::filesystem::path& path, int64_t most_inline_bytes = kMostProtoBytes);
+
+}  // namespace recurra
