@@ -130,12 +130,7 @@ class Parser {
 
  private:
   AttributeProto attribute(Bytes message, int depth) const {
-    AttributeProto attribute{.message = message};
-    for (const Field& field : Fields(message)) {
-      if (field.number == attribute_field::kName) attribute.name = field.bytes();
-      if (field.number == attribute_field::kType) attribute.type = attribute_type(field.integer());
-      if (field.number == attribute_field::kRefAttrName) attribute.reference = field.bytes();
-    }
+    AttributeProto attribute = parse_attribute_header(message);
     if (attribute.type == AttributeType::kGraph && attribute.reference.empty()) {
       attribute.graph = std::make_unique<GraphProto>();
       graph(find_bytes(message, attribute_field::kGraph), depth + 1, *attribute.graph);
@@ -189,6 +184,16 @@ class Parser {
 };
 
 }  // namespace
+
+AttributeProto parse_attribute_header(Bytes message) {
+  AttributeProto attribute{.message = message};
+  for (const Field& field : Fields(message)) {
+    if (field.number == attribute_field::kName) attribute.name = field.bytes();
+    if (field.number == attribute_field::kType) attribute.type = attribute_type(field.integer());
+    if (field.number == attribute_field::kRefAttrName) attribute.reference = field.bytes();
+  }
+  return attribute;
+}
 
 ModelProto parse_model(Bytes bytes, const Limits& limits) {
   const Parser parser(limits);

@@ -85,6 +85,9 @@ struct ModelProto {
   std::map<Bytes, Bytes> metadata;
 };
 
+/// All but the attribute's graph.
+AttributeProto parse_attribute_header(Bytes message);
+
 /// The nodes of each graph and function come out in an order in which they can run.
 ModelProto parse_model(Bytes bytes, const Limits& limits);
 

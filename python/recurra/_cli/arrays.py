@@ -1,0 +1,164 @@
+"""Arrays in .npy and .npz files. Nothing is ever unpickled."""
+
+from __future__ import annotations
+
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from recurra._cli.text import quote
+from recurra._core import Error
+from recurra._options import Limits
+
+_DAMAGE = (
+    ValueError,
+    TypeError,
+    EOFError,
+    OverflowError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+def _read_npy(file: IO[bytes], size_bytes: int, place: str, max_bytes: int) -> NDArray[Any]:
+    """Checks the header first, so that a small file cannot ask for much memory."""
+    version = npy.read_magic(file)
+    read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    if dtype.hasobject:
+        raise Error(
+            f"{place} holds pickled Python objects, which are never loaded. Save plain arrays of "
+            "numbers, with rows of unequal length padded."
+        )
+    if dtype.kind not in "biuf":
+        raise Error(f"{place} holds {quote(str(dtype))}. Save an array of real numbers or bools.")
+    needed = math.prod(shape) * dtype.itemsize
+    if needed > size_bytes - file.tell():
+        raise Error(
+            f"{place} is truncated: shape {list(shape)} needs {needed} bytes. Save it again."
+        )
+    if needed > max_bytes:
+        raise Error(f"{place} takes {needed} bytes, and the limit max_tensor_bytes is {max_bytes}.")
+    file.seek(0)
+    array: NDArray[Any] = npy.read_array(file, allow_pickle=False)
+    return array.astype(dtype.newbyteorder("="), copy=False)
+
+
+def _read_npz(file: IO[bytes], place: str, max_bytes: int) -> dict[str, NDArray[Any]]:
+    arrays = {}
+    with zipfile.ZipFile(file) as archive:
+        for member in archive.infolist():
+            name = member.filename.removesuffix(".npy")
+            if name == member.filename:
+                raise Error(f"{place} holds {quote(name)}, which is no array. Use numpy.savez.")
+            with archive.open(member) as stream:
+                arrays[name] = _read_npy(
+                    stream, member.file_size, f"{quote(name)} in {place}", max_bytes
+                )
+    return arrays
+
+
+def read_arrays(path: Path, limits: Limits | None = None) -> NDArray[Any] | dict[str, NDArray[Any]]:
+    """The array of a .npy file, or the named arrays of a .npz file, whatever its suffix.
+
+    Raises:
+        Error: The file is damaged, too large, or holds anything but numbers.
+    """
+    max_bytes = (limits or Limits()).max_tensor_bytes
+    place = quote(str(path))
+    with path.open("rb") as file:
+        magic = file.read(len(npy.MAGIC_PREFIX))
+        try:
+            file.seek(0)
+            if magic == npy.MAGIC_PREFIX:
+                return _read_npy(file, path.stat().st_size, place, max_bytes)
+            if magic.startswith(b"PK"):
+                return _read_npz(file, place, max_bytes)
+        except Error:
+            raise
+        except MemoryError:
+            raise Error(f"out of memory while reading {place}. Split the data.") from None
+        except _DAMAGE as error:
+            raise Error(f"{place} is damaged: {quote(str(error))}. Save it again.") from None
+    raise Error(f"{place} is not a .npy or .npz file. Save it with numpy.save or numpy.savez.")
+
+
+def _split_argument(argument: str, names: Sequence[str]) -> tuple[str | None, Path]:
+    # Both a name and a path may hold "=".
+    for name in sorted(names, key=len, reverse=True):
+        if argument.startswith(f"{name}="):
+            return name, Path(argument[len(name) + 1 :]).expanduser()
+    if "=" in argument and not Path(argument).exists():
+        name, _, path = argument.partition("=")
+        return name, Path(path).expanduser()
+    return None, Path(argument)
+
+
+def read_feeds(
+    arguments: Sequence[str], names: Sequence[str], limits: Limits | None = None
+) -> dict[str, NDArray[Any]]:
+    """The arrays that command-line arguments give for a model whose inputs are `names`.
+
+    An argument is `FILE.npz`, `NAME=FILE.npy`, or `FILE.npy` for the first input that no other
+    argument names. Names that are not among `names` are passed on.
+    """
+    feeds: dict[str, NDArray[Any]] = {}
+    unnamed = []
+    for argument in arguments:
+        name, path = _split_argument(argument, names)
+        arrays = read_arrays(path, limits)
+        if not isinstance(arrays, dict):
+            if name is None:
+                unnamed.append(arrays)
+                continue
+            arrays = {name: arrays}
+        elif name is not None:
+            raise Error(f"{quote(str(path))} names its own arrays. Leave out {quote(name + '=')}.")
+        for repeated in sorted(arrays.keys() & feeds.keys()):
+            raise Error(f"{quote(repeated)} is given twice. Give each input once.")
+        feeds |= arrays
+    free = [name for name in names if name not in feeds]
+    if len(unnamed) > len(free):
+        raise Error(
+            f"there are more .npy files than inputs ({', '.join(map(quote, names))}). "
+            "Give one file for each."
+        )
+    return feeds | dict(zip(free, unnamed, strict=False))
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Writes one array to a .npy file or any number to a .npz file; a failure keeps the old file."""
+    target = path.resolve()
+    temporary = target.with_name(f".recurra-{os.getpid()}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            if path.suffix.lower() == ".npy":
+                (array,) = arrays.values()
+                npy.write_array(file, array, allow_pickle=False)
+            else:
+                # Not numpy.savez, whose own arguments would clash with an output named "file".
+                with zipfile.ZipFile(file, "w") as archive:
+                    for name, array in arrays.items():
+                        with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                            npy.write_array(member, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise Error(
+            f"cannot write {quote(str(path))}: {error.strerror or error}. Choose another path."
+        ) from None
+    finally:
+        temporary.unlink(missing_ok=True)

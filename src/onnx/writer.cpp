@@ -1,0 +1,93 @@
+#include "onnx/writer.h"
+
+#include <algorithm>
+
+#include "base/file.h"
+#include "onnx/rewriter.h"
+#include "onnx/source.h"
+
+namespace recurra {
+namespace {
+
+namespace fs = std::filesystem;
+
+void write_message(const onnx::MessageBuilder& model, const fs::path& path) {
+  AtomicFile file(path);
+  for (const onnx::Bytes piece : model.pieces()) file.write(piece);
+  file.commit();
+}
+
+void write_data(const onnx::DataFile& data, const fs::path& path) {
+  AtomicFile file(path);
+  int64_t written_bytes = 0;
+  for (const auto& [offset_bytes, tensor] : data.entries) {
+    file.write(std::string(offset_bytes - written_bytes, '\0'));
+    file.write(onnx::Bytes(static_cast<const char*>(tensor.raw()), tensor.bytes()));
+    written_bytes = offset_bytes + tensor.bytes();
+  }
+  file.commit();
+}
+
+fs::path data_path(const fs::path& model, int generation) {
+  return message(model.native(), ".", generation, ".data");
+}
+
+bool is_taken(const fs::path& path) noexcept {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+void write_with_data_file(const ModelSource& source, const ModelEdits& edits,
+                          const fs::path& path) {
+  int generation = 0;
+  while (is_taken(data_path(path, generation))) ++generation;
+  const fs::path fresh = data_path(path, generation);
+  onnx::DataFile data{.location = fresh.filename().native()};
+  const onnx::MessageBuilder model = onnx::rewrite_model(source, edits, &data);
+  if (model.size_bytes() > kMostProtoBytes) {
+    fail("even without its large tensors the model takes ", model.size_bytes(),
+         " bytes, and the format ends at 2 GiB. Split the model.");
+  }
+  write_data(data, fresh);
+  std::error_code ignored;
+  try {
+    write_message(model, path);
+  } catch (...) {
+    fs::remove(fresh, ignored);
+    throw;
+  }
+  // The data of the model that was replaced, and of saves that were killed.
+  for (int old = 0; old <= generation + 1 || is_taken(data_path(path, old)); ++old) {
+    if (old != generation) fs::remove(data_path(path, old), ignored);
+  }
+}
+
+}  // namespace
+
+bool is_replaceable(const ModelSource& source, std::string_view name) {
+  return source.constant_messages.contains(name);
+}
+
+std::string serialize_model(const ModelSource& source, const ModelEdits& edits) {
+  const onnx::MessageBuilder model = onnx::rewrite_model(source, edits, nullptr);
+  if (model.size_bytes() > kMostProtoBytes) {
+    fail("the model takes ", model.size_bytes(),
+         " bytes, and a serialized one ends at 2 GiB. Save it to a path instead.");
+  }
+  std::string bytes;
+  bytes.reserve(model.size_bytes());
+  for (const onnx::Bytes piece : model.pieces()) bytes += piece;
+  return bytes;
+}
+
+void write_model(const ModelSource& source, const ModelEdits& edits, const fs::path& path,
+                 int64_t most_inline_bytes) {
+  const onnx::MessageBuilder model = onnx::rewrite_model(source, edits, nullptr);
+  if (model.size_bytes() <= std::min(most_inline_bytes, kMostProtoBytes)) {
+    write_message(model, path);
+  } else {
+    write_with_data_file(source, edits, path);
+  }
+}
+
+}  // namespace recurra
