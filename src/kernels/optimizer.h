@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+
+namespace recurra {
+
+/// g = gradient_scale * gradient + decay * w
+/// v = momentum * v + intake * g
+/// w -= rate * (nesterov ? g + momentum * v : v), or rate * g without a velocity.
+template <class T>
+struct SgdUpdate {
+  T* weights;
+  const T* gradients;
+  T* velocity;
+  T gradient_scale, decay, rate, momentum, intake;
+  bool nesterov;
+};
+
+/// g = gradient_scale * gradient + decay * w
+/// m += mean_intake * (g - m);  v = beta2 * v + square_intake * g^2
+/// w = shrink * w - rate * m / (root_scale * sqrt(v) + eps), with the peak of v if that is kept.
+template <class T>
+struct AdamUpdate {
+  T* weights;
+  const T* gradients;
+  T* mean;
+  T* square;
+  T* peak_square;
+  T gradient_scale, decay, shrink, rate, mean_intake, beta2, square_intake, root_scale, eps;
+};
+
+/// Each is one pass over memory, on one thread, of the elements from `begin` to `end`.
+template <class T>
+struct OptimizerKernels {
+  void (*sgd)(const SgdUpdate<T>& update, std::int64_t begin, std::int64_t end);
+  void (*adam)(const AdamUpdate<T>& update, std::int64_t begin, std::int64_t end);
+  /// Not finite only if an element is not, or the sum is beyond float64.
+  double (*sum_squares)(const T* values, std::int64_t count);
+  /// to += from
+  void (*add)(const T* from, T* to, std::int64_t count);
+};
+
+}  // namespace recurra
