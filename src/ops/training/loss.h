@@ -1,0 +1,89 @@
+#pragma once
+
+// What the losses share. Each has the attribute `reduction` ("mean", "sum" or "none"). The engine's
+// own have two outputs: the loss, and the float64 scalar that "mean" divides the sum by.
+
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/isa.h"
+#include "kernels/loss.h"
+#include "ops/op.h"
+
+namespace recurra {
+
+enum class Reduction : std::uint8_t { kMean, kSum, kNone };
+
+Reduction read_reduction(AttributeReader& attributes);
+
+/// Input 0, perhaps strided. Throws unless it is float.
+Operand loss_scores(PlanContext& ctx);
+
+/// Whether the shapes are equal once axes of size 1 are left out.
+bool same_squeezed(const Shape& a, const Shape& b);
+
+/// A dense weight for each term of a loss, from a mask over the leading axes of `terms`. Absent if
+/// the mask is.
+Operand expand_mask(PlanContext& ctx, Operand mask, const Shape& terms, DType dtype);
+/// Throws unless the weight is finite and not negative.
+void check_mask_weight(double weight);
+
+/// Sets the output if anything reads it.
+void offer_output(PlanContext& ctx, int index, const Operand& value);
+
+/// A loss's running total.
+struct LossSum {
+  double sum = 0;
+  double divisor = 0;
+
+  /// Stores the reduced loss, unless there is no reduction, and the divisor.
+  template <class T>
+  void finish(Reduction reduction, T* loss, double* divisor_out) const {
+    if (reduction == Reduction::kSum) *loss = static_cast<T>(sum);
+    if (reduction == Reduction::kMean) *loss = static_cast<T>(divisor == 0 ? NAN : sum / divisor);
+    *divisor_out = divisor;
+  }
+};
+
+/// The gradient that arrives at each term of a loss.
+template <class T>
+class TermGradients {
+ public:
+  TermGradients(Reduction reduction, const T* of_loss, double divisor)
+      : of_loss_(of_loss),
+        stride_(reduction == Reduction::kNone ? 1 : 0),
+        scale_(reduction != Reduction::kMean ? 1 : (divisor == 0 ? 0 : 1 / divisor)) {}
+
+  double operator[](int64_t term) const { return scale_ * of_loss_[term * stride_]; }
+
+ private:
+  const T* of_loss_;
+  int64_t stride_;
+  double scale_;
+};
+
+template <class T>
+SoftmaxTotals softmax_totals(const T* scores, int64_t classes) {
+  if constexpr (std::is_same_v<T, float>) {
+    return kernels<LossKernels>().softmax_totals(scores, classes);
+  } else {
+    SoftmaxTotals totals = {scores[0], 0};
+    for (int64_t c = 0; c < classes; ++c) totals.largest = std::fmax(totals.largest, scores[c]);
+    for (int64_t c = 0; c < classes; ++c) totals.sum += std::exp(scores[c] - totals.largest);
+    return totals;
+  }
+}
+
+/// out = scale * softmax(scores)
+template <class T>
+void scaled_softmax(const T* scores, int64_t classes, SoftmaxTotals totals, double scale, T* out) {
+  scale /= totals.sum;
+  if constexpr (std::is_same_v<T, float>) {
+    kernels<LossKernels>().scaled_exp(scores, T(totals.largest), T(scale), out, classes);
+  } else {
+    for (int64_t c = 0; c < classes; ++c) out[c] = scale * std::exp(scores[c] - totals.largest);
+  }
+}
+
+}  // namespace recurra
