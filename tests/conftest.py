@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("support")
 
 # The packaging tests build the project several times, so they run only when named.

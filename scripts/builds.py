@@ -1,0 +1,90 @@
+"""The project's CMake builds, each in its own folder under build/."""
+
+import functools
+import os
+import platform
+import shutil
+from pathlib import Path
+
+from scripts.environment import PYTHON, ROOT, need_python_packages, need_system_package, run
+
+HOST = platform.machine()
+OTHER_ARCHITECTURE = "aarch64" if HOST == "x86_64" else "x86_64"
+_CROSS_COMPILER = f"{OTHER_ARCHITECTURE}-linux-gnu-g++"
+_WITH_PYTHON = ("-DRECURRA_PYTHON=ON", f"-DPython_EXECUTABLE={PYTHON}")
+
+# A copy of the packages, whose extension module is the `emulated` build's.
+EMULATED_PACKAGES = ROOT / "build" / "emulated" / "packages"
+
+_OPTIONS = {
+    "release": _WITH_PYTHON,
+    "emulated": (
+        *_WITH_PYTHON,
+        "-DRECURRA_EMULATE_AVX512=ON",
+        f"-DRECURRA_MODULE_DIR={EMULATED_PACKAGES / 'recurra'}",
+    ),
+    "cross": (
+        "-DCMAKE_SYSTEM_NAME=Linux",
+        f"-DCMAKE_SYSTEM_PROCESSOR={OTHER_ARCHITECTURE}",
+        f"-DCMAKE_CXX_COMPILER={_CROSS_COMPILER}",
+        f"-DCMAKE_C_COMPILER={OTHER_ARCHITECTURE}-linux-gnu-gcc",
+    ),
+    "asan": ("-DRECURRA_SANITIZE=address",),
+    "tsan": ("-DRECURRA_SANITIZE=thread",),
+}
+
+
+def cores() -> int:
+    """How many compilers or checks run at once. CMAKE_BUILD_PARALLEL_LEVEL overrides it."""
+    return int(os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or len(os.sched_getaffinity(0)))
+
+
+def compiler_cache() -> dict[str, str]:
+    """Variables that let the builds, and other clones, share objects through ccache."""
+    if not shutil.which("ccache"):
+        return {}
+    return {
+        "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+        "CCACHE_BASEDIR": str(ROOT),
+        "CCACHE_NOHASHDIR": "1",
+    }
+
+
+def configure(kind: str) -> Path:
+    """Gives the build's folder. CMake runs every time, so that it finds what was just installed."""
+    need_python_packages("build")
+    if kind == "cross":
+        need_system_package(
+            f"g++-{OTHER_ARCHITECTURE.replace('_', '-')}-linux-gnu", _CROSS_COMPILER
+        )
+    folder = ROOT / "build" / kind
+    options = ("-G", "Ninja", "--log-level=WARNING", "--no-warn-unused-cli", *_OPTIONS[kind])
+    run("cmake", "-S", ROOT, "-B", folder, *options, env=compiler_cache())
+    return folder
+
+
+@functools.cache
+def build(kind: str, target: str) -> Path:
+    """Brings one target up to date, and gives the build's folder."""
+    if target == "recurra_tests":
+        need_googletest()
+    folder = configure(kind)
+    # Without a terminal, Ninja would print a line for every file.
+    quiet = () if os.isatty(1) else ("--quiet",)
+    print(f"Building {target} in {folder.relative_to(ROOT)}")
+    run("ninja", "-C", folder, f"-j{cores()}", *quiet, target, env=compiler_cache())
+    return folder
+
+
+def need_googletest() -> None:
+    need_system_package("libgtest-dev", "/usr/include/gtest/gtest.h")
+
+
+def build_extension() -> Path:
+    """Builds recurra._core into python/recurra."""
+    return build("release", "_core")
+
+
+def build_program(kind: str, name: str = "recurra_tests") -> Path:
+    """Builds a test program, and gives its path."""
+    return build(kind, name) / name

@@ -1,0 +1,211 @@
+"""The stages of `./dev test`. Each builds what it needs, so any can run alone."""
+
+import functools
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+from scripts import builds
+from scripts.builds import HOST, OTHER_ARCHITECTURE, build_extension, build_program
+from scripts.environment import (
+    PYTHON,
+    ROOT,
+    StepError,
+    need_system_package,
+    run,
+    shared_folder,
+)
+
+STAGES: dict[str, Callable[[], None]] = {}
+
+# The folders whose tests reach code that differs between instruction sets.
+_KERNEL_TESTS = ("tests/nn",)
+_ACCEPTANCE_TESTS = 55
+_BRIEF = "--gtest_brief=1"
+
+
+class NotApplicableError(Exception):
+    """The stage has nothing to test on this machine."""
+
+
+def stage(function: Callable[[], None]) -> Callable[[], None]:
+    STAGES[function.__name__] = function
+    return function
+
+
+def cpp_files(*suffixes: str) -> list[Path]:
+    folders = ("include", "src", "python/bindings", "tests", "examples")
+    found = (path for folder in folders for path in (ROOT / folder).rglob("*"))
+    return sorted(path for path in found if path.suffix in suffixes)
+
+
+@functools.cache
+def _instruction_sets() -> list[str]:
+    """Those that this CPU runs, the best first."""
+    if HOST == "aarch64":
+        return ["neon", "baseline"]
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    needs = {
+        "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
+        "avx2": {"avx2", "fma", "f16c"},
+        "baseline": set(),
+    }
+    return [name for name, features in needs.items() if features <= flags]
+
+
+def _pytest(*arguments: str | Path, cwd: Path = ROOT, **env: str) -> None:
+    build_extension()
+    run(PYTHON, "-m", "pytest", "-q", *arguments, env=env, cwd=cwd)
+
+
+def _shared() -> Path:
+    if folder := shared_folder():
+        return folder
+    raise NotApplicableError("there is no ../shared, and RECURRA_SHARED is not set")
+
+
+def _run_sanitized(program: Path, *arguments: str) -> None:
+    instrumented = next(name for name in _instruction_sets() if name != "avx512")
+    variables = {
+        "RECURRA_ISA": instrumented,
+        "ASAN_OPTIONS": "allocator_may_return_null=1",
+        "TSAN_OPTIONS": "allocator_may_return_null=1:halt_on_error=1:die_after_fork=0",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+    }
+    # gcc 12's sanitizers cannot map their shadow memory under newer kernels' address randomisation.
+    fixed_addresses = ["setarch", HOST, "--addr-no-randomize"]
+    try:
+        run(*fixed_addresses, "true")
+    except StepError:
+        fixed_addresses = []
+    run(*fixed_addresses, program, *arguments, env=variables)
+
+
+@stage
+def style() -> None:
+    """clang-format and ruff"""
+    run("clang-format", "--dry-run", "--Werror", *cpp_files(".h", ".cpp"))
+    run("ruff", "format", "--check", "--quiet")
+    run("ruff", "check", "--quiet")
+
+
+@stage
+def layers() -> None:
+    """includes point down the layers"""
+    run(PYTHON, "scripts/check_layers.py", ROOT)
+
+
+@stage
+def pytest() -> None:
+    """the Python tests"""
+    _pytest("--ignore=tests/docs", "--ignore=tests/shared", "--durations=5")
+
+
+@stage
+def types() -> None:
+    """mypy"""
+    build_extension()
+    run("mypy")
+
+
+@stage
+def docs() -> None:
+    """the code in the README and the manual"""
+    _pytest("tests/docs")
+
+
+@stage
+def shared() -> None:
+    """the published models and data in ../shared"""
+    _pytest("tests/shared", RECURRA_SHARED=str(_shared()))
+
+
+@stage
+def acceptance() -> None:
+    """Graphcore's test programs in ../shared/acceptance, none skipped"""
+    report = ROOT / "build" / "acceptance.xml"
+    _pytest(f"--junitxml={report}", cwd=_shared() / "acceptance", PYTHONDONTWRITEBYTECODE="1")
+    cases = list(ElementTree.parse(report).iter("testcase"))
+    passed = sum(case.find("skipped") is None for case in cases)
+    if passed < max(len(cases), _ACCEPTANCE_TESTS):
+        raise StepError(f"{passed} of {len(cases)} ran; all {_ACCEPTANCE_TESTS} must.")
+
+
+@stage
+def cpp() -> None:
+    """the C++ tests"""
+    run(build_program("release"), _BRIEF)
+
+
+@stage
+def isa() -> None:
+    """the kernels' tests under each lesser instruction set of this CPU"""
+    for name in _instruction_sets()[1:]:
+        print(f"RECURRA_ISA={name}")
+        run(build_program("release"), _BRIEF, env={"RECURRA_ISA": name})
+        _pytest(*_KERNEL_TESTS, RECURRA_ISA=name)
+
+
+@stage
+def symbols() -> None:
+    """no instruction set's code can be linked in place of another's"""
+    run(PYTHON, "scripts/check_symbols.py", build_extension())
+
+
+@stage
+def avx512() -> None:
+    """the AVX-512 kernels' tiles and tails, compiled for AVX2"""
+    if _instruction_sets()[0] != "avx2":
+        raise NotApplicableError("it is for CPUs whose best instruction set is AVX2")
+    run(build_program("emulated"), _BRIEF)
+    builds.build("emulated", "_core")
+    built = shutil.ignore_patterns("_core.*", "__pycache__")
+    shutil.copytree(ROOT / "python", builds.EMULATED_PACKAGES, ignore=built, dirs_exist_ok=True)
+    _pytest(*_KERNEL_TESTS, PYTHONPATH=str(builds.EMULATED_PACKAGES))
+
+
+@stage
+def qemu() -> None:
+    """the C++ tests on the other architecture, an AVX2-only CPU and one without AVX"""
+    need_system_package("qemu-user", "qemu-aarch64")
+    commands: dict[str, list[str | Path]] = {
+        HOST: [build_program("release")],
+        OTHER_ARCHITECTURE: ["-L", f"/usr/{OTHER_ARCHITECTURE}-linux-gnu", build_program("cross")],
+    }
+
+    def emulate(architecture: str, cpu: str) -> None:
+        run(f"qemu-{architecture}", "-cpu", cpu, *commands[architecture], _BRIEF)
+
+    architectures = ("x86_64", "aarch64", "x86_64")
+    cpus = ("Haswell,check=off", "cortex-a72", "Nehalem")
+    with ThreadPoolExecutor(builds.cores()) as pool:
+        list(pool.map(emulate, architectures, cpus))
+
+
+@stage
+def tsan() -> None:
+    """the C++ tests under ThreadSanitizer"""
+    _run_sanitized(build_program("tsan"), _BRIEF)
+
+
+@stage
+def fuzz() -> None:
+    """a short, seeded run of the fuzzer under ASan and UBSan"""
+    _run_sanitized(build_program("asan", "recurra_fuzz"))
+
+
+@stage
+def tidy() -> None:
+    """clang-tidy"""
+    builds.need_googletest()
+    folder = builds.configure("release")
+    run(PYTHON, "scripts/run_tidy.py", folder, str(builds.cores()), *cpp_files(".cpp"))
+
+
+@stage
+def packages() -> None:
+    """the wheel, the sdist, a git URL and the CMake package, each installed and used"""
+    folder = builds.build("release", "recurra")
+    _pytest("tests/packaging", cwd=ROOT, RECURRA_BUILD=str(folder), **builds.compiler_cache())
