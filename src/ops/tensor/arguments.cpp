@@ -1,0 +1,116 @@
+#include "ops/tensor/arguments.h"
+
+#include <algorithm>
+
+namespace recurra {
+
+bool has_forward_input(const Node& node, int index) {
+  return (!node.gradient_of || index < node.gradient_of->inputs) && node.input(index) != kNoValue;
+}
+
+Operand integer_view(const PlanContext& ctx, int index) {
+  const Operand view = ctx.view(index);
+  if (!is_integer(view.dtype) || view.dtype == DType::kUint64) {
+    fail(ctx.input_name(index), " holds ", view.dtype, " where integers belong. Cast it to int64.");
+  }
+  return view;
+}
+
+Operand index_input(PlanContext& ctx, int index) {
+  return ctx.dense(ctx.cast(integer_view(ctx, index), DType::kInt64));
+}
+
+Operand scalar_view(PlanContext& ctx, int index) {
+  const Operand view = ctx.view(index);
+  if (view.elements() != 1) {
+    fail(ctx.input_name(index), " has shape ", view.shape, ". Give a single element.");
+  }
+  return ctx.reshape(view, {});
+}
+
+std::vector<int64_t> list_input(PlanContext& ctx, int index, int64_t most) {
+  const Operand view = integer_view(ctx, index);
+  if (view.rank() > 1 || view.elements() > most) {
+    fail(ctx.input_name(index), " has shape ", view.shape, ". Give a list of at most ", most,
+         " integers.");
+  }
+  return ctx.ints(index);
+}
+
+Shape shape_input(PlanContext& ctx, int index) {
+  const Shape shape(list_input(ctx, index));
+  shape.elements();
+  return shape;
+}
+
+void require_same_dtype(const PlanContext& ctx, int index, int other) {
+  if (ctx.view(index).dtype != ctx.view(other).dtype) {
+    fail(ctx.input_name(index), " holds ", ctx.view(index).dtype, " but ", ctx.input_name(other),
+         " holds ", ctx.view(other).dtype, ". Cast one of them.");
+  }
+}
+
+void require_rank(const PlanContext& ctx, int index, int least, int most) {
+  const Shape shape = ctx.view(index).shape;
+  if (shape.rank() < least || shape.rank() > most) {
+    fail(ctx.input_name(index), " has shape ", shape, ". Give a tensor of rank ", least,
+         least == most ? "." : " or more.");
+  }
+}
+
+void require_within_limit(const TensorType& type, int64_t max_tensor_bytes) {
+  if (type.shape.elements() * size_of(type.dtype) > max_tensor_bytes) {
+    fail("a tensor of ", type.dtype, " with shape ", type.shape, " is over the limit of ",
+         max_tensor_bytes, " bytes. Raise Limits.max_tensor_bytes if the model needs it.");
+  }
+}
+
+Shape normalize_axes(std::span<const int64_t> axes, int rank) {
+  Shape result;
+  for (const int64_t given : axes) {
+    const int axis = normalize_axis(given, rank);
+    if (std::ranges::find(result, axis) != result.end()) {
+      fail("axis ", axis, " is listed twice. List each axis once.");
+    }
+    result.push_back(axis);
+  }
+  return result;
+}
+
+Shape sub_shape(const Shape& shape, int begin, int end) {
+  return Shape(std::span(shape.begin() + begin, shape.begin() + end));
+}
+
+Shape join_shapes(const Shape& first, const Shape& second) {
+  Shape result = first;
+  for (const int64_t size : second) result.push_back(size);
+  return result;
+}
+
+ListArgument::ListArgument(AttributeReader& attributes, std::string_view name, int input,
+                           int input_since)
+    : name_(name) {
+  const bool given = has_forward_input(attributes.node(), input);
+  if (attributes.opset() >= input_since) {
+    if (given) input_ = input;
+    return;
+  }
+  if (given) {
+    fail(name, " is an input only from opset ", input_since, " on, and the model has opset ",
+         attributes.opset(), ". Make it an attribute, or export the model again.");
+  }
+  attribute_ = attributes.find<std::vector<int64_t>>(name);
+}
+
+std::optional<std::vector<int64_t>> ListArgument::find(PlanContext& ctx, int64_t most) const {
+  if (input_ < 0) return attribute_;
+  if (!ctx.has_input(input_)) return std::nullopt;
+  return list_input(ctx, input_, most);
+}
+
+std::vector<int64_t> ListArgument::require(PlanContext& ctx, int64_t most) const {
+  if (auto list = find(ctx, most)) return *std::move(list);
+  fail(name_, " is missing. Export the model again.");
+}
+
+}  // namespace recurra

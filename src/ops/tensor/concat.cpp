@@ -1,0 +1,176 @@
+// Ops that join tensors along an axis, or cut them apart.
+
+#include <algorithm>
+
+#include "ops/tensor/arguments.h"
+#include "ops/tensor/rows.h"
+
+namespace recurra {
+namespace {
+
+/// The parts agree in all but `axis`.
+Operand concatenate(PlanContext& ctx, const std::vector<Operand>& parts, int axis) {
+  Shape shape = parts[0].shape;
+  shape[axis] = 0;
+  for (const Operand& part : parts) {
+    shape[axis] += part.shape[axis];
+    shape.elements();
+  }
+  for (const Operand& part : parts) {
+    if (part.shape == shape) return part;
+  }
+  const Operand result = ctx.allocate(parts[0].dtype, shape);
+  int64_t start = 0;
+  for (const Operand& part : parts) {
+    if (part.elements() != 0) ctx.place(part, result.sliced(axis, start, part.shape[axis]));
+    start += part.shape[axis];
+  }
+  return result;
+}
+
+class Concat final : public Op {
+ public:
+  explicit Concat(AttributeReader& attributes) : axis_(attributes.require<int64_t>("axis")) {}
+
+  void plan(PlanContext& ctx) const override {
+    const int axis = normalize_axis(axis_, ctx.view(0).rank());
+    std::vector<Operand> parts;
+    parts.reserve(ctx.input_count());
+    for (int index = 0; index < ctx.input_count(); ++index) {
+      if (!ctx.has_input(index)) fail("input ", index, " is missing. Export the model again.");
+      require_same_dtype(ctx, index, 0);
+      const Shape shape = parts.emplace_back(ctx.view(index)).shape;
+      Shape expected = parts[0].shape;
+      if (shape.rank() == expected.rank()) expected[axis] = shape[axis];
+      if (shape != expected) {
+        fail(ctx.input_name(0), " (shape ", parts[0].shape, ") and ", ctx.input_name(index),
+             " (shape ", shape, ") may differ only along axis ", axis,
+             ". Check the shapes fed against those the model expects.");
+      }
+    }
+    ctx.set_output(0, concatenate(ctx, parts, axis));
+  }
+
+  void plan_gradient(PlanContext& /*ctx*/, const Gradients& gradients) const override {
+    const Operand whole = gradients.of_output(0);
+    const int axis = normalize_axis(axis_, whole.rank());
+    int64_t start = 0;
+    for (int index = 0; index < gradients.input_count(); ++index) {
+      const int64_t size = gradients.input(index).shape[axis];
+      gradients.set(index, whole.sliced(axis, start, size));
+      start += size;
+    }
+  }
+
+ private:
+  int64_t axis_;
+};
+
+class Split final : public Op {
+ public:
+  explicit Split(AttributeReader& attributes)
+      : axis_(attributes.get<int64_t>("axis", 0)),
+        sizes_(attributes, "split", 1, 13),
+        last_may_be_short_(attributes.opset() >= 18) {
+    if (attributes.opset() >= 18) stated_parts_ = attributes.find<int64_t>("num_outputs");
+  }
+
+  void plan(PlanContext& ctx) const override {
+    const Operand data = ctx.view(0);
+    const int axis = normalize_axis(axis_, data.rank());
+    int64_t start = 0;
+    int index = 0;
+    for (const int64_t size : sizes(ctx, ctx.output_count(), data.shape[axis])) {
+      ctx.set_output(index++, data.sliced(axis, start, size));
+      start += size;
+    }
+  }
+
+  void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
+    const Operand data = gradients.input(0);
+    const int axis = normalize_axis(axis_, data.rank());
+    std::vector<Operand> parts;
+    for (const int64_t size : sizes(ctx, gradients.output_count(), data.shape[axis])) {
+      const Operand part = gradients.of_output(static_cast<int>(parts.size()));
+      parts.push_back(part ? part : ctx.full(0, data.dtype, data.sliced(axis, 0, size).shape));
+    }
+    gradients.set(0, concatenate(ctx, parts, axis));
+  }
+
+ private:
+  std::vector<int64_t> sizes(PlanContext& ctx, int parts, int64_t total) const {
+    if (parts == 0 || stated_parts_.value_or(parts) != parts) {
+      fail("the node has ", parts, " outputs for ", stated_parts_.value_or(1),
+           " parts. Export the model again.");
+    }
+    auto sizes = sizes_.find(ctx, parts).value_or(std::vector<int64_t>{});
+    if (sizes.empty()) {
+      sizes.assign(parts, ceil_div(total, parts));
+      if (last_may_be_short_) sizes.back() = total - (parts - 1) * sizes[0];
+    }
+    int64_t left = total;
+    for (const int64_t size : sizes) left = size < 0 || left < 0 ? -1 : left - size;
+    if (left != 0 || std::ssize(sizes) != parts) {
+      fail("axis ", axis_, " of ", ctx.input_name(0), " (shape ", ctx.view(0).shape,
+           ") does not split into ", parts, " parts of sizes ", sizes,
+           ". Check the shapes fed against those the model expects.");
+    }
+    return sizes;
+  }
+
+  int64_t axis_;
+  ListArgument sizes_;
+  bool last_may_be_short_;
+  std::optional<int64_t> stated_parts_;
+};
+
+struct Tile final : Op {
+  void plan(PlanContext& ctx) const override {
+    Operand result = ctx.view(0);
+    const Shape repeats = shape_input(ctx, 1);
+    if (repeats.rank() != result.rank()) {
+      fail("repeats is ", repeats, " but ", ctx.input_name(0), " has shape ", result.shape,
+           ". Give one count per axis.");
+    }
+    for (int axis = repeats.rank() - 1; axis >= 0; --axis) {
+      if (repeats[axis] == 1) continue;
+      Shape shape = result.shape;
+      const Shape copies = with_copies(shape, axis, repeats[axis]);
+      shape[axis] *= repeats[axis];
+      result = ctx.reshape(result.unsqueezed(axis).broadcast_to(copies), shape);
+    }
+    ctx.set_output(0, result);
+  }
+
+  void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
+    const Shape repeats = shape_input(ctx, 1);
+    Operand sum = gradients.of_output(0);
+    for (int axis = 0; axis < repeats.rank(); ++axis) {
+      if (repeats[axis] == 1) continue;
+      Shape shape = sum.shape;
+      shape[axis] = gradients.input(0).shape[axis];
+      sum = ctx.apply("ReduceSum",
+                      {ctx.reshape(sum, with_copies(shape, axis, repeats[axis])),
+                       ctx.constant(ints_tensor({axis}))},
+                      {{"keepdims", int64_t{0}}});
+    }
+    gradients.set(0, sum);
+  }
+
+ private:
+  static Shape with_copies(Shape shape, int axis, int64_t copies) {
+    shape.insert(axis, copies);
+    shape.elements();
+    return shape;
+  }
+};
+
+}  // namespace
+
+void add_concat_ops(OpRows& rows) {
+  rows.push_back(moving_op<Concat>("Concat", 1, kAnyCount, kAllInputs));
+  rows.push_back(moving_op<Split>("Split", 1, 2, kFirstInput, kAnyCount));
+  rows.push_back(moving_op<Tile>("Tile", 2, 2));
+}
+
+}  // namespace recurra

@@ -1,0 +1,147 @@
+// Ops that give the same elements, in the same order, another shape.
+
+#include <algorithm>
+
+#include "ops/tensor/arguments.h"
+#include "ops/tensor/rows.h"
+
+namespace recurra {
+namespace {
+
+struct Reshaping : Op {
+  // `set` restores the input's shape, and sums over what was broadcast.
+  void plan_gradient(PlanContext& /*ctx*/, const Gradients& gradients) const final {
+    gradients.set(0, gradients.of_output(0));
+  }
+};
+
+struct Identity final : Reshaping {
+  void plan(PlanContext& ctx) const override { ctx.set_output(0, ctx.view(0)); }
+};
+
+class Reshape final : public Reshaping {
+ public:
+  explicit Reshape(AttributeReader& attributes)
+      : shape_(attributes, "shape", 1, 5),
+        allow_zero_(attributes.opset() >= 14 && attributes.flag("allowzero")) {}
+
+  void plan(PlanContext& ctx) const override {
+    const Operand data = ctx.view(0);
+    const Shape asked(shape_.require(ctx));
+    Shape shape = asked;
+    int open_axis = -1;
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (shape[axis] == 0 && !allow_zero_) {
+        if (axis >= data.rank()) {
+          fail("the 0 at axis ", axis, " of shape ", asked, " copies a size that ", data.shape,
+               " lacks. Set allowzero to ask for an empty axis.");
+        }
+        shape[axis] = data.shape[axis];
+      } else if (shape[axis] == -1) {
+        if (open_axis >= 0) fail("shape ", asked, " has more than one -1. Leave one size open.");
+        open_axis = axis;
+        shape[axis] = 1;
+      }
+    }
+    if (open_axis >= 0) shape[open_axis] = open_size(data.shape, shape);
+    if (shape.elements() != data.elements()) {
+      fail("cannot reshape ", ctx.input_name(0), " from ", data.shape, " to ", asked,
+           ": the numbers of elements differ. Feed the shapes that the model was exported for, or "
+           "export it again with dynamic axes.");
+    }
+    ctx.set_output(0, ctx.reshape(data, shape));
+  }
+
+ private:
+  /// Where both shapes are empty, the other axes still tell the size.
+  static int64_t open_size(Shape from, Shape rest) {
+    if (rest.elements() == 0) {
+      std::ranges::replace(from, 0, 1);
+      std::ranges::replace(rest, 0, 1);
+    }
+    return from.elements() / rest.elements();
+  }
+
+  ListArgument shape_;
+  bool allow_zero_;
+};
+
+class Flatten final : public Reshaping {
+ public:
+  explicit Flatten(AttributeReader& attributes) : axis_(attributes.get<int64_t>("axis", 1)) {}
+
+  void plan(PlanContext& ctx) const override {
+    const Operand data = ctx.view(0);
+    const int rank = data.rank();
+    const int axis = axis_ == rank ? rank : normalize_axis(axis_, rank);
+    ctx.set_output(0, ctx.reshape(data, {sub_shape(data.shape, 0, axis).elements(),
+                                         sub_shape(data.shape, axis, rank).elements()}));
+  }
+
+ private:
+  int64_t axis_;
+};
+
+class Squeeze final : public Reshaping {
+ public:
+  explicit Squeeze(AttributeReader& attributes) : axes_(attributes, "axes", 1, 13) {}
+
+  void plan(PlanContext& ctx) const override {
+    const Operand data = ctx.view(0);
+    // ONNX Runtime takes an empty list for none at all, and lets an axis come twice.
+    auto axes = axes_.find(ctx).value_or(std::vector<int64_t>{});
+    for (int64_t& axis : axes) axis = normalize_axis(axis, data.rank());
+    Operand result = data;
+    for (int axis = data.rank() - 1; axis >= 0; --axis) {
+      if (axes.empty() ? data.shape[axis] != 1 : std::ranges::count(axes, axis) == 0) continue;
+      if (data.shape[axis] != 1) {
+        fail("axis ", axis, " of ", ctx.input_name(0), " (shape ", data.shape,
+             ") is not of size 1. Check the shapes fed against those the model expects.");
+      }
+      result = result.indexed(axis, 0);
+    }
+    ctx.set_output(0, result);
+  }
+
+ private:
+  ListArgument axes_;
+};
+
+class Unsqueeze final : public Reshaping {
+ public:
+  explicit Unsqueeze(AttributeReader& attributes) : axes_(attributes, "axes", 1, 13) {}
+
+  void plan(PlanContext& ctx) const override {
+    Operand result = ctx.view(0);
+    const Shape given(axes_.require(ctx));
+    Shape axes = normalize_axes(given, result.rank() + given.rank());
+    std::ranges::sort(axes);
+    for (const int64_t axis : axes) result = result.unsqueezed(axis);
+    ctx.set_output(0, result);
+  }
+
+ private:
+  ListArgument axes_;
+};
+
+struct Expand final : Reshaping {
+  void plan(PlanContext& ctx) const override {
+    const Operand data = ctx.view(0);
+    const Shape shape = broadcast_shapes(data.shape, shape_input(ctx, 1));
+    shape.elements();
+    ctx.set_output(0, data.broadcast_to(shape));
+  }
+};
+
+}  // namespace
+
+void add_reshape_ops(OpRows& rows) {
+  rows.push_back(moving_op<Identity>("Identity", 1, 1));
+  rows.push_back(moving_op<Reshape>("Reshape", 1, 2));
+  rows.push_back(moving_op<Flatten>("Flatten", 1, 1));
+  rows.push_back(moving_op<Squeeze>("Squeeze", 1, 2));
+  rows.push_back(moving_op<Unsqueeze>("Unsqueeze", 1, 2));
+  rows.push_back(moving_op<Expand>("Expand", 2, 2));
+}
+
+}  // namespace recurra

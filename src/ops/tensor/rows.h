@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ops/op.h"
+
+namespace recurra {
+
+/// The row of an op that only moves elements, and so takes every element type as it is.
+template <class T>
+OpDef moving_op(std::string_view type, int min_inputs, int max_inputs,
+                InputMask gradients = kFirstInput, int max_outputs = 1) {
+  return {.type = type,
+          .make = make<T>,
+          .min_inputs = min_inputs,
+          .max_inputs = max_inputs,
+          .max_outputs = max_outputs,
+          .gradients = gradients,
+          .keeps_half = true};
+}
+
+void add_concat_ops(OpRows& rows);
+void add_gather_ops(OpRows& rows);
+void add_generator_ops(OpRows& rows);
+void add_mask_ops(OpRows& rows);
+void add_pad_ops(OpRows& rows);
+void add_reshape_ops(OpRows& rows);
+void add_scatter_ops(OpRows& rows);
+void add_slice_ops(OpRows& rows);
+void add_transpose_ops(OpRows& rows);
+
+}  // namespace recurra

@@ -1,0 +1,119 @@
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "kernels/copy.h"
+#include "ops/tensor/arguments.h"
+#include "ops/tensor/rows.h"
+
+namespace recurra {
+namespace {
+
+/// Starts, ends, axes and steps, as in Slice's inputs. The last two may be empty.
+using Bounds = std::array<Shape, 4>;
+
+Operand slice_axis(const Operand& data, int64_t axis, int64_t start, int64_t end, int64_t step) {
+  if (step == 0) fail("the step along axis ", axis, " is 0. Give another step.");
+  const int64_t size = data.shape[axis];
+  if (size == 0) return data;
+  // A longer step takes one element all the same, and might overflow.
+  step = std::clamp(step, -size, size);
+  if (start < 0) start += size;
+  if (end < 0) end += size;
+  start = std::clamp<int64_t>(start, 0, step > 0 ? size : size - 1);
+  end = step > 0 ? std::clamp<int64_t>(end, 0, size) : std::clamp<int64_t>(end, -1, size - 1);
+  const int64_t length = std::max<int64_t>(step > 0 ? end - start : start - end, 0);
+  return data.sliced(axis, start, ceil_div(length, std::abs(step)), step);
+}
+
+Operand slice(Operand data, const Bounds& bounds) {
+  const auto& [starts, ends, given_axes, steps] = bounds;
+  const int count = starts.rank();
+  if (ends.rank() != count || (given_axes.rank() != 0 && given_axes.rank() != count) ||
+      (steps.rank() != 0 && steps.rank() != count)) {
+    fail("starts ", starts, ", ends ", ends, ", axes ", given_axes, " and steps ", steps,
+         " differ in length. Give one of each per axis.");
+  }
+  Shape axes = given_axes;
+  while (axes.rank() < count) axes.push_back(axes.rank());
+  axes = normalize_axes(axes, data.rank());
+  for (int i = 0; i < count; ++i) {
+    data = slice_axis(data, axes[i], starts[i], ends[i], steps.rank() == 0 ? 1 : steps[i]);
+  }
+  return data;
+}
+
+class Slice final : public Op {
+ public:
+  explicit Slice(AttributeReader& attributes)
+      : starts_(attributes, "starts", 1, 10),
+        ends_(attributes, "ends", 2, 10),
+        axes_(attributes, "axes", 3, 10),
+        steps_(attributes, "steps", 4, 10) {}
+
+  void plan(PlanContext& ctx) const override {
+    if (moves_with_data(ctx)) {
+      plan_moving(ctx);
+    } else {
+      ctx.set_output(0, slice(ctx.view(0), bounds(ctx)));
+    }
+  }
+
+  void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
+    const Bounds taken = bounds(ctx);
+    const Operand data = gradients.input(0);
+    const Operand gradient = gradients.of_output(0);
+    const Operand result = gradient.shape == data.shape ? ctx.allocate(data.dtype, data.shape)
+                                                        : ctx.zeros(data.dtype, data.shape);
+    ctx.copy(gradient, slice(result, taken));
+    gradients.set(0, result);
+  }
+
+ private:
+  Bounds bounds(PlanContext& ctx) const {
+    const auto optional = [&](const ListArgument& list) {
+      return Shape(list.find(ctx).value_or(std::vector<int64_t>{}));
+    };
+    return {Shape(starts_.require(ctx)), Shape(ends_.require(ctx)), optional(axes_),
+            optional(steps_)};
+  }
+
+  static bool moves_with_data(PlanContext& ctx) {
+    if (!ctx.has_input(1) || !ctx.has_input(2)) return false;
+    return !ctx.known(ctx.view(1)).defined() || !ctx.known(ctx.view(2)).defined();
+  }
+
+  /// A window that moves, as in a loop, gets one plan per shape rather than one per position.
+  static void plan_moving(PlanContext& ctx) {
+    std::vector<Operand> reads{ctx.view(0)};
+    std::array<int64_t, 4> lengths{};
+    for (int list = 0; list < 4; ++list) {
+      reads.push_back(ctx.has_input(list + 1) ? index_input(ctx, list + 1) : Operand{});
+      if (reads.back()) lengths[list] = reads.back().elements();
+    }
+    ctx.dynamic_step(
+        reads, [data = reads[0], lengths](const StepArgs& args, std::span<ReusedTensor> outputs) {
+          Bounds bounds;
+          for (int list = 0; list < 4; ++list) {
+            bounds[list] = Shape(std::span(args.in<int64_t>(list + 1), lengths[list]));
+          }
+          const Operand part = slice(data, bounds);
+          void* result = outputs[0].reset({part.dtype, part.shape});
+          if (part.elements() == 0) return;
+          const int64_t bytes = size_of(part.dtype);
+          const StridedCopy copy(part.shape, part.strides, dense_strides(part.shape), bytes);
+          copy(args.in<char>(0) + (part.offset - data.offset) * bytes, result);
+        });
+  }
+
+  ListArgument starts_;
+  ListArgument ends_;
+  ListArgument axes_;
+  ListArgument steps_;
+};
+
+}  // namespace
+
+void add_slice_ops(OpRows& rows) { rows.push_back(moving_op<Slice>("Slice", 1, 5)); }
+
+}  // namespace recurra
