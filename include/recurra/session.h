@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "recurra/options.h"
@@ -57,6 +58,7 @@ class Session {
 
   /// Private to the engine.
   class Impl;
+  explicit Session(std::shared_ptr<Impl> impl) noexcept : impl_(std::move(impl)) {}
   const std::shared_ptr<Impl>& impl() const noexcept { return impl_; }
 
  private:

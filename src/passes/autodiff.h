@@ -16,7 +16,6 @@ struct Seed {
 /// Appends the backward pass, pruned to what `wanted` needs: one gradient node for each forward
 /// node on a path from `wanted` to a seed. Returns each wanted value's gradient, which is zeros
 /// where no path leads. Any value may be wanted: an input, a constant or an intermediate.
-/// Throws, naming the node, if a path crosses an op whose gradient the engine lacks.
 std::vector<ValueId> append_gradients(Graph& graph, std::span<const Seed> seeds,
                                       std::span<const ValueId> wanted);
 

@@ -24,6 +24,8 @@ class Session::Impl {
 
   /// `inputs` are conformed, and in order.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
+  /// Lends an executor that no other thread is using.
+  void with_executor(FunctionRef<void(Executor&)> use);
 
  private:
   std::vector<TensorInfo> inputs_;

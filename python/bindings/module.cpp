@@ -1,0 +1,36 @@
+#include <new>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "kernels/isa.h"
+#include "recurra/error.h"
+
+NB_MODULE(_core, module) {
+  namespace nb = nanobind;
+  using namespace recurra;
+  using namespace recurra::python;
+
+  import_numpy();
+  const nb::exception<Error> error(module, "Error");
+  error.attr("__module__") = "recurra";
+  error.attr("__doc__") = "The base of all that the engine raises.";
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const std::bad_alloc&) {
+          PyErr_SetString(static_cast<PyObject*>(type),
+                          "out of memory. Use a smaller model or input, or free some memory.");
+        }
+      },
+      error.ptr());
+  module.attr("__version__") = RECURRA_VERSION;
+  module.def("active_isa", [] { return name_of(active_isa()); });
+
+  bind_session(module);
+  bind_stream(module);
+  bind_trainer(module);
+  bind_popart(module);
+  bind_nn(module);
+  bind_ops(module);
+}

@@ -1,0 +1,179 @@
+#include "base/parallel.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/denormals.h"
+#include "base/memory.h"
+
+namespace recurra {
+namespace {
+
+using Task = FunctionRef<void(int)>;
+
+// Spins briefly, as the other side is usually about to arrive, then yields the core to whoever may
+// need it. False if `patience` ran out first.
+template <class Condition>
+bool await(const Condition& condition, std::chrono::microseconds patience) {
+  for (int spin = 0; spin < 500; ++spin) {
+    if (condition()) return true;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
+  }
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::yield();
+  }
+  return true;
+}
+
+std::exception_ptr attempt(Task task, int index) noexcept {
+  try {
+    task(index);
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+// A thread and its mailbox, which holds one task. Whoever moves it out of kPosted runs the task.
+class alignas(2 * kCacheLineBytes) Worker {
+ public:
+  explicit Worker(int index) : index_(index) {
+    std::thread([this] { serve(); }).detach();
+  }
+
+  void post(const Task& task) {
+    task_ = &task;
+    state_.store(kPosted);
+    if (asleep_.load()) {
+      const std::scoped_lock lock(mutex_);
+      asleep_.store(false);
+      wake_.notify_one();
+    }
+  }
+
+  std::exception_ptr finish() {
+    if (state_.load(std::memory_order_relaxed) == kPosted && claim(kIdle)) {
+      return attempt(*task_, index_);
+    }
+    const auto idle = [this] { return state_.load(std::memory_order_acquire) == kIdle; };
+    if (!await(idle, std::chrono::milliseconds(20))) {
+      while (!idle()) std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+    return std::exchange(error_, nullptr);
+  }
+
+ private:
+  enum State : std::uint8_t { kIdle, kPosted, kRunning };
+
+  bool claim(State next) {
+    State expected = kPosted;
+    return state_.compare_exchange_strong(expected, next);
+  }
+
+  [[noreturn]] void serve() {
+    const FlushDenormals flush;
+    const auto posted = [this] { return state_.load() == kPosted; };
+    while (true) {
+      if (!await(posted, std::chrono::microseconds(300))) {
+        std::unique_lock lock(mutex_);
+        asleep_.store(true);
+        wake_.wait(lock, [&] { return posted() || !asleep_.load(); });
+        asleep_.store(false);
+      } else if (claim(kRunning)) {
+        error_ = attempt(*task_, index_);
+        state_.store(kIdle, std::memory_order_release);
+      }
+    }
+  }
+
+  std::atomic<State> state_ = kIdle;
+  std::atomic<bool> asleep_ = false;
+  int index_;
+  const Task* task_ = nullptr;
+  std::exception_ptr error_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+};
+
+// Never destroyed: its threads sleep until the process ends.
+struct Pool {
+  std::atomic<bool> busy = false;
+  std::vector<std::unique_ptr<Worker>> workers;
+  // A child of fork has none of its parent's threads, so it starts a pool of its own.
+  Pool* parents = nullptr;
+};
+
+Pool*& process_pool() {
+  static Pool* pool = [] {
+    pthread_atfork(nullptr, nullptr, [] { process_pool() = new Pool{.parents = process_pool()}; });
+    return new Pool;
+  }();
+  return pool;
+}
+
+// How many of the workers asked for there are: the system may refuse more threads.
+int hire(Pool& pool, int wanted) noexcept {
+  try {
+    pool.workers.reserve(wanted);
+    while (std::ssize(pool.workers) < wanted) {
+      pool.workers.push_back(std::make_unique<Worker>(static_cast<int>(pool.workers.size()) + 1));
+    }
+    return wanted;
+  } catch (const std::exception&) {
+    return std::min(wanted, static_cast<int>(pool.workers.size()));
+  }
+}
+
+}  // namespace
+
+int useful_threads(int threads, double multiply_adds) {
+  // A few microseconds of work, against the fraction of one that a hand-over costs.
+  constexpr double kLeastPerThread = 100'000;
+  return static_cast<int>(std::clamp<double>(multiply_adds / kLeastPerThread, 1, threads));
+}
+
+void parallel_run(int count, Task task) {
+  Pool* const pool = count > 1 ? process_pool() : nullptr;
+  if (pool == nullptr || pool->busy.exchange(true, std::memory_order_acquire)) {
+    for (int index = 0; index < count; ++index) task(index);
+    return;
+  }
+  const int helpers = hire(*pool, count - 1);
+  for (int index = 0; index < helpers; ++index) pool->workers[index]->post(task);
+  std::exception_ptr error = attempt(task, 0);
+  for (int index = 1; index < count; ++index) {
+    const auto outcome =
+        index <= helpers ? pool->workers[index - 1]->finish() : attempt(task, index);
+    if (!error) error = outcome;
+  }
+  pool->busy.store(false, std::memory_order_release);
+  if (error) std::rethrow_exception(error);
+}
+
+void parallel_ranges(int threads, std::int64_t size, std::int64_t grain,
+                     FunctionRef<void(std::int64_t, std::int64_t)> body) {
+  const std::int64_t grains = ceil_div(size, grain);
+  const auto count = static_cast<int>(std::min<std::int64_t>(threads, grains));
+  parallel_run(count, [&](int index) {
+    body(grains * index / count * grain, std::min(size, grains * (index + 1) / count * grain));
+  });
+}
+
+}  // namespace recurra

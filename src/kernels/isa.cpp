@@ -1,0 +1,58 @@
+#include "kernels/isa.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace recurra {
+namespace {
+
+Isa best_isa() {
+#if defined(__x86_64__)
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+      !__builtin_cpu_supports("f16c")) {
+    return Isa::kBaseline;
+  }
+#ifdef RECURRA_EMULATE_AVX512
+  // A test build, in which the 16-lane kernels are compiled to AVX2 instructions.
+  return Isa::kAvx512;
+#else
+  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                 __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")
+             ? Isa::kAvx512
+             : Isa::kAvx2;
+#endif
+#elif defined(__aarch64__)
+  return Isa::kNeon;
+#else
+  return Isa::kBaseline;
+#endif
+}
+
+Isa choose_isa() {
+  const Isa best = best_isa();
+  const char* const cap = std::getenv("RECURRA_ISA");
+  if (cap == nullptr || *cap == '\0') return best;
+  for (const Isa isa : {Isa::kBaseline, Isa::kNeon, Isa::kAvx2, Isa::kAvx512}) {
+    if (std::string_view(cap) != name_of(isa)) continue;
+    // On x86, the set no wider than NEON is the baseline.
+    return isa == Isa::kNeon && best != Isa::kNeon ? Isa::kBaseline : std::min(isa, best);
+  }
+  fail("RECURRA_ISA is ", quote(cap), ". Set it to avx512, avx2, neon or baseline, or unset it.");
+}
+
+}  // namespace
+
+Isa active_isa() {
+  static const Isa kIsa = choose_isa();
+  return kIsa;
+}
+
+const char* name_of(Isa isa) {
+  constexpr const char* kNames[] = {"baseline", "neon", "avx2", "avx512"};
+  return kNames[static_cast<int>(isa)];
+}
+
+}  // namespace recurra

@@ -1,0 +1,71 @@
+#include "ops/table.h"
+
+#include <algorithm>
+
+#include "ops/families.h"
+
+namespace recurra {
+namespace {
+
+OpRows collect_rows() {
+  OpRows rows;
+  add_cells_ops(rows);
+  add_control_ops(rows);
+  add_linear_ops(rows);
+  add_math_ops(rows);
+  add_tensor_ops(rows);
+  add_training_ops(rows);
+  add_plumbing_ops(rows);
+  std::ranges::sort(rows, {}, &OpDef::type);
+  return rows;
+}
+
+void check_arity(const Node& node, const OpDef& def) {
+  const int64_t inputs = std::ssize(node.inputs);
+  if (inputs < def.min_inputs) {
+    fail("it has ", inputs, " inputs but needs ", def.min_inputs, ". Export the model again.");
+  }
+  if (inputs > def.max_inputs) {
+    fail("it has ", inputs, " inputs but takes at most ", def.max_inputs,
+         ". Export the model again.");
+  }
+  if (std::ssize(node.outputs) > def.max_outputs + def.saved_outputs) {
+    fail("it has ", node.outputs.size(), " outputs but gives at most ", def.max_outputs,
+         ". Export the model again.");
+  }
+}
+
+}  // namespace
+
+void Op::plan_gradient(PlanContext& /*ctx*/, const Gradients& /*gradients*/) const {
+  fail("the engine has no gradient for this op. Freeze the tensors that feed it.");
+}
+
+std::span<const OpDef> op_table() {
+  static const OpRows kRows = collect_rows();
+  return kRows;
+}
+
+const OpDef* find_op(std::string_view type) {
+  const auto table = op_table();
+  const auto found = std::ranges::lower_bound(table, type, {}, &OpDef::type);
+  return found != table.end() && found->type == type ? &*found : nullptr;
+}
+
+const OpDef* find_op(const Node& node) {
+  const OpDef* def = find_op(node.type);
+  return def != nullptr && node.domain == (def->internal ? kEngineDomain : "") ? def : nullptr;
+}
+
+std::unique_ptr<Op> make_op(const Node& node) {
+  const OpDef* def = find_op(node);
+  if (def == nullptr)
+    fail("the engine lacks the op ", quote(node.type), ". See docs/operators.md.");
+  if (!node.gradient_of) check_arity(node, *def);
+  AttributeReader attributes(node);
+  std::unique_ptr<Op> op = def->make(attributes);
+  attributes.finish();
+  return op;
+}
+
+}  // namespace recurra

@@ -1,0 +1,139 @@
+#include "passes/autodiff.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ops/table.h"
+
+namespace recurra {
+namespace {
+
+std::vector<ValueId> walk_back(Graph& graph, std::span<const Seed> seeds,
+                               std::span<const ValueId> wanted);
+
+InputMask differentiable_inputs(const Node& node) {
+  const OpDef* def = find_op(node);
+  return def == nullptr || node.gradient_of ? kNoInputs : def->gradients;
+}
+
+// Which values change when a wanted one does.
+std::vector<bool> find_dependents(const Graph& graph, std::span<const ValueId> wanted) {
+  std::vector<bool> depends(graph.values.size());
+  for (const ValueId value : wanted) depends[value] = true;
+  for (const Node& node : graph.nodes) {
+    const InputMask mask = differentiable_inputs(node);
+    bool any = false;
+    for (std::size_t index = 0; index < node.inputs.size(); ++index) {
+      any = any || (node.inputs[index] != kNoValue && contains(mask, index) &&
+                    depends[node.inputs[index]]);
+    }
+    for (const ValueId value : node.outputs) {
+      if (any && value != kNoValue) depends[value] = true;
+    }
+  }
+  return depends;
+}
+
+// Takes the body's inputs, then its outputs' gradients. Runs the body again, and gives its inputs'
+// gradients, which are absent where they are zero.
+Subgraph gradient_graph(const Graph& body) {
+  Graph graph = body;
+  graph.name += "_gradient";
+  std::vector<Seed> seeds;
+  seeds.reserve(body.outputs.size());
+  for (const ValueId output : body.outputs) {
+    seeds.push_back({output, graph.inputs.emplace_back(graph.add_value("gradient"))});
+  }
+  graph.outputs = walk_back(graph, seeds, body.inputs);
+  for (ValueId& output : graph.outputs) {
+    if (output == kNoValue) output = graph.add_node("GradientSum", {}, {}, kEngineDomain);
+  }
+  return std::make_shared<const Graph>(std::move(graph));
+}
+
+// Gives the node the outputs in which its op saves what the gradient needs.
+void add_saved_outputs(Graph& graph, Node& node) {
+  const OpDef& def = *find_op(node);
+  if (def.saved_outputs == 0) return;
+  node.outputs.resize(def.max_outputs + def.saved_outputs, kNoValue);
+  for (ValueId& output : node.outputs) {
+    if (output == kNoValue) output = graph.add_value(message(node.type, ":", graph.values.size()));
+  }
+}
+
+// The gradient node, without its outputs and the gradients that it takes.
+Node start_gradient_node(const Node& forward) {
+  Node node = forward;
+  node.gradient_of = {static_cast<int>(forward.inputs.size()),
+                      static_cast<int>(forward.outputs.size())};
+  node.inputs.insert(node.inputs.end(), forward.outputs.begin(), forward.outputs.end());
+  node.outputs.assign(forward.inputs.size(), kNoValue);
+  for (const auto& [name, attribute] : forward.attributes) {
+    if (const auto* body = std::get_if<Subgraph>(&attribute)) {
+      node.attributes[name + "_gradient"] = gradient_graph(**body);
+    }
+  }
+  return node;
+}
+
+// Each wanted value's gradient; kNoValue where no path leads.
+std::vector<ValueId> walk_back(Graph& graph, std::span<const Seed> seeds,
+                               std::span<const ValueId> wanted) {
+  const std::vector<bool> depends = find_dependents(graph, wanted);
+  const int64_t forward_nodes = std::ssize(graph.nodes);
+  std::vector<ValueId> gradients(graph.values.size(), kNoValue);
+  const auto gradient_of = [&](ValueId value) {
+    return value != kNoValue && value < std::ssize(gradients) ? gradients[value] : kNoValue;
+  };
+  // Summed as they come, so that a weight used many times holds one gradient at a time.
+  const auto accumulate = [&](ValueId value, ValueId part) {
+    ValueId& sum = gradients[value];
+    sum = sum == kNoValue ? part : graph.add_node("GradientSum", {sum, part}, {}, kEngineDomain);
+  };
+
+  for (const Seed& seed : seeds) {
+    accumulate(seed.value, seed.gradient != kNoValue
+                               ? seed.gradient
+                               : graph.add_node("GradientSeed", {seed.value}, {}, kEngineDomain));
+  }
+  for (int64_t position = forward_nodes - 1; position >= 0; --position) {
+    Node& forward = graph.nodes[position];
+    if (std::ranges::all_of(forward.outputs, [&](ValueId v) { return gradient_of(v) == kNoValue; }))
+      continue;
+    const InputMask mask = differentiable_inputs(forward);
+    std::vector<std::size_t> reached;
+    for (std::size_t index = 0; index < forward.inputs.size(); ++index) {
+      const ValueId input = forward.inputs[index];
+      if (input != kNoValue && contains(mask, index) && depends[input]) reached.push_back(index);
+    }
+    if (reached.empty()) continue;
+
+    add_saved_outputs(graph, forward);
+    Node node = start_gradient_node(forward);
+    for (const ValueId output : forward.outputs) node.inputs.push_back(gradient_of(output));
+    for (const std::size_t index : reached) {
+      node.outputs[index] = graph.add_value(
+          message("d(", graph.values[node.inputs[index]].name, "):", graph.values.size()));
+    }
+    graph.nodes.push_back(node);
+    for (const std::size_t index : reached) accumulate(node.inputs[index], node.outputs[index]);
+  }
+
+  std::vector<ValueId> result(wanted.size());
+  std::ranges::transform(wanted, result.begin(), gradient_of);
+  return result;
+}
+
+}  // namespace
+
+std::vector<ValueId> append_gradients(Graph& graph, std::span<const Seed> seeds,
+                                      std::span<const ValueId> wanted) {
+  std::vector<ValueId> gradients = walk_back(graph, seeds, wanted);
+  for (std::size_t index = 0; index < wanted.size(); ++index) {
+    gradients[index] =
+        graph.add_node("GradientOrZeros", {wanted[index], gradients[index]}, {}, kEngineDomain);
+  }
+  return gradients;
+}
+
+}  // namespace recurra

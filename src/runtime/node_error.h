@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace recurra {
+
+/// An error that already names its node.
+class NodeError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Throws `error` again with the node in front, unless it names one inside this node already.
+[[noreturn]] inline void throw_at(const Graph& graph, const Node& node, const Error& error) {
+  if (dynamic_cast<const NodeError*>(&error) != nullptr) throw NodeError(error.what());
+  throw NodeError(message(describe(graph, node), ": ", error.what()));
+}
+
+}  // namespace recurra
