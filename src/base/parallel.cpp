@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/borrowed_pool.h"
 #include "base/denormals.h"
 #include "base/memory.h"
 
@@ -21,6 +22,8 @@ namespace recurra {
 namespace {
 
 using Task = FunctionRef<void(int)>;
+
+thread_local BorrowedPool::Run borrowed_run = nullptr;
 
 // Spins briefly, as the other side is usually about to arrive, then yields the core to whoever may
 // need it. False if `patience` ran out first.
@@ -143,6 +146,9 @@ int hire(Pool& pool, int wanted) noexcept {
 
 }  // namespace
 
+BorrowedPool::BorrowedPool(Run run) : outer_(std::exchange(borrowed_run, run)) {}
+BorrowedPool::~BorrowedPool() { borrowed_run = outer_; }
+
 int useful_threads(int threads, double multiply_adds) {
   // A few microseconds of work, against the fraction of one that a hand-over costs.
   constexpr double kLeastPerThread = 100'000;
@@ -150,6 +156,10 @@ int useful_threads(int threads, double multiply_adds) {
 }
 
 void parallel_run(int count, Task task) {
+  if (count > 1 && borrowed_run != nullptr) {
+    borrowed_run(count, task);
+    return;
+  }
   Pool* const pool = count > 1 ? process_pool() : nullptr;
   if (pool == nullptr || pool->busy.exchange(true, std::memory_order_acquire)) {
     for (int index = 0; index < count; ++index) task(index);

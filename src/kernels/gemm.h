@@ -23,8 +23,8 @@ struct Panels {
   std::int64_t group_stride;
 };
 
-/// c = start + a * b, where a is [rows, depth] and b is [depth, columns]. Each element is summed in
-/// the order of k, whatever the tile, so a row's result does not depend on the rows beside it.
+/// c = start + a * b, where a is [rows, depth] and b is [depth, columns]. Every tile sums in the
+/// same order, so a row's result does not depend on the rows beside it.
 template <class T>
 struct Product {
   std::int64_t rows;

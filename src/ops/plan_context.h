@@ -68,6 +68,8 @@ class PlanContext {
   std::vector<int64_t> ints(int index) { return to_ints(value(index)); }
   /// The elements if they are known already, otherwise an undefined tensor.
   virtual Tensor known(const Operand& operand) = 0;
+  /// Whether they are known, or the operand is absent. Unlike `known`, never copies.
+  virtual bool is_known(const Operand& operand) const = 0;
   virtual Operand constant(const Tensor& tensor) = 0;
   Operand scalar(double number, DType dtype) { return constant(scalar_tensor(number, dtype)); }
 

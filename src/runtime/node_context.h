@@ -28,6 +28,7 @@ class NodeContext final : public PlanContext {
 
   Tensor value(int index) override;
   Tensor known(const Operand& operand) override { return builder().known(operand); }
+  bool is_known(const Operand& operand) const override { return builder().is_known(operand); }
   Operand constant(const Tensor& tensor) override { return builder().constant(tensor); }
 
   Operand allocate(DType dtype, const Shape& shape) override {

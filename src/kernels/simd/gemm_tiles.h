@@ -1,0 +1,168 @@
+#pragma once
+
+// The register tiles of a product, and the order in which they sweep it.
+
+#include "kernels/gemm.h"
+#include "kernels/simd/vector.h"
+
+namespace recurra::RECURRA_ISA {
+
+inline constexpr int kTileRows = 6;
+
+/// How many vectors wide the tiles of a product with this many rows are: enough sums to hide the
+/// FMA's latency, and few enough to stay in registers.
+constexpr int tile_groups(int64_t rows) {
+  if (rows == 1) return 8;
+  if (kRegisters > 16) return rows == 2 ? 8 : 4;
+  if (rows <= 3) return 4;
+  return rows == 4 || rows == 8 ? 3 : 2;
+}
+
+/// One tile's corner in each matrix.
+template <class T>
+struct Tile {
+  Matrix<T> a;
+  Panels<T> b;
+  Matrix<T> start;
+  T* c;
+  int64_t c_row_stride;
+  int64_t depth;
+  /// Of a partial group.
+  int64_t columns;
+};
+
+/// Adds `start` to a tile's sums and stores them.
+template <bool kPartial, class T, int kRows, int kGroups>
+[[gnu::always_inline]] inline void finish_tile(const Tile<T>& tile,
+                                               const Vec<T> (&sums)[kRows][kGroups]) {
+  constexpr int kWidth = kLanesOf<T>;
+  const Matrix<T> start = tile.start;
+  const auto finish = [&](auto start_at) {
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 8
+      for (int group = 0; group < kGroups; ++group) {
+        T* const to = tile.c + row * tile.c_row_stride + group * kWidth;
+        const Vec<T> value = start_at(sums[row][group], row, group);
+        if constexpr (kPartial) {
+          store_first(to, value, tile.columns);
+        } else {
+          store(to, value);
+        }
+      }
+    }
+  };
+  if (start.data == nullptr) {
+    finish([](Vec<T> sum, int /*row*/, int /*group*/) { return sum; });
+  } else if (start.column_stride == 0) {
+    finish([&](Vec<T> sum, int row, int /*group*/) {
+      return sum + start.data[row * start.row_stride];
+    });
+  } else {
+    finish([&](Vec<T> sum, int row, int group) {
+      const T* const from = start.data + row * start.row_stride + group * kWidth;
+      return sum + (kPartial ? load_first(from, tile.columns) : load(from));
+    });
+  }
+}
+
+template <class T, int kRows, int kGroups, bool kPartial>
+[[gnu::noinline]] void multiply_tile(const Tile<T>& tile) {
+  Vec<T> sums[kRows][kGroups];
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) {
+    if (kRows > 2) __builtin_prefetch(tile.c + row * tile.c_row_stride, 1);
+#pragma GCC unroll 8
+    for (int group = 0; group < kGroups; ++group) sums[row][group] = Vec<T>{};
+  }
+  const T* a = tile.a.data;
+  const T* b = tile.b.data;
+  const int64_t a_row = tile.a.row_stride;
+  const int64_t b_group = tile.b.group_stride;
+  for (int64_t left = tile.depth; left > 0;
+       --left, a += tile.a.column_stride, b += tile.b.row_stride) {
+    // The shorter side of the tile is held in registers, and the longer streams past it.
+    if constexpr (kGroups <= kRows) {
+      Vec<T> columns[kGroups];
+#pragma GCC unroll 8
+      for (int group = 0; group < kGroups; ++group) {
+        columns[group] = kPartial ? load_first(b, tile.columns) : load(b + group * b_group);
+      }
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) {
+        const Vec<T> x = splat(a[row * a_row]);
+#pragma GCC unroll 8
+        for (int group = 0; group < kGroups; ++group) sums[row][group] += x * columns[group];
+      }
+    } else {
+      Vec<T> xs[kRows];
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) xs[row] = splat(a[row * a_row]);
+#pragma GCC unroll 8
+      for (int group = 0; group < kGroups; ++group) {
+        const Vec<T> column = load(b + group * b_group);
+#pragma GCC unroll 8
+        for (int row = 0; row < kRows; ++row) sums[row][group] += xs[row] * column;
+      }
+    }
+  }
+  finish_tile<kPartial>(tile, sums);
+}
+
+template <class T>
+using TileFunction = void (*)(const Tile<T>&);
+
+/// By rows, then by groups; 0 groups is the partial group. Null where `tile_groups` never leads.
+template <class T>
+struct TileTable {
+  TileFunction<T> at[kTileRows + 1][9] = {};
+
+  template <int kRows = kTileRows, int kGroups = tile_groups(kRows)>
+  constexpr void fill() {
+    if constexpr (kGroups > 0) {
+      at[kRows][kGroups] = &multiply_tile<T, kRows, kGroups, false>;
+      fill<kRows, kGroups - 1>();
+    } else {
+      at[kRows][0] = &multiply_tile<T, kRows, 1, true>;
+      if constexpr (kRows > 1) fill<kRows - 1>();
+    }
+  }
+  constexpr TileTable() { fill(); }
+};
+
+/// Runs a product whose operands fit the cache: a strip of b stays while the rows of a pass by.
+/// If `a_tile_stride` is not 0, a is packed, and each tile of kTileRows rows starts that far on.
+template <class T>
+void multiply_block(const Product<T>& p, int64_t a_tile_stride) {
+  static constexpr TileTable<T> kTiles;
+  constexpr int64_t kWidth = kLanesOf<T>;
+  const int64_t widest = tile_groups(a_tile_stride != 0 && p.rows > kTileRows ? kTileRows : p.rows);
+  const int64_t groups = p.columns / kWidth;
+  Tile<T> tile{p.a, p.b, p.start, p.c, p.c_row_stride, p.depth, p.columns % kWidth};
+  const auto run_strip = [&](int64_t group, int64_t width) {
+    tile.a.data = p.a.data;
+    tile.b.data = p.b.data + group * p.b.group_stride;
+    for (int64_t row = 0, count = 0; row < p.rows; row += count) {
+      const int64_t left = p.rows - row;
+      count = left < kTileRows ? left : kTileRows;
+      // Seven or eight rows go as two middling tiles, since one of 1 or 2 rows would stall.
+      if (a_tile_stride == 0 && (left == 7 || left == 8)) count = 4;
+      tile.c = p.c + row * p.c_row_stride + group * kWidth;
+      if (p.start.data != nullptr) {
+        tile.start.data =
+            p.start.data + row * p.start.row_stride + group * kWidth * p.start.column_stride;
+      }
+      kTiles.at[count][width](tile);
+      tile.a.data += a_tile_stride != 0 ? a_tile_stride : count * p.a.row_stride;
+    }
+  };
+  for (int64_t done = 0, width = 0; done < groups; done += width) {
+    const int64_t left = groups - done;
+    // Likewise, a narrow last strip shares with the one before it.
+    width = left <= widest ? left : left < 2 * widest ? (left + 1) / 2 : widest;
+    run_strip(p.backwards ? left - width : done, width);
+  }
+  if (tile.columns != 0) run_strip(groups, 0);
+}
+
+}  // namespace recurra::RECURRA_ISA
