@@ -79,7 +79,8 @@ std::vector<Tensor> borrow_feeds(nb::handle feeds, std::span<const TensorInfo> d
     fail("The feeds are a ", nb::inst_name(feeds).c_str(),
          ". Give a dict from input names to arrays.");
   }
-  const nb::dict dict = is_dict ? nb::borrow<nb::dict>(feeds) : nb::dict(feeds);
+  const auto dict = is_dict ? nb::borrow<nb::dict>(feeds) : nb::dict();
+  if (!is_dict && PyDict_Update(dict.ptr(), feeds.ptr()) < 0) throw nb::python_error();
   std::vector<Tensor> inputs(declared.size());
   keep.reserve(keep.size() + declared.size());
   for (const auto [key, value] : dict) {
