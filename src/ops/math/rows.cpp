@@ -1,7 +1,16 @@
+#include "ops/math/rows.h"
+
 #include "ops/families.h"
 
 namespace recurra {
 
-void add_math_ops(OpRows& /*rows*/) {}
+void add_math_ops(OpRows& rows) {
+  math::add_unary_ops(rows);
+  math::add_binary_ops(rows);
+  math::add_variadic_ops(rows);
+  math::add_cast_ops(rows);
+  math::add_reduce_ops(rows);
+  math::add_softmax_ops(rows);
+}
 
 }  // namespace recurra

@@ -1,0 +1,150 @@
+#include "kernels/simd/functions.h"
+#include "kernels/tile.h"
+
+namespace recurra::RECURRA_ISA {
+namespace {
+
+using math::Primitive;
+using math::Tile;
+using math::TileKernel;
+
+/// One argument's current row.
+template <bool kRepeated>
+struct Row {
+  const float* data;
+  int64_t stride;
+  Floats held = {};
+
+  Row(const Tile& tile, int index)
+      : data(static_cast<const float*>(tile.in[index])), stride(tile.in_row_stride[index]) {}
+  [[gnu::always_inline]] void open() {
+    if constexpr (kRepeated) held = splat(*data);
+  }
+  [[gnu::always_inline]] Floats at(int64_t column) const {
+    return kRepeated ? held : load(data + column);
+  }
+  [[gnu::always_inline]] Floats first(int64_t count) const {
+    return kRepeated ? held : load_first(data, count);
+  }
+};
+
+template <class Function, class... Rows>
+[[gnu::always_inline]] inline void map_rows(const Tile& tile, Rows... in) {
+  constexpr Function kFunction;
+  const int64_t columns = tile.columns;
+  const int64_t out_stride = tile.out_row_stride;
+  auto* out = static_cast<float*>(tile.out);
+  if (columns >= kLanes) {
+    // The last vector overlaps the one before it, which is cheaper than a partial store.
+    const int64_t last = columns - kLanes;
+    for (int64_t left = tile.rows; left > 0; --left, out += out_stride) {
+      (in.open(), ...);
+      for (int64_t i = 0; i < last; i += kLanes) store(out + i, kFunction(in.at(i)...));
+      store(out + last, kFunction(in.at(last)...));
+      ((in.data += in.stride), ...);
+    }
+    return;
+  }
+  for (int64_t left = tile.rows; left > 0; --left, out += out_stride) {
+    (in.open(), ...);
+    // A whole vector may spill into rows that are still to be written.
+    store_up_to(out, kFunction(in.first(columns)...),
+                out_stride == columns && left * columns >= kLanes ? kLanes : columns);
+    ((in.data += in.stride), ...);
+  }
+}
+
+template <class Function, bool... kRepeated>
+[[gnu::flatten]] void map_tile(const Tile& tile) {
+  constexpr bool kFlags[] = {kRepeated...};
+  if constexpr (sizeof...(kRepeated) == 1) {
+    map_rows<Function>(tile, Row<false>(tile, 0));
+  } else if constexpr (sizeof...(kRepeated) == 2) {
+    map_rows<Function>(tile, Row<kFlags[0]>(tile, 0), Row<kFlags[1]>(tile, 1));
+  } else {
+    map_rows<Function>(tile, Row<kFlags[0]>(tile, 0), Row<kFlags[1]>(tile, 1),
+                       Row<kFlags[2]>(tile, 2));
+  }
+}
+
+/// The kernel whose flags are the low `kArity` bits of `repeated`.
+template <int kArity, class Function, bool... kRepeated>
+TileKernel pick(unsigned repeated, Function function) {
+  if constexpr (sizeof...(kRepeated) < kArity) {
+    return (repeated & 1U) != 0
+               ? pick<kArity, Function, kRepeated..., true>(repeated >> 1U, function)
+               : pick<kArity, Function, kRepeated..., false>(repeated >> 1U, function);
+  } else if constexpr ((kRepeated && ...)) {
+    return nullptr;
+  } else {
+    return map_tile<Function, kRepeated...>;
+  }
+}
+
+Floats truth(Ints mask) { return Floats(mask & Ints(splat(1.0F))); }
+
+/// Keeps the compiler from fusing a product with the sum that follows it.
+Floats rounded(Floats product) {
+#if defined(__x86_64__)
+  asm("" : "+v"(product));
+#elif defined(__aarch64__)
+  asm("" : "+w"(product));
+#endif
+  return product;
+}
+
+TileKernel find_tile_kernel(Primitive primitive, unsigned r) {
+  using enum Primitive;
+  using V = Floats;
+  // clang-format off
+  switch (primitive) {
+    case kNeg: return pick<1>(r, [](V a) { return -a; });
+    case kAbs: return pick<1>(r, [](V a) { return magnitude(a); });
+    case kSqrt: return pick<1>(r, [](V a) { return square_root(a); });
+    case kFloor: return pick<1>(r, [](V a) { return round_down(a); });
+    case kCeil: return pick<1>(r, [](V a) { return with_sign_of(round_down(-a), a); });
+    case kRound: return pick<1>(r, [](V a) { return round_to_even(a); });
+    case kExp: return pick<1>(r, [](V a) { return exp(a); });
+    case kExpm1: return pick<1>(r, [](V a) { return expm1(a); });
+    case kLog: return pick<1>(r, [](V a) { return log(a); });
+    case kLog1p: return pick<1>(r, [](V a) { return log1p(a); });
+    case kSigmoid: return pick<1>(r, [](V a) { return sigmoid(a); });
+    case kTanh: return pick<1>(r, [](V a) { return tanh(a); });
+    case kErf: return pick<1>(r, [](V a) { return erf(a); });
+    case kAdd: return pick<2>(r, [](V a, V b) { return a + b; });
+    case kSub: return pick<2>(r, [](V a, V b) { return a - b; });
+    case kMul: return pick<2>(r, [](V a, V b) { return a * b; });
+    case kDiv: return pick<2>(r, [](V a, V b) { return a / b; });
+    case kMax: return pick<2>(r, [](V a, V b) { return larger(a, b); });
+    case kMin: return pick<2>(r, [](V a, V b) { return smaller(a, b); });
+    case kEqual: return pick<2>(r, [](V a, V b) { return truth(a == b); });
+    case kLess: return pick<2>(r, [](V a, V b) { return truth(a < b); });
+    case kLessOrEqual: return pick<2>(r, [](V a, V b) { return truth(a <= b); });
+    case kLeakyRelu: return pick<2>(r, [](V a, V b) { return a > 0.0F ? a : a * b; });
+    case kSelect: return pick<3>(r, [](V a, V b, V c) { return a != 0.0F ? b : c; });
+    case kClip: return pick<3>(r, [](V a, V b, V c) { return at_most(at_least(a, b), c); });
+    case kMulAdd: return pick<3>(r, [](V a, V b, V c) { return rounded(a * b) + c; });
+    default: return nullptr;
+  }
+  // clang-format on
+}
+
+template <class From, class To>
+void convert_truths(const From* __restrict from, To* __restrict to, int64_t count) {
+  // The compiler vectorises a loop of fixed length.
+  int64_t done = 0;
+  for (; done + kVectorBytes <= count; done += kVectorBytes) {
+    for (int i = 0; i < kVectorBytes; ++i) to[done + i] = from[done + i] != 0 ? 1 : 0;
+  }
+  for (; done < count; ++done) to[done] = from[done] != 0 ? 1 : 0;
+}
+
+}  // namespace
+}  // namespace recurra::RECURRA_ISA
+
+namespace recurra {
+RECURRA_KERNEL_TABLE(math::TileKernels,
+                     {.find = simd::find_tile_kernel,
+                      .bools_to_floats = simd::convert_truths<std::uint8_t, float>,
+                      .floats_to_bools = simd::convert_truths<float, std::uint8_t>})
+}  // namespace recurra

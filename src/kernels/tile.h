@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+
+#include "recurra/tensor.h"
+
+namespace recurra::math {
+
+/// What elementwise ops are made of. The arguments and the result have one type: float32, float64,
+/// int64 or uint64. A truth is 1 or 0 of that type.
+enum class Primitive : std::uint8_t {
+  // Of one argument.
+  kNeg,
+  kAbs,
+  kSqrt,
+  kFloor,
+  kCeil,
+  kRound,
+  kExp,
+  kExpm1,
+  kLog,
+  kLog1p,
+  kSigmoid,
+  kTanh,
+  kErf,
+  kSin,
+  kCos,
+  kTan,
+  kAsin,
+  kAcos,
+  kAtan,
+  kSinh,
+  kCosh,
+  kAsinh,
+  kAcosh,
+  kAtanh,
+  // Of two.
+  kAdd,
+  kSub,
+  kMul,
+  kDiv,
+  kPow,
+  kFloorMod,
+  kTruncatedMod,
+  kMax,
+  kMin,
+  kEqual,
+  kLess,
+  kLessOrEqual,
+  kLeakyRelu,  // a > 0 ? a : a * b
+  kBitAnd,
+  kBitOr,
+  kBitXor,
+  kShiftLeft,
+  kShiftRight,
+  // Of three.
+  kSelect,  // a != 0 ? b : c
+  kClip,    // min(max(a, b), c)
+  kMulAdd,  // a * b + c, rounded twice, so that fusing it changes no result
+};
+
+inline constexpr int kMaxArity = 3;
+
+/// One primitive's work on a block of rows. Strides count elements. `out` overlaps no argument.
+struct Tile {
+  std::int64_t rows;
+  std::int64_t columns;
+  const void* in[kMaxArity];
+  std::int64_t in_row_stride[kMaxArity];
+  void* out;
+  std::int64_t out_row_stride;
+  /// Bit i: argument i holds one element per row. Never set for all the arguments.
+  unsigned repeated;
+};
+
+using TileKernel = void (*)(const Tile& tile);
+
+/// A plain loop, which calls libm in double and rounds once. Null if the type lacks the primitive.
+/// Integers wrap around, and their division by zero throws.
+TileKernel find_scalar_kernel(Primitive primitive, DType dtype);
+
+struct TileKernels {
+  /// For float32. Null if the primitive has no vector form.
+  TileKernel (*find)(Primitive primitive, unsigned repeated);
+  void (*bools_to_floats)(const std::uint8_t* from, float* to, std::int64_t count);
+  void (*floats_to_bools)(const float* from, std::uint8_t* to, std::int64_t count);
+};
+
+}  // namespace recurra::math

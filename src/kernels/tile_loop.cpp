@@ -1,0 +1,264 @@
+#include "kernels/tile_loop.h"
+
+#include <algorithm>
+#include <bitset>
+#include <utility>
+
+#include "base/dtype.h"
+#include "base/interrupt.h"
+#include "base/memory.h"
+#include "kernels/isa.h"
+
+namespace recurra::math {
+namespace {
+
+using Kind = Argument::Kind;
+
+constexpr int64_t kScratchBytes = int64_t{20} * 1024;
+// Not a multiple of 4 KB, at which loads wait for unrelated stores.
+constexpr int64_t kSlotBytes = 6400;
+// A tile that needs no scratch only has to be small enough to share between threads.
+constexpr int64_t kUnbufferedElements = 16384;
+// A transposed input uses one cache line per column, and these must stay for the tile's next rows.
+constexpr int64_t kTransposedColumns = 96;
+constexpr int64_t kSmallPlane = 256;
+
+/// Gives each result but the last a slot of scratch, and returns how many slots there are. A slot
+/// is taken before the arguments' are released, as kernels do not work in place.
+int assign_slots(std::span<const Instruction> program, int* slots) {
+  const int count = static_cast<int>(program.size());
+  int last_reader[TileLoop::kMaxSize];
+  for (int i = 0; i < count; ++i) {
+    for (const Argument& argument : program[i].arguments) {
+      if (argument.kind == Kind::kResult) last_reader[argument.index] = i;
+    }
+  }
+  std::bitset<TileLoop::kMaxSize> taken;
+  int used = 0;
+  for (int i = 0; i + 1 < count; ++i) {
+    int slot = 0;
+    while (taken[slot]) ++slot;
+    taken[slot] = true;
+    slots[i] = slot;
+    used = std::max(used, slot + 1);
+    for (const Argument& argument : program[i].arguments) {
+      if (argument.kind == Kind::kResult && last_reader[argument.index] == i) {
+        taken[slots[argument.index]] = false;
+      }
+    }
+  }
+  return used;
+}
+
+struct Choice {
+  TileKernel kernel;
+  double work_per_element;
+};
+
+Choice choose_kernel(Primitive primitive, DType dtype, unsigned repeated, bool accurate) {
+  const TileKernel scalar = find_scalar_kernel(primitive, dtype);
+  const bool transcendental = primitive >= Primitive::kExp && primitive < Primitive::kAdd;
+  if (dtype == DType::kFloat32 && !(accurate && scalar != nullptr)) {
+    if (const TileKernel vector = kernels<TileKernels>().find(primitive, repeated)) {
+      return {vector, transcendental ? 24.0 : 4.0};
+    }
+  }
+  if (scalar == nullptr) fail("element type ", dtype, " is not supported here. Cast it.");
+  return {scalar, transcendental || dtype == DType::kFloat32 ? 400.0 : 32.0};
+}
+
+}  // namespace
+
+TileLoop::TileLoop(std::span<const Instruction> program, DType dtype, const Shape& shape,
+                   std::vector<Shape> strides, bool accurate)
+    : strides_(std::move(strides)),
+      inputs_(static_cast<int>(strides_.size())),
+      element_bytes_(size_of(dtype)) {
+  merge_axes(shape);
+  choose_rows();
+  int slots[kMaxSize];
+  int used = assign_slots(program, slots);
+  int scattered = 0;
+  for (int input = 0; input < inputs_; ++input) scattered += is_scattered(input) ? 1 : 0;
+  choose_tile(used + scattered);
+  for (int input = 0; input < inputs_; ++input) {
+    if (!is_scattered(input)) continue;
+    gathers_.push_back({input, used++ * slot_bytes_, gather(input, tile_rows_, tile_columns_)});
+  }
+  add_calls(program, slots, dtype, accurate);
+  work_ *= static_cast<double>(shape.elements());
+}
+
+void TileLoop::merge_axes(const Shape& shape) {
+  int kept[Shape::kMaxRank];
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    if (shape[axis] == 1) continue;
+    const int last = sizes_.rank() - 1;
+    const auto continues = [&](const Shape& s) { return s[axis] == s[kept[last]] * sizes_[last]; };
+    if (last >= 0 && std::ranges::all_of(strides_, continues)) {
+      sizes_[last] *= shape[axis];
+    } else {
+      kept[last + 1] = axis;
+      sizes_.push_back(shape[axis]);
+    }
+  }
+  const int rank = sizes_.rank();
+  while (sizes_.rank() < 2) sizes_.push_back(1);
+  for (Shape& strides : strides_) {
+    Shape merged = sizes_;
+    for (int axis = 0; axis < rank; ++axis) merged[axis] = strides[kept[axis]];
+    strides = merged;
+  }
+  Shape& output = strides_.emplace_back(sizes_);
+  output[0] = 1;
+  for (int axis = 1; axis < sizes_.rank(); ++axis) {
+    output[axis] = output[axis - 1] * sizes_[axis - 1];
+  }
+}
+
+bool TileLoop::is_scattered(int input) const {
+  return strides_[input][0] != 0 && strides_[input][0] != 1;
+}
+
+void TileLoop::choose_rows() {
+  int64_t rows = 1;
+  if (sizes_[0] * sizes_[1] < kSmallPlane) {
+    rows = std::max_element(sizes_.begin() + 1, sizes_.end()) - sizes_.begin();
+  }
+  for (int input = 0; input < inputs_; ++input) {
+    for (int axis = 1; axis < sizes_.rank() && is_scattered(input); ++axis) {
+      if (strides_[input][axis] == 1 && sizes_[axis] >= 8) rows = axis;
+    }
+  }
+  std::swap(sizes_[1], sizes_[rows]);
+  for (Shape& strides : strides_) std::swap(strides[1], strides[rows]);
+}
+
+void TileLoop::choose_tile(int scratch_tiles) {
+  int64_t elements = kUnbufferedElements;
+  if (scratch_tiles > 0) {
+    const int64_t share = kScratchBytes / scratch_tiles / kCacheLineBytes * kCacheLineBytes;
+    slot_bytes_ = std::min(kSlotBytes, share);
+    elements = slot_bytes_ / element_bytes_;
+  }
+  tile_columns_ = std::min(sizes_[0], elements);
+  for (int input = 0; input < inputs_; ++input) {
+    if (is_scattered(input) && strides_[input][1] == 1 && sizes_[1] >= 8) {
+      tile_columns_ = std::min(tile_columns_, kTransposedColumns);
+    }
+  }
+  tile_rows_ = std::min(sizes_[1], elements / tile_columns_);
+  if (tile_rows_ < sizes_[1] && tile_rows_ > 8) tile_rows_ -= tile_rows_ % 8;
+  tiles_ = ceil_div(sizes_[0], tile_columns_) * ceil_div(sizes_[1], tile_rows_);
+  for (int axis = 2; axis < sizes_.rank(); ++axis) tiles_ *= sizes_[axis];
+}
+
+void TileLoop::add_calls(std::span<const Instruction> program, const int* slots, DType dtype,
+                         bool accurate) {
+  const auto in_scratch = [&](int64_t offset_bytes) {
+    return Place{inputs_ + 1, offset_bytes, tile_columns_};
+  };
+  const auto locate = [&](const Argument& argument) {
+    if (argument.kind == Kind::kResult) return in_scratch(slots[argument.index] * slot_bytes_);
+    if (argument.kind == Kind::kLiteral) {
+      convert(&argument.literal, DType::kFloat64, &literals_.emplace_back(), dtype, 1);
+      return Place{inputs_ + 2, (std::ssize(literals_) - 1) * 8, 0, true};
+    }
+    for (const Gather& gathered : gathers_) {
+      if (gathered.input == argument.index) return in_scratch(gathered.offset_bytes);
+    }
+    const Shape& strides = strides_[argument.index];
+    return Place{argument.index, 0, strides[1], strides[0] == 0};
+  };
+  const auto is_flat = [&](const Place& place) {
+    return place.row_stride == (place.repeated ? 0 : tile_columns_);
+  };
+  calls_.reserve(program.size());
+  for (std::size_t i = 0; i < program.size(); ++i) {
+    Call& call = calls_.emplace_back();
+    call.out = i + 1 < program.size() ? in_scratch(slots[i] * slot_bytes_)
+                                      : Place{inputs_, 0, strides_[inputs_][1]};
+    call.flat = is_flat(call.out);
+    for (unsigned k = 0; k < kMaxArity && program[i].arguments[k].kind != Kind::kNone; ++k) {
+      call.in[k] = locate(program[i].arguments[k]);
+      call.flat = call.flat && is_flat(call.in[k]);
+      if (call.in[k].repeated && sizes_[0] > 1) call.repeated |= 1U << k;
+    }
+    const Choice choice = choose_kernel(program[i].primitive, dtype, call.repeated, accurate);
+    call.kernel = choice.kernel;
+    work_ += choice.work_per_element;
+  }
+}
+
+StridedCopy TileLoop::gather(int input, int64_t rows, int64_t columns) const {
+  return {{rows, columns},
+          {strides_[input][1], strides_[input][0]},
+          {tile_columns_, 1},
+          element_bytes_};
+}
+
+void TileLoop::run_tile(char* const* bases, int64_t rows, int64_t columns) const {
+  const bool full_width = columns == tile_columns_;
+  for (const Gather& gathered : gathers_) {
+    char* to = bases[inputs_ + 1] + gathered.offset_bytes;
+    if (full_width && rows == tile_rows_) {
+      gathered.whole_tile(bases[gathered.input], to);
+    } else {
+      gather(gathered.input, rows, columns)(bases[gathered.input], to);
+    }
+  }
+  const auto address = [&](const Place& place) { return bases[place.base] + place.offset_bytes; };
+  for (const Call& call : calls_) {
+    const bool flat = call.flat && full_width;
+    call.kernel(
+        {.rows = flat ? 1 : rows,
+         .columns = flat ? rows * columns : columns,
+         .in = {address(call.in[0]), address(call.in[1]), address(call.in[2])},
+         .in_row_stride = {call.in[0].row_stride, call.in[1].row_stride, call.in[2].row_stride},
+         .out = address(call.out),
+         .out_row_stride = call.out.row_stride,
+         .repeated = call.repeated});
+  }
+}
+
+void TileLoop::run(const void* const* inputs, void* output, int64_t first_tile,
+                   int64_t end_tile) const {
+  alignas(kCacheLineBytes) char scratch[kScratchBytes];
+  const auto origin = [&](int index) {
+    return static_cast<char*>(index < inputs_ ? const_cast<void*>(inputs[index]) : output);
+  };
+  char* bases[kMaxSize + 3];
+  bases[inputs_ + 1] = scratch;
+  bases[inputs_ + 2] = reinterpret_cast<char*>(const_cast<std::uint64_t*>(literals_.data()));
+  if (tiles_ == 1) {
+    for (int index = 0; index <= inputs_; ++index) bases[index] = origin(index);
+    run_tile(bases, tile_rows_, tile_columns_);
+    return;
+  }
+  const int rank = sizes_.rank();
+  int64_t steps[Shape::kMaxRank] = {tile_columns_, tile_rows_};
+  std::fill(steps + 2, steps + rank, 1);
+  int64_t position[Shape::kMaxRank] = {};
+  for (int64_t axis = 0, left = first_tile; axis < rank && left > 0; ++axis) {
+    const int64_t count = ceil_div(sizes_[axis], steps[axis]);
+    position[axis] = left % count * steps[axis];
+    left /= count;
+  }
+  for (int64_t tile = first_tile; tile < end_tile; ++tile) {
+    for (int index = 0; index <= inputs_; ++index) {
+      int64_t offset = 0;
+      for (int axis = 0; axis < rank; ++axis) offset += position[axis] * strides_[index][axis];
+      bases[index] = origin(index) + offset * element_bytes_;
+    }
+    run_tile(bases, std::min(tile_rows_, sizes_[1] - position[1]),
+             std::min(tile_columns_, sizes_[0] - position[0]));
+    for (int axis = 0; axis < rank; ++axis) {
+      position[axis] += steps[axis];
+      if (position[axis] < sizes_[axis]) break;
+      position[axis] = 0;
+    }
+    if (tile % 256 == 255) check_interrupt();
+  }
+}
+
+}  // namespace recurra::math

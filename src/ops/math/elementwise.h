@@ -1,0 +1,45 @@
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "ops/math/element_types.h"
+#include "ops/math/terms.h"
+#include "ops/op.h"
+
+namespace recurra::math {
+
+using Terms = std::span<const Term>;
+
+/// An op whose output is a formula of its inputs, element by element. Chains of these are fused.
+class ElementwiseOp : public Op {
+ public:
+  /// Checks the inputs' types, and gives the output.
+  virtual Term compute(Terms x) const = 0;
+  /// The gradients of the first inputs, from the output `y` and its gradient `g`. An absent one is
+  /// zero. Only those that are wanted are computed.
+  virtual std::vector<Term> differentiate(Terms x, Term y, Term g) const;
+
+  void plan(PlanContext& ctx) const final;
+  void plan_gradient(PlanContext& ctx, const Gradients& gradients) const final;
+};
+
+/// An input that the node may lack.
+inline Term optional_input(Terms x, std::size_t index) {
+  return index < x.size() ? x[index] : Term{};
+}
+
+/// A row for an op of one output that is written as a Formula, which rounds float16 itself.
+inline OpDef formula_row(std::string_view type, decltype(OpDef::make) make_op, int min_inputs,
+                         int max_inputs, InputMask gradients) {
+  return {type, make_op, min_inputs, max_inputs, 1, gradients, true};
+}
+
+/// The entry for a node in a table from which its row was made.
+template <class Rule, std::size_t kCount>
+const Rule& rule_for(const Rule (&rules)[kCount], const AttributeReader& attributes) {
+  return *std::ranges::find(rules, attributes.node().type, &Rule::type);
+}
+
+}  // namespace recurra::math

@@ -1,0 +1,120 @@
+#include "kernels/isa.h"
+#include "kernels/normalize.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/rows.h"
+#include "ops/math/split_work.h"
+
+namespace recurra::math {
+namespace {
+
+constexpr double kWorkPerElement = 24;
+
+/// Before opset 13 these ops took all the axes from `axis` on as one.
+class SoftmaxAxes {
+ public:
+  explicit SoftmaxAxes(AttributeReader& attributes)
+      : flattens_(attributes.opset() < 13),
+        axis_(attributes.get<int64_t>("axis", flattens_ ? 1 : -1)) {}
+
+  AxisSet of(const Shape& shape) const {
+    const int axis = normalize_axis(axis_, shape.rank());
+    return flattens_ ? axes_from(axis, shape.rank()) : 1U << axis;
+  }
+
+ private:
+  bool flattens_;
+  int64_t axis_;
+};
+
+template <bool kLog>
+class Softmax final : public Op {
+ public:
+  explicit Softmax(AttributeReader& attributes) : axes_(attributes) {}
+
+  void plan(PlanContext& ctx) const override {
+    Formula formula(ctx);
+    const Term x = require(Types::kFloats, formula.input(0));
+    const AxisSet axes = axes_.of(x.shape());
+    const bool fast = x.dtype() != DType::kFloat64 && !ctx.settings().accurate_activations;
+    ctx.set_output(0, formula.result(fast && reduces_rows(x.shape(), axes) ? by_rows(x, axes)
+                                                                           : by_formula(x, axes)));
+  }
+
+  void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
+    Formula formula(ctx);
+    const Term y = formula.load(gradients.output(0));
+    const Term g = formula.load(gradients.of_output(0));
+    const AxisSet axes = axes_.of(y.shape());
+    set_gradient(gradients, 0, kLog ? g - exp(y) * sum(g, axes) : y * (g - sum(g * y, axes)));
+  }
+
+ private:
+  static Term by_formula(Term x, AxisSet axes) {
+    const Term shifted = x - reduce(Reduction::kMax, x, axes);
+    const Term weights = exp(shifted);
+    const Term total = sum(weights, axes);
+    return kLog ? shifted - log(total) : weights / total;
+  }
+
+  static Term by_rows(Term x, AxisSet axes) {
+    Formula& formula = x.formula();
+    PlanContext& ctx = formula.context();
+    const Operand in = ctx.dense(formula.working(x));
+    const Operand out = ctx.allocate(in.dtype, in.shape);
+    const int64_t length = reduced_count(in.shape, axes);
+    const SplitWork work(ctx, in.elements() / length,
+                         kWorkPerElement * static_cast<double>(length));
+    const auto& table = kernels<NormalizeKernels>();
+    ctx.step({in}, {out},
+             [=, kernel = kLog ? table.log_softmax : table.softmax](const StepArgs& args) {
+               work.run([&](int64_t begin, int64_t end) {
+                 kernel({args.in<float>(0) + begin * length, args.out<float>(0) + begin * length,
+                         end - begin, length});
+               });
+             });
+    return formula.load(out, x.dtype());
+  }
+
+  SoftmaxAxes axes_;
+};
+
+class Hardmax final : public Op {
+ public:
+  explicit Hardmax(AttributeReader& attributes) : axes_(attributes) {}
+
+  void plan(PlanContext& ctx) const override {
+    Formula formula(ctx);
+    const Term x = require(Types::kFloats, formula.input(0));
+    const Shape shape = x.shape();
+    const AxisSet axes = axes_.of(shape);
+    if (shape.elements() == 0) {
+      ctx.set_output(0, ctx.view(0));
+      return;
+    }
+    const int64_t length = reduced_count(shape, axes);
+    const int64_t outer = reduced_count(shape, (axes & -axes) - 1);
+    const Operand lanes =
+        formula.result(reshape(x, {outer, length, shape.elements() / outer / length}));
+    const Term winner = formula.load(ctx.apply("ArgMax", {lanes}, {{"axis", int64_t{1}}}));
+    const Operand positions = ctx.apply(
+        "CumSum", {ctx.full(1, DType::kInt64, {length, 1}), ctx.scalar(0, DType::kInt64)});
+    const Term chosen = cast(equal(winner + 1, formula.load(positions)), x.dtype());
+    ctx.set_output(0, formula.result(reshape(chosen, shape)));
+  }
+
+  // The output is flat wherever it is continuous.
+  void plan_gradient(PlanContext& /*ctx*/, const Gradients& /*gradients*/) const override {}
+
+ private:
+  SoftmaxAxes axes_;
+};
+
+}  // namespace
+
+void add_softmax_ops(OpRows& rows) {
+  rows.push_back(formula_row("Softmax", make<Softmax<false>>, 1, 1, kFirstInput));
+  rows.push_back(formula_row("LogSoftmax", make<Softmax<true>>, 1, 1, kFirstInput));
+  rows.push_back(formula_row("Hardmax", make<Hardmax>, 1, 1, kFirstInput));
+}
+
+}  // namespace recurra::math

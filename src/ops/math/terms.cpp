@@ -1,0 +1,155 @@
+#include "ops/math/terms.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/isa.h"
+#include "ops/math/split_work.h"
+
+namespace recurra::math {
+namespace {
+
+constexpr double kWorkPerElement = 3;
+// Threads that share one matrix take its columns in bands of this many.
+constexpr int64_t kBandColumns = 256;
+
+/// Reduces the axes from `first` to `last` of a dense operand.
+Operand reduce_adjacent(PlanContext& ctx, Reduction reduction, const Operand& x, int first,
+                        int last, double divisor) {
+  ReduceJob whole{.blocks = 1, .length = 1, .width = 1, .divisor = divisor};
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    (axis < first ? whole.blocks : axis <= last ? whole.length : whole.width) *= x.shape[axis];
+  }
+  whole.columns = whole.width;
+  const Operand y = ctx.allocate(x.dtype, reduced_shape(x.shape, axes_from(first, last + 1)));
+  const bool by_band = whole.blocks == 1 && whole.width > kBandColumns;
+  const int64_t items = by_band ? ceil_div(whole.width, kBandColumns) : whole.blocks;
+  const SplitWork work(
+      ctx, items, kWorkPerElement * static_cast<double>(x.elements()) / static_cast<double>(items));
+  const ReduceKernel kernel = kernels<ReduceKernels>().find(reduction, x.dtype);
+  ctx.step({x}, {y}, [=, bytes = size_of(x.dtype)](const StepArgs& args) {
+    work.run([&](int64_t begin, int64_t end) {
+      ReduceJob job = whole;
+      const int64_t start = begin * (by_band ? kBandColumns : job.width);
+      job.in = args.in<char>(0) + start * (by_band ? 1 : job.length) * bytes;
+      job.out = args.out<char>(0) + start * bytes;
+      if (by_band) {
+        job.columns = std::min(job.width, end * kBandColumns) - start;
+      } else {
+        job.blocks = end - begin;
+      }
+      kernel(job);
+    });
+  });
+  return y;
+}
+
+/// Takes each run of adjacent axes in turn, from the first: those reduce whole vectors at a time.
+Operand reduce_dense(PlanContext& ctx, Reduction reduction, Operand x, AxisSet axes,
+                     double divisor) {
+  const auto is_due = [&](int axis) { return has_axis(axes, axis) && x.shape[axis] > 1; };
+  for (int first = 0; first < x.rank(); ++first) {
+    if (!is_due(first)) continue;
+    int last = first;
+    while (last + 1 < x.rank() && (is_due(last + 1) || x.shape[last + 1] == 1)) ++last;
+    bool more = false;
+    for (int axis = last + 1; axis < x.rank(); ++axis) more = more || is_due(axis);
+    x = reduce_adjacent(ctx, reduction, x, first, last, more ? 1 : divisor);
+  }
+  return x;
+}
+
+Operand reduce_view(PlanContext& ctx, Reduction reduction, const Operand& x, AxisSet axes,
+                    double divisor) {
+  if (x.is_dense()) return reduce_dense(ctx, reduction, x, axes, divisor);
+  // A transposed tensor is reduced as it lies in memory.
+  Shape order = x.shape;
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, [&](int64_t a, int64_t b) { return x.strides[a] > x.strides[b]; });
+  const Operand lying = x.transposed(order);
+  if (!lying.is_dense()) return reduce_dense(ctx, reduction, ctx.dense(x), axes, divisor);
+  Shape back = order;
+  AxisSet lying_axes = 0;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    back[order[axis]] = axis;
+    if (has_axis(axes, order[axis])) lying_axes |= 1U << axis;
+  }
+  return reduce_dense(ctx, reduction, lying, lying_axes, divisor).transposed(back);
+}
+
+double identity(Reduction reduction, DType dtype) {
+  if (reduction == Reduction::kMax) return dtype == DType::kBool ? 0 : -kInfinity;
+  if (reduction == Reduction::kMin) return kInfinity;
+  return reduction == Reduction::kSum ? 0 : 1;
+}
+
+Term reduce_and_divide(Reduction reduction, Term a, AxisSet axes, double divisor) {
+  Formula& formula = a.formula();
+  PlanContext& ctx = formula.context();
+  const Shape shape = a.shape();
+  if (shape.elements() == 0) {
+    const double value =
+        divisor == 0 ? std::numeric_limits<double>::quiet_NaN() : identity(reduction, a.dtype());
+    return formula.load(ctx.full(value, a.dtype(), reduced_shape(shape, axes)));
+  }
+  if (reduced_count(shape, axes) == 1) return a;
+  return formula.load(reduce_view(ctx, reduction, formula.working(a), axes, divisor), a.dtype());
+}
+
+}  // namespace
+
+AxisSet to_axis_set(const std::vector<int64_t>& axes, int rank) {
+  AxisSet set = axes.empty() ? axes_from(0, rank) : 0;
+  for (const int64_t axis : axes) set |= 1U << normalize_axis(axis, rank);
+  return set;
+}
+
+Shape reduced_shape(Shape shape, AxisSet axes) {
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (has_axis(axes, axis)) shape[axis] = 1;
+  }
+  return shape;
+}
+
+int64_t reduced_count(const Shape& shape, AxisSet axes) {
+  return reduced_shape(shape, ~axes).elements();
+}
+
+bool reduces_rows(const Shape& shape, AxisSet axes) {
+  bool within = false;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == 1) continue;
+    if (shape[axis] == 0 || (within && !has_axis(axes, axis))) return false;
+    within = has_axis(axes, axis);
+  }
+  return true;
+}
+
+Term reduce(Reduction reduction, Term a, AxisSet axes) {
+  return reduce_and_divide(reduction, a, axes, 1);
+}
+
+Term mean(Term a, AxisSet axes) {
+  const auto count = static_cast<double>(reduced_count(a.shape(), axes));
+  if (is_integer(a.dtype())) return sum(a, axes) / std::max(count, 1.0);
+  return reduce_and_divide(Reduction::kSum, a, axes, count);
+}
+
+void set_gradient(const Gradients& gradients, int index, Term gradient) {
+  if (!gradient.present() || !gradients.wants(index)) return;
+  Formula& formula = gradient.formula();
+  const Operand input = gradients.input(index);
+  const Shape shape = broadcast_shapes(gradient.shape(), input.shape);
+  if (shape != gradient.shape()) {
+    gradient = formula.load(formula.working(gradient).broadcast_to(shape), gradient.dtype());
+  }
+  const int added = shape.rank() - input.rank();
+  AxisSet axes = 0;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (axis < added || input.shape[axis - added] == 1) axes |= 1U << axis;
+  }
+  const Operand total = formula.result(cast(sum(gradient, axes), input.dtype));
+  gradients.set(index, formula.context().reshape(total, input.shape));
+}
+
+}  // namespace recurra::math
