@@ -4,7 +4,7 @@
 
 namespace recurra {
 
-/// Fuses layer normalisation and chains of elementwise ops.
+/// Fuses layer normalisation and chains of elementwise ops. The new nodes have no gradients.
 void fuse_elementwise(Graph& graph);
 
 }  // namespace recurra

@@ -90,7 +90,9 @@ struct Formula::Program {
   std::vector<Operand> reads = {};
 };
 
-Formula::Formula(PlanContext& ctx) : ctx_(&ctx) { entries_.reserve(4); }
+Formula::Formula(PlanContext& ctx, std::size_t expected_terms) : ctx_(&ctx) {
+  entries_.reserve(expected_terms);
+}
 
 Term Formula::load(const Operand& operand, DType dtype) {
   if (!operand) return {};

@@ -45,7 +45,7 @@ DType working_type(DType dtype);
 /// that is broadcast gets a step of its own, so that it is computed once and not once per element.
 class Formula {
  public:
-  explicit Formula(PlanContext& ctx);
+  explicit Formula(PlanContext& ctx, std::size_t expected_terms = 4);
   Formula(const Formula&) = delete;
   Formula& operator=(const Formula&) = delete;
 

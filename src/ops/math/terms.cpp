@@ -135,21 +135,23 @@ Term mean(Term a, AxisSet axes) {
   return reduce_and_divide(Reduction::kSum, a, axes, count);
 }
 
-void set_gradient(const Gradients& gradients, int index, Term gradient) {
-  if (!gradient.present() || !gradients.wants(index)) return;
-  Formula& formula = gradient.formula();
-  const Operand input = gradients.input(index);
-  const Shape shape = broadcast_shapes(gradient.shape(), input.shape);
-  if (shape != gradient.shape()) {
-    gradient = formula.load(formula.working(gradient).broadcast_to(shape), gradient.dtype());
-  }
-  const int added = shape.rank() - input.rank();
+Term sum_to(Term a, const Shape& target) {
+  const Shape shape = broadcast_shapes(a.shape(), target);
+  if (shape != a.shape())
+    a = a.formula().load(a.formula().working(a).broadcast_to(shape), a.dtype());
+  const int added = shape.rank() - target.rank();
   AxisSet axes = 0;
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (axis < added || input.shape[axis - added] == 1) axes |= 1U << axis;
+    if (axis < added || target[axis - added] == 1) axes |= 1U << axis;
   }
-  const Operand total = formula.result(cast(sum(gradient, axes), input.dtype));
-  gradients.set(index, formula.context().reshape(total, input.shape));
+  const Term total = sum(a, axes);
+  return added == 0 ? total : reshape(total, target);
+}
+
+void set_gradient(const Gradients& gradients, int index, Term gradient) {
+  if (!gradient.present() || !gradients.wants(index)) return;
+  const Operand input = gradients.input(index);
+  gradients.set(index, gradient.formula().result(cast(sum_to(gradient, input.shape), input.dtype)));
 }
 
 }  // namespace recurra::math

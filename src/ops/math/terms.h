@@ -69,6 +69,8 @@ bool reduces_rows(const Shape& shape, AxisSet axes);
 Term reduce(Reduction reduction, Term a, AxisSet axes);
 inline Term sum(Term a, AxisSet axes) { return reduce(Reduction::kSum, a, axes); }
 Term mean(Term a, AxisSet axes);
+/// The gradient of a tensor of shape `target`, from that of its broadcast.
+Term sum_to(Term a, const Shape& target);
 
 /// Sets the gradient of an input if it is wanted and present, summing over broadcast axes.
 void set_gradient(const Gradients& gradients, int index, Term gradient);

@@ -1,0 +1,151 @@
+// Running totals along one axis.
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <type_traits>
+
+#include "ops/math/elementwise.h"
+#include "ops/math/lanes.h"
+#include "ops/math/rows.h"
+
+namespace recurra::math {
+namespace {
+
+struct Direction {
+  int axis;
+  bool reverse = false;
+  /// Each total leaves out its own element.
+  bool exclusive = false;
+};
+
+/// Walks each lane with a total, which starts as `identity` and becomes next(total, x) or, given
+/// weights, next(total, x) * weight. Floats are totalled in double; integers wrap around.
+template <class Next>
+Term scan(Term x, Direction direction, double identity, Next next, Term weights = {}) {
+  Formula& formula = x.formula();
+  PlanContext& ctx = formula.context();
+  const Operand in = ctx.dense(formula.working(x));
+  const Operand factors = weights.present() ? ctx.dense(formula.working(weights)) : Operand{};
+  const Operand out = ctx.allocate(in.dtype, in.shape);
+  const Lanes lanes(in.shape, direction.axis);
+  const DType stored = is_integer(in.dtype) ? DType::kUint64 : in.dtype;
+  dispatch<float, double, std::uint64_t>(stored, [&]<class T>() {
+    using Total = std::conditional_t<std::is_integral_v<T>, T, double>;
+    plan_lanes(ctx, lanes, {in, factors}, {out}, [=](const StepArgs& args, int64_t lane) {
+      const int64_t step = direction.reverse ? -lanes.stride : lanes.stride;
+      int64_t at = lanes.start(lane) + (direction.reverse ? (lanes.length - 1) * lanes.stride : 0);
+      const T* weight = args.in<T>(1);
+      auto total = static_cast<Total>(identity);
+      for (int64_t i = 0; i < lanes.length; ++i, at += step) {
+        const Total before = total;
+        total = static_cast<Total>(next(total, static_cast<Total>(args.in<T>(0)[at])));
+        args.out<T>(0)[at] = static_cast<T>(direction.exclusive ? before : total);
+        if (weight != nullptr) total *= weight[at];
+      }
+    });
+  });
+  return formula.load(out, x.dtype());
+}
+
+Term running_sum(Term x, Direction direction, Term weights = {}) {
+  return scan(x, direction, 0, std::plus{}, weights);
+}
+
+Term running_product(Term x, Direction direction) {
+  return scan(x, direction, 1, std::multiplies{});
+}
+
+template <bool kProduct>
+class Cumulative final : public Op {
+ public:
+  explicit Cumulative(AttributeReader& attributes)
+      : reverse_(attributes.flag("reverse")), exclusive_(attributes.flag("exclusive")) {}
+
+  void plan(PlanContext& ctx) const override {
+    const Direction direction = {find_axis(ctx), reverse_, exclusive_};
+    Formula formula(ctx);
+    const Term x = require(Types::kNumbers, formula.input(0));
+    ctx.set_output(
+        0, formula.result(kProduct ? running_product(x, direction) : running_sum(x, direction)));
+  }
+
+  void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
+    if (!gradients.wants(0)) return;
+    const int axis = find_axis(ctx);
+    Formula formula(ctx);
+    const Term g = formula.load(gradients.of_output(0));
+    if (!kProduct) {
+      set_gradient(gradients, 0, running_sum(g, {axis, !reverse_, exclusive_}));
+      return;
+    }
+    // The product of the elements before, times what those after make of the gradient. There is no
+    // division, so zeros are safe.
+    const Term x = formula.load(gradients.input(0));
+    const Term after =
+        exclusive_ ? after_exclusive(g, x, axis) : running_sum(g, {axis, !reverse_}, x);
+    set_gradient(gradients, 0, running_product(x, {axis, reverse_, true}) * after);
+  }
+
+ private:
+  static int find_axis(PlanContext& ctx) {
+    return normalize_axis(single_int(ctx, 1, "axis"), ctx.view(0).rank());
+  }
+
+  /// An exclusive product is an inclusive one moved on by a place, so its gradient moves back.
+  Term after_exclusive(Term g, Term x, int axis) const {
+    const auto latest = [](auto /*total*/, auto value) { return value; };
+    return running_sum(scan(g, {axis, !reverse_, true}, 0, latest), {axis, !reverse_}, x);
+  }
+
+  bool reverse_;
+  bool exclusive_;
+};
+
+class LogCumSumExp final : public Op {
+ public:
+  explicit LogCumSumExp(AttributeReader& attributes) : axis_(attributes.get<int64_t>("axis", 0)) {}
+
+  void plan(PlanContext& ctx) const override {
+    Formula formula(ctx);
+    const Term x = require(Types::kFloats, formula.input(0));
+    ctx.set_output(0, formula.result(totals(x, false)));
+  }
+
+  void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
+    Formula formula(ctx);
+    const Term x = formula.load(gradients.input(0));
+    const Term y = totals(x, false);
+    const Term g = formula.load(gradients.of_output(0));
+    // Each total is split between its own element and the total before it. No share is above 1.
+    const auto share = [&](Term part) { return select(equal(part, -kInfinity), 0, exp(part - y)); };
+    const Direction back = {normalize_axis(axis_, x.shape().rank()), true};
+    set_gradient(gradients, 0, share(x) * running_sum(g, back, share(totals(x, true))));
+  }
+
+ private:
+  static double log_add_exp(double a, double b) {
+    if (std::isnan(a) || std::isnan(b)) return a + b;
+    const double high = std::max(a, b);
+    return std::isinf(high) ? high : high + std::log1p(std::exp(std::min(a, b) - high));
+  }
+
+  Term totals(Term x, bool exclusive) const {
+    const auto next = [](auto a, auto b) {
+      return log_add_exp(static_cast<double>(a), static_cast<double>(b));
+    };
+    return scan(x, {normalize_axis(axis_, x.shape().rank()), false, exclusive}, -kInfinity, next);
+  }
+
+  int64_t axis_;
+};
+
+}  // namespace
+
+void add_cumulative_ops(OpRows& rows) {
+  rows.push_back(formula_row("CumSum", make<Cumulative<false>>, 2, 2, kFirstInput));
+  rows.push_back(formula_row("CumProd", make<Cumulative<true>>, 2, 2, kFirstInput));
+  rows.push_back(formula_row("LogCumSumExp", make<LogCumSumExp>, 1, 1, kFirstInput));
+}
+
+}  // namespace recurra::math

@@ -1,0 +1,82 @@
+#include "ops/math/fused.h"
+
+#include <set>
+
+#include "ops/math/elementwise.h"
+#include "ops/math/rows.h"
+#include "ops/table.h"
+
+namespace recurra::math {
+namespace {
+
+class Elementwise final : public Op {
+ public:
+  explicit Elementwise(AttributeReader& attributes) : body_(attributes.require<Subgraph>("body")) {
+    if (body_->inputs.size() != attributes.node().inputs.size() || body_->outputs.size() != 1 ||
+        !std::ranges::all_of(body_->nodes, is_elementwise)) {
+      fail("the body is not a chain of elementwise nodes. Export the model again.");
+    }
+    for (const Node& node : body_->nodes) {
+      naming(node, [&] { ops_.push_back(make_op(node)); });
+    }
+  }
+
+  void plan(PlanContext& ctx) const override {
+    Formula formula(ctx, body_->values.size());
+    std::vector<Term> terms(body_->values.size());
+    for (int i = 0; i < ctx.input_count(); ++i) terms[body_->inputs[i]] = formula.input(i);
+    std::vector<Term> x;
+    for (std::size_t i = 0; i < ops_.size(); ++i) {
+      const Node& node = body_->nodes[i];
+      x.clear();
+      naming(node, [&] {
+        for (const ValueId input : node.inputs) {
+          x.push_back(input == kNoValue ? Term{} : terms[input]);
+          if (input != kNoValue && !x.back().present()) {
+            fail("an input is an optional value that is absent. Give it a value.");
+          }
+        }
+        const Term y = static_cast<const ElementwiseOp&>(*ops_[i]).compute(x);
+        terms[node.outputs[0]] = formula.narrowed(y);
+      });
+    }
+    ctx.set_output(0, formula.result(terms[body_->outputs[0]]));
+  }
+
+ private:
+  /// Has an error name the model's own node.
+  void naming(const Node& node, FunctionRef<void()> action) const {
+    try {
+      action();
+    } catch (const Error& error) {
+      fail(describe(*body_, node), ": ", error.what());
+    }
+  }
+
+  Subgraph body_;
+  std::vector<std::unique_ptr<Op>> ops_;
+};
+
+std::set<std::string_view> find_elementwise_types() {
+  OpRows rows;
+  add_unary_ops(rows);
+  add_binary_ops(rows);
+  add_variadic_ops(rows);
+  std::set<std::string_view> types = {"Cast"};
+  for (const OpDef& row : rows) types.insert(row.type);
+  return types;
+}
+
+}  // namespace
+
+bool is_elementwise(const Node& node) {
+  static const std::set<std::string_view> kTypes = find_elementwise_types();
+  return node.is(node.type) && node.output(0) != kNoValue && kTypes.contains(node.type);
+}
+
+void add_fused_ops(OpRows& rows) {
+  rows.push_back(formula_row(kElementwiseOp, make<Elementwise>, 1, kAnyCount, kNoInputs));
+  rows.back().internal = true;
+}
+
+}  // namespace recurra::math

@@ -1,0 +1,152 @@
+#include "passes/fuse_standardize.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "ops/math/fused.h"
+#include "passes/simplify.h"
+
+namespace recurra {
+namespace {
+
+/// A mean that keeps its axes, which the model fixes.
+struct Mean {
+  ValueId of;
+  std::vector<int64_t> axes;
+
+  bool operator==(const Mean&) const = default;
+};
+
+class Matcher {
+ public:
+  explicit Matcher(const Graph& graph)
+      : graph_(&graph), producers_(find_producers(graph)), uses_(count_uses(graph)) {}
+
+  /// The node that can stand for `node`, which ends a normalisation, or scales or shifts one.
+  std::optional<Node> match(const Node& node) const {
+    if (node.inputs.size() != 2 || node.outputs.size() != 1) return std::nullopt;
+    std::optional<Node> fused;
+    if (node.is("Div")) fused = match_quotient(node.inputs[0], node.inputs[1]);
+    for (int side = 0; side < 2 && !fused; ++side) {
+      const ValueId own = node.inputs[side];
+      const ValueId other = node.inputs[1 - side];
+      if (node.is("Mul")) fused = match_quotient(own, inverted(other));
+      if (node.is("Mul") && !fused) fused = extend(own, 1, other);
+      if (node.is("Add")) fused = extend(own, 2, other);
+    }
+    if (fused) {
+      fused->outputs = node.outputs;
+      fused->name = node.name;
+    }
+    return fused;
+  }
+
+ private:
+  const Node* producer(ValueId value) const {
+    return value == kNoValue || producers_[value] < 0 ? nullptr : &graph_->nodes[producers_[value]];
+  }
+  const Node* made_by(ValueId value, std::string_view type) const {
+    const Node* node = producer(value);
+    return node != nullptr && node->is(type) ? node : nullptr;
+  }
+
+  /// A constant that broadcasts without adding axes to a tensor that has any.
+  std::optional<double> number(ValueId value) const {
+    const Tensor* tensor = graph_->constant(value);
+    if (tensor == nullptr || tensor->elements() != 1 || tensor->shape().rank() > 1) return {};
+    return to_doubles(*tensor)[0];
+  }
+
+  std::optional<Mean> mean(ValueId value) const {
+    const Node* node = made_by(value, "ReduceMean");
+    if (node == nullptr) return std::nullopt;
+    const auto& attributes = node->attributes;
+    if (const auto keep = attributes.find("keepdims"); keep != attributes.end()) {
+      const auto* flag = std::get_if<int64_t>(&keep->second);
+      if (flag == nullptr || *flag != 1) return std::nullopt;
+    }
+    Mean found{node->input(0), {}};
+    if (const auto axes = attributes.find("axes"); axes != attributes.end()) {
+      if (const auto* list = std::get_if<std::vector<int64_t>>(&axes->second)) found.axes = *list;
+    } else if (const Tensor* list = graph_->constant(node->input(1))) {
+      if (is_integer(list->dtype())) found.axes = to_ints(*list);
+    }
+    if (found.axes.empty()) return std::nullopt;
+    return found;
+  }
+
+  /// The mean, if the value is a tensor less its own mean.
+  std::optional<Mean> centered(ValueId value) const {
+    const Node* difference = made_by(value, "Sub");
+    if (difference == nullptr) return std::nullopt;
+    const std::optional<Mean> found = mean(difference->input(1));
+    return found && found->of == difference->input(0) ? found : std::nullopt;
+  }
+
+  /// v, if the value is v squared.
+  ValueId squared(ValueId value) const {
+    const Node* product = made_by(value, "Mul");
+    if (product != nullptr && product->input(0) == product->input(1)) return product->input(0);
+    const Node* power = made_by(value, "Pow");
+    return power != nullptr && number(power->input(1)) == 2.0 ? power->input(0) : kNoValue;
+  }
+
+  /// v, if the value is 1 / v.
+  ValueId inverted(ValueId value) const {
+    const Node* reciprocal = made_by(value, "Reciprocal");
+    return reciprocal != nullptr ? reciprocal->input(0) : kNoValue;
+  }
+
+  std::optional<Node> match_quotient(ValueId dividend, ValueId divisor) const {
+    const std::optional<Mean> center = centered(dividend);
+    const Node* root = made_by(divisor, "Sqrt");
+    const Node* padded = root != nullptr ? made_by(root->input(0), "Add") : nullptr;
+    for (int side = 0; side < 2 && center && padded != nullptr; ++side) {
+      const std::optional<Mean> variance = mean(padded->input(side));
+      const std::optional<double> epsilon = number(padded->input(1 - side));
+      if (epsilon && variance && variance->axes == center->axes &&
+          centered(squared(variance->of)) == center) {
+        return Node{.type = math::kStandardizeOp,
+                    .inputs = {center->of},
+                    .outputs = {},
+                    .attributes = {{"axes", center->axes}, {"epsilon", *epsilon}},
+                    .domain = kEngineDomain};
+      }
+    }
+    return std::nullopt;
+  }
+
+  /// The normalisation that makes `value`, with a constant as its input number `slot`.
+  std::optional<Node> extend(ValueId value, std::size_t slot, ValueId constant) const {
+    const Node* node = producer(value);
+    if (node == nullptr || node->type != math::kStandardizeOp || uses_[value] != 1 ||
+        node->inputs.size() > slot || graph_->constant(constant) == nullptr) {
+      return std::nullopt;
+    }
+    Node extended = *node;
+    extended.inputs.resize(slot, kNoValue);
+    extended.inputs.push_back(constant);
+    return extended;
+  }
+
+  const Graph* graph_;
+  std::vector<int> producers_;
+  std::vector<int> uses_;
+};
+
+}  // namespace
+
+void fuse_standardize(Graph& graph) {
+  const Matcher matcher(graph);
+  bool changed = false;
+  for (Node& node : graph.nodes) {
+    if (std::optional<Node> fused = matcher.match(node)) {
+      node = *std::move(fused);
+      changed = true;
+    }
+  }
+  if (changed) remove_dead_nodes(graph);
+}
+
+}  // namespace recurra
