@@ -1,109 +1,99 @@
 #include "kernels/copy.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
-#include <cstring>
+#include <utility>
+
+#include "kernels/isa.h"
 
 namespace recurra {
 namespace {
 
-using Axis = StridedCopy::Axis;
 using std::int64_t;
 
-// An element of any type of this size.
-template <int kBytes>
-struct [[gnu::may_alias]] Element {
-  unsigned char bytes[kBytes];
-};
+constexpr int64_t kWordBytes = 4;
+/// From here on, memcpy's aligned stores make up for the call.
+constexpr int64_t kLongRowBytes = 2048;
 
-template <class T>
-void copy_any(const void* from, void* to, const Axis& outer, const Axis& inner) {
-  const Axis rows = outer;
-  const Axis columns = inner;
-  for (int64_t i = 0; i < rows.size; ++i) {
-    const T* source = static_cast<const T*>(from) + i * rows.from_stride;
-    T* target = static_cast<T*>(to) + i * rows.to_stride;
-    for (int64_t j = 0; j < columns.size; ++j) {
-      target[j * columns.to_stride] = source[j * columns.from_stride];
-    }
-  }
-}
-
-template <class T>
-void copy_rows(const void* from, void* to, const Axis& outer, const Axis& inner) {
-  for (int64_t i = 0; i < outer.size; ++i) {
-    std::memcpy(static_cast<T*>(to) + i * outer.to_stride,
-                static_cast<const T*>(from) + i * outer.from_stride, inner.size * sizeof(T));
-  }
-}
-
-template <class T>
-void fill_rows(const void* from, void* to, const Axis& outer, const Axis& inner) {
-  constexpr int64_t kRun = 32 / sizeof(T);
-  const int64_t size = inner.size;
-  for (int64_t i = 0; i < outer.size; ++i) {
-    T run[kRun];
-    std::fill_n(run, kRun, static_cast<const T*>(from)[i * outer.from_stride]);
-    T* target = static_cast<T*>(to) + i * outer.to_stride;
-    for (int64_t j = 0; j + kRun < size; j += kRun) std::memcpy(target + j, run, sizeof run);
-    std::memcpy(target + size - kRun, run, sizeof run);
-  }
-}
-
-template <class T>
-StridedCopy::Plane choose_plane(const Axis& inner) {
-  const bool long_rows = inner.to_stride == 1 && inner.size * sizeof(T) >= 32;
-  if (long_rows && inner.from_stride == 1) return &copy_rows<T>;
-  if (long_rows && inner.from_stride == 0) return &fill_rows<T>;
-  return &copy_any<T>;
+int floor_log2(int64_t value) {
+  return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(value))) - 1;
 }
 
 }  // namespace
 
 StridedCopy::StridedCopy(const Shape& shape, const Shape& from_strides, const Shape& to_strides,
-                         int64_t element_bytes)
-    : element_bytes_(element_bytes) {
-  int count = 0;
+                         int64_t element_bytes) {
   for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == 0) {
+      rank_ = kBlockRank;
+      block_ = [](const void*, void*, const Axis*) {};
+      return;
+    }
     if (shape[axis] == 1) continue;
-    int at = count++;  // ordered so that the target is written front to back
-    for (; at > 0 && std::abs(axes_[at - 1].to_stride) < std::abs(to_strides[axis]); --at) {
+    const Axis next{shape[axis], from_strides[axis] * element_bytes,
+                    to_strides[axis] * element_bytes};
+    int at = rank_++;  // Ordered so that the target is written front to back.
+    for (; at > 0 && std::abs(axes_[at - 1].to_stride_bytes) < std::abs(next.to_stride_bytes);
+         --at) {
       axes_[at] = axes_[at - 1];
     }
-    axes_[at] = {shape[axis], from_strides[axis], to_strides[axis]};
+    axes_[at] = next;
   }
-  for (int index = 0; index < count; ++index) {
-    const Axis axis = axes_[index];
-    if (rank_ > 0 && axes_[rank_ - 1].from_stride == axis.from_stride * axis.size &&
-        axes_[rank_ - 1].to_stride == axis.to_stride * axis.size) {
-      axes_[rank_ - 1] = {axes_[rank_ - 1].size * axis.size, axis.from_stride, axis.to_stride};
-    } else {
-      axes_[rank_++] = axis;
-    }
+  merge_axes();
+  for (; rank_ < kBlockRank; ++rank_) {
+    std::copy_backward(axes_, axes_ + rank_, axes_ + rank_ + 1);
+    axes_[0] = {1, 0, 0};
   }
-  for (; rank_ < 2; ++rank_) {
-    axes_[1] = axes_[0];
-    axes_[0] = {1, 1, 1};
-  }
-  const Axis& inner = axes_[rank_ - 1];
-  if (element_bytes == 1) plane_ = choose_plane<Element<1>>(inner);
-  if (element_bytes == 2) plane_ = choose_plane<Element<2>>(inner);
-  if (element_bytes == 4) plane_ = choose_plane<Element<4>>(inner);
-  if (element_bytes == 8) plane_ = choose_plane<Element<8>>(inner);
+  block_ = choose_block(element_bytes);
 }
 
-void StridedCopy::operator()(const void* from, void* to) const {
-  walk(0, static_cast<const char*>(from), static_cast<char*>(to));
+void StridedCopy::merge_axes() {
+  const int count = std::exchange(rank_, 0);
+  for (int index = 0; index < count; ++index) {
+    Axis axis = axes_[index];
+    if (rank_ > 0 && axes_[rank_ - 1].from_stride_bytes == axis.from_stride_bytes * axis.size &&
+        axes_[rank_ - 1].to_stride_bytes == axis.to_stride_bytes * axis.size) {
+      axis.size *= axes_[--rank_].size;
+    }
+    axes_[rank_++] = axis;
+  }
+}
+
+StridedCopy::Block StridedCopy::choose_block(int64_t element_bytes) {
+  static const CopyKernels& table = kernels<CopyKernels>();
+  Axis& inner = axes_[rank_ - 1];
+  Axis& outer = axes_[rank_ - 2];
+  const bool dense_target = inner.to_stride_bytes == element_bytes;
+  const int64_t row_bytes = inner.size * element_bytes;
+  if (dense_target && inner.from_stride_bytes == element_bytes && row_bytes >= kWordBytes) {
+    inner.size = row_bytes;
+    return row_bytes >= kLongRowBytes ? table.long_rows
+                                      : table.rows[std::min(floor_log2(row_bytes) - 2, 4)];
+  }
+  if (dense_target && element_bytes == kWordBytes) {
+    if (inner.from_stride_bytes == 0 && inner.size >= 4) return table.fill[inner.size >= 8 ? 1 : 0];
+    Axis* across = std::find_if(axes_, &inner, [](const Axis& axis) {
+      return axis.from_stride_bytes == kWordBytes && axis.size >= 4;
+    });
+    if (across != &inner && inner.size >= 4) {
+      std::rotate(across, across + 1, &inner);
+      return table.transpose[inner.size >= 8 ? 1 : 0];
+    }
+    if (across == &outer && inner.size == 2 && outer.to_stride_bytes == row_bytes)
+      return table.interleave;
+    if (inner.from_stride_bytes == 2 * kWordBytes && inner.size >= 8) return table.every_other;
+  }
+  // A short inner loop is mostly overhead.
+  if (inner.size < 8 && outer.size > inner.size) std::swap(inner, outer);
+  return table.elements[floor_log2(element_bytes)];
 }
 
 void StridedCopy::walk(int axis, const char* from, char* to) const {
-  if (axis == rank_ - 2) {
-    plane_(from, to, axes_[axis], axes_[axis + 1]);
-    return;
-  }
-  for (int64_t i = 0; i < axes_[axis].size; ++i) {
-    walk(axis + 1, from + i * axes_[axis].from_stride * element_bytes_,
-         to + i * axes_[axis].to_stride * element_bytes_);
+  if (axis == rank_ - kBlockRank) return block_(from, to, axes_ + axis);
+  const auto [size, from_stride_bytes, to_stride_bytes] = axes_[axis];
+  for (int64_t i = 0; i < size; ++i) {
+    walk(axis + 1, from + i * from_stride_bytes, to + i * to_stride_bytes);
   }
 }
 
