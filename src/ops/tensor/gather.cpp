@@ -12,7 +12,9 @@ class Gathering : public Op {
   void plan(PlanContext& ctx) const final { ctx.set_output(0, select(ctx).gather(ctx.view(0))); }
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const final {
-    gradients.set(0, select(ctx).spread(gradients.of_output(0)));
+    const Operand part = gradients.of_output(0);
+    const Operand earlier = gradients.of_output(kEarlierGradients);
+    gradients.set(0, part ? select(ctx).spread(part, earlier) : earlier);
   }
 
  private:

@@ -4,6 +4,9 @@
 
 namespace recurra {
 
+/// The output whose gradient, on a chained gradient node, is the sum to add onto.
+inline constexpr int kEarlierGradients = 1;
+
 /// The row of an op that only moves elements, and so takes every element type as it is.
 template <class T>
 OpDef moving_op(std::string_view type, int min_inputs, int max_inputs,

@@ -62,10 +62,14 @@ class Slice final : public Op {
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
     const Bounds taken = bounds(ctx);
     const Operand data = gradients.input(0);
-    const Operand gradient = gradients.of_output(0);
-    const Operand result = gradient.shape == data.shape ? ctx.allocate(data.dtype, data.shape)
-                                                        : ctx.zeros(data.dtype, data.shape);
-    ctx.copy(gradient, slice(result, taken));
+    Operand part = gradients.of_output(0);
+    const Operand earlier = gradients.of_output(kEarlierGradients);
+    if (!part) return gradients.set(0, earlier);
+    if (earlier) part = ctx.apply("Add", {slice(earlier, taken), part});
+    const Operand result = part.shape == data.shape ? ctx.allocate(data.dtype, data.shape)
+                           : earlier                ? ctx.mutable_copy(earlier)
+                                                    : ctx.zeros(data.dtype, data.shape);
+    ctx.copy(part, slice(result, taken));
     gradients.set(0, result);
   }
 
@@ -80,7 +84,7 @@ class Slice final : public Op {
 
   static bool moves_with_data(PlanContext& ctx) {
     if (!ctx.has_input(1) || !ctx.has_input(2)) return false;
-    return !ctx.known(ctx.view(1)).defined() || !ctx.known(ctx.view(2)).defined();
+    return !ctx.is_known(ctx.view(1)) || !ctx.is_known(ctx.view(2));
   }
 
   /// A window that moves, as in a loop, gets one plan per shape rather than one per position.
