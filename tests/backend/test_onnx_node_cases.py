@@ -1,0 +1,35 @@
+"""The onnx package's node tests: all those whose ops and element types the engine has."""
+
+import warnings
+
+import numpy as np
+import pytest
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+from recurra import _core, backend
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")  # Making the cases overflows and divides by zero on purpose.
+    CASES = [case for case in load_model_tests(kind="node") if backend.is_compatible(case.model)]
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name.removeprefix("test_"))
+def test_node_case(case):
+    prepared = backend.prepare(case.model, threads=1)
+    for inputs, outputs in case.data_sets:
+        results = prepared.run([as_array(value) for value in inputs])
+        for got, wanted in zip(results, map(as_array, outputs), strict=True):
+            if wanted.dtype.kind == "f":
+                np.testing.assert_allclose(got, wanted, case.rtol, case.atol, strict=True)
+            else:
+                np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def test_the_cases_reach_every_op():
+    reached = {node.op_type for case in CASES for node in case.model.graph.node}
+    assert {op.type for op in _core.op_table() if not op.internal} <= reached
