@@ -34,6 +34,13 @@ Model import_model(const onnx::ModelProto& proto, ModelSource source, ReadFor pu
   for (const auto& [key, value] : proto.metadata) model.metadata.emplace(key, value);
   for (const auto& [domain, version] : proto.opsets) model.opsets.emplace(domain, version);
   if (purpose == ReadFor::kSaving) {
+    for (const onnx::NodeProto& node : proto.graph->nodes) {
+      const auto output = std::ranges::find_if_not(node.outputs, &Bytes::empty);
+      if (output != node.outputs.end() &&
+          !proto.functions.contains({node.domain, node.op_type, node.overload})) {
+        source.editable_nodes.insert(*output);
+      }
+    }
     source.ir_version = proto.ir_version;
     source.constant_messages = std::move(imported.constant_messages);
     source.external_tensors = tensors.external_tensors();

@@ -66,6 +66,12 @@ class Rewriter {
       }
       replacements_[found->second] = &edit;
     }
+    for (const auto& [name, edit] : edits.nodes) {
+      if (!is_editable(source, name)) {
+        fail("cannot edit the node that makes ", quote(name),
+             ": it is not in the main graph. Inline the functions with onnx.inliner first.");
+      }
+    }
     for (const auto& [name, tensor] : edits.extra_tensors) {
       if (source.constant_messages.contains(name) && !is_dropped(name)) {
         fail("cannot add ", quote(name),
@@ -227,6 +233,43 @@ class Rewriter {
     return descend(message, node_field::kAttribute, &Rewriter::attribute);
   }
 
+  const NodeEdit* edit_of(Bytes message) const {
+    for (const Field& field : Fields(message)) {
+      if (field.number != node_field::kOutput || field.payload.empty()) continue;
+      const auto found = edits_->nodes.find(field.payload);
+      return found == edits_->nodes.end() ? nullptr : &found->second;
+    }
+    return nullptr;
+  }
+
+  MessageBuilder edited_node(Bytes message, const NodeEdit& edit) {
+    MessageBuilder out;
+    std::vector<Bytes> inputs;
+    for (const Field& field : Fields(message)) {
+      if (field.number == node_field::kInput) inputs.push_back(field.payload);
+    }
+    for (const auto& [position, name] : edit.inputs) {
+      inputs.resize(std::max<std::size_t>(inputs.size(), position + 1));
+      inputs[position] = name;
+    }
+    while (!inputs.empty() && inputs.back().empty()) inputs.pop_back();
+    for (const Bytes name : inputs) out.add_text(node_field::kInput, name);
+    int outputs = 0;
+    for (const Field& field : Fields(message)) {
+      if (field.number == node_field::kAttribute) {
+        const Bytes name = find_bytes(field.payload, attribute_field::kName);
+        if (std::ranges::count(edit.dropped_attributes, name) == 0) {
+          out.add_message(field.number, attribute(field.payload));
+        }
+      } else if (field.number == node_field::kOutput) {
+        if (edit.outputs < 0 || outputs++ < edit.outputs) out.borrow(field.whole);
+      } else if (field.number != node_field::kInput) {
+        out.borrow(field.whole);
+      }
+    }
+    return out;
+  }
+
   void add_sparse_initializer(MessageBuilder& out, Bytes message) {
     const Replacement* replacement = replacement_of(message);
     if (replacement == nullptr) {
@@ -247,7 +290,10 @@ class Rewriter {
     MessageBuilder out;
     for (const Field& field : Fields(message)) {
       if (field.number == graph_field::kNode) {
-        out.add_message(field.number, node(field.bytes()));
+        const NodeEdit* edit = is_main ? edit_of(field.bytes()) : nullptr;
+        if (edit != nullptr && edit->drop) continue;
+        out.add_message(field.number,
+                        edit != nullptr ? edited_node(field.bytes(), *edit) : node(field.bytes()));
       } else if (field.number == graph_field::kInitializer) {
         if (drops(field, tensor_field::kName)) continue;
         out.add_message(field.number, tensor(field.bytes(), replacement_of(field.bytes())));

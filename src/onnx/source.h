@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 
 #include "onnx/model.h"
@@ -18,6 +19,8 @@ struct ModelSource {
   Limits limits;
   int64_t ir_version = 0;
   std::map<std::string, const char*, std::less<>> constant_messages;
+  /// The first output of each node of the main graph that calls no function.
+  std::set<onnx::Bytes> editable_nodes;
   /// Kept because their files may be gone, or be the very target, when the model is saved.
   onnx::TensorsByMessage external_tensors;
 };

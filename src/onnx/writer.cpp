@@ -68,6 +68,10 @@ bool is_replaceable(const ModelSource& source, std::string_view name) {
   return source.constant_messages.contains(name);
 }
 
+bool is_editable(const ModelSource& source, std::string_view output_name) {
+  return source.editable_nodes.contains(output_name);
+}
+
 std::string serialize_model(const ModelSource& source, const ModelEdits& edits) {
   const onnx::MessageBuilder model = onnx::rewrite_model(source, edits, nullptr);
   if (model.size_bytes() > kMostProtoBytes) {

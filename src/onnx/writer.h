@@ -5,10 +5,22 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "onnx/model.h"
 
 namespace recurra {
+
+/// A change to one node of the main graph.
+struct NodeEdit {
+  /// Leaves the node out.
+  bool drop = false;
+  /// New names for inputs, by position. "" omits the input.
+  std::map<int, std::string> inputs;
+  /// How many of the outputs to keep; -1 for all.
+  int outputs = -1;
+  std::vector<std::string> dropped_attributes;
+};
 
 /// How a saved model differs from the one that was read. Every other field keeps its bytes.
 struct ModelEdits {
@@ -17,6 +29,8 @@ struct ModelEdits {
   std::map<std::string, Tensor, std::less<>> constants;
   /// Initializers to add to the main graph. Reading the file gives them as constants again.
   std::map<std::string, Tensor, std::less<>> extra_tensors;
+  /// By the name of the node's first output that is not omitted.
+  std::map<std::string, NodeEdit, std::less<>> nodes;
   /// Metadata to add or replace.
   std::map<std::string, std::string, std::less<>> metadata;
   /// Unless empty: the source's metadata and main-graph initializers whose names start with this
@@ -26,6 +40,9 @@ struct ModelEdits {
 
 /// Whether ModelEdits::constants may name this. The constants inside functions it may not.
 bool is_replaceable(const ModelSource& source, std::string_view name);
+
+/// Whether ModelEdits::nodes may name this. Functions and their calls it may not.
+bool is_editable(const ModelSource& source, std::string_view output_name);
 
 /// The model as one ModelProto, with external data taken inline. Throws past 2 GiB.
 std::string serialize_model(const ModelSource& source, const ModelEdits& edits);
