@@ -1,0 +1,127 @@
+// Convolution with neighbouring output channels in the lanes: inputs are broadcast, weights loaded.
+
+#include "kernels/simd/conv_tile.h"
+
+namespace recurra::RECURRA_ISA {
+namespace {
+
+constexpr int kTileSpots = kRegisters == 32 ? 8 : 6;
+constexpr int kTileVectors = kRegisters == 32 ? 3 : 2;
+
+// One vector of a value per channel, or zeros.
+template <class T>
+[[gnu::always_inline]] inline Vec<T> per_channel(const T* values, int64_t channel, int64_t end) {
+  return values != nullptr ? load_up_to(values + channel, end - channel) : Vec<T>{};
+}
+
+template <class T>
+[[gnu::noinline]] void finish_tail(const ConvBlock<T>& block, const Vec<T>* sums, int rows,
+                                   int vectors, const Spot* spots, int64_t channel) {
+  for (int v = 0; v < vectors; ++v, channel += kLanesOf<T>) {
+    const Vec<T> slope = per_channel(block.slopes, channel, block.outputs);
+    for (int row = 0; row < rows; ++row) {
+      finish_lanes(block, sums[row * vectors + v], spots[row].y + channel, block.outputs - channel,
+                   slope);
+    }
+  }
+}
+
+// The tiles of some channels over [spots, end), while those channels' weights are in the cache.
+template <class T, int kSpots, int kVectors>
+[[gnu::noinline]] void tiles(const ConvBlock<T>& block, const Spot* spots, const Spot* end,
+                             int64_t channel) {
+  constexpr int64_t kStep = kLanesOf<T>;
+  const int64_t weight_stride = block.weight_stride;
+  const T* weights = block.weights + channel / kStep * weight_stride;
+  const int64_t* taps = block.taps;
+  Vec<T> bias[kVectors];
+  for (int v = 0; v < kVectors; ++v) {
+    bias[v] = per_channel(block.bias, channel + v * kStep, block.outputs);
+  }
+  for (; spots != end; spots += kSpots) {
+    ConvTile<T, kSpots, kVectors> tile;
+    tile.each([&](Vec<T>& sum, int, int v) RECURRA_INLINE_LAMBDA { sum = bias[v]; });
+    const T* inputs[kSpots];
+    for_each_index<kSpots>([&](int row)
+                               RECURRA_INLINE_LAMBDA { inputs[row] = block.x + spots[row].x; });
+    for (int64_t k = 0, depth = block.depth; k < depth; ++k) {
+      const int64_t tap = taps[k];
+      tile.add_outer_product([&](int row) RECURRA_INLINE_LAMBDA { return inputs[row][tap]; },
+                             [&](int v) RECURRA_INLINE_LAMBDA {
+                               return load(weights + v * weight_stride + k * kStep);
+                             });
+    }
+    if (channel + kVectors * kStep > block.outputs) {
+      Vec<T> sums[kSpots * kVectors];
+      tile.each([&](Vec<T>& sum, int row, int v)
+                    RECURRA_INLINE_LAMBDA { sums[row * kVectors + v] = sum; });
+      finish_tail(block, sums, kSpots, kVectors, spots, channel);
+      continue;
+    }
+    tile.finish(
+        block,
+        [&](int row, int v) RECURRA_INLINE_LAMBDA { return spots[row].y + channel + v * kStep; },
+        [&](int, int v) RECURRA_INLINE_LAMBDA { return load(block.slopes + channel + v * kStep); });
+  }
+}
+
+// Every channel from `channel` on, in tiles of kVectors and then narrower ones.
+template <class T, int kSpots, int kVectors>
+void all_channels(const ConvBlock<T>& block, const Spot* spots, int64_t count,
+                  int64_t channel = 0) {
+  constexpr int64_t kStep = kLanesOf<T>;
+  for (; channel + (kVectors - 1) * kStep < block.outputs; channel += kVectors * kStep) {
+    tiles<T, kSpots, kVectors>(block, spots, spots + count, channel);
+  }
+  if constexpr (kVectors > 1)
+    all_channels<T, kSpots, (kVectors + 1) / 2>(block, spots, count, channel);
+}
+
+template <class T>
+void across_channels(const ConvBlock<T>& block) {
+  const Spot* spots = block.spots;
+  int64_t left = block.spot_count;
+  const auto take = [&](auto run, int64_t count) {
+    if (count > 0) run(block, spots, count, 0);
+    spots += count;
+    left -= count;
+  };
+  if constexpr (sizeof(T) == 4) {
+    if (left >= kTileSpots && (left > 8 || left == kTileSpots)) {
+      take(all_channels<T, kTileSpots, kTileVectors>, left - left % kTileSpots);
+    }
+    take(all_channels<T, 4, 3>, left == 5 ? 0 : left - left % 4);
+    take(all_channels<T, 3, 3>, left - left % 3);
+    take(all_channels<T, 2, 4>, left - left % 2);
+    take(all_channels<T, 1, 8>, left);
+  } else {
+    take(all_channels<T, 1, 2>, left);
+  }
+}
+
+template <class T>
+void depthwise(const ConvBlock<T>& block) {
+  constexpr int64_t kStep = kLanesOf<T>;
+  for (const Spot* spot = block.spots; spot != block.spots + block.spot_count; ++spot) {
+    const T* weights = block.weights;
+    for (int64_t m = 0; m < block.outputs; m += kStep, weights += block.weight_stride) {
+      const int64_t count = block.outputs - m;
+      const T* x = block.x + (spot->x + m);
+      Vec<T> sum = per_channel(block.bias, m, block.outputs);
+      for (int64_t k = 0; k < block.depth; ++k) {
+        sum += load_up_to(x + block.taps[k], count) * load(weights + k * kStep);
+      }
+      finish_lanes(block, sum, spot->y + m, count, per_channel(block.slopes, m, block.outputs));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace recurra::RECURRA_ISA
+
+namespace recurra {
+
+RECURRA_KERNEL_TABLE(ConvChannelKernels<float>, {simd::across_channels, simd::depthwise})
+RECURRA_KERNEL_TABLE(ConvChannelKernels<double>, {simd::across_channels, simd::depthwise})
+
+}  // namespace recurra

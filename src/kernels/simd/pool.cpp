@@ -1,0 +1,142 @@
+#include "kernels/pool.h"
+
+#include "kernels/simd/strided.h"
+
+namespace recurra::RECURRA_ISA {
+namespace {
+
+struct Maximum {
+  static constexpr float kStart = -__builtin_inff();
+  template <class V>
+  static V join(V best, V x) {
+    return x != x ? x : at_least(best, x);  // NOLINT(misc-redundant-expression)
+  }
+};
+
+struct Sum {
+  static constexpr float kStart = 0;
+  template <class V>
+  static V join(V sum, V x) {
+    return sum + x;
+  }
+};
+
+// One window of at least a vector of neighbouring taps.
+template <class T, class Rule>
+T reduce_adjacent(const T* x, int64_t taps) {
+  constexpr int64_t kStep = kLanesOf<T>;
+  Vec<T> a = splat<T>(Rule::kStart);
+  Vec<T> b = a;
+  Vec<T> c = a;
+  Vec<T> d = a;
+  int64_t tap = 0;
+  for (; tap + 4 * kStep <= taps; tap += 4 * kStep) {
+    a = Rule::join(a, load(x + tap));
+    b = Rule::join(b, load(x + tap + kStep));
+    c = Rule::join(c, load(x + tap + 2 * kStep));
+    d = Rule::join(d, load(x + tap + 3 * kStep));
+  }
+  for (; tap + kStep <= taps; tap += kStep) a = Rule::join(a, load(x + tap));
+  T lanes[kStep];
+  store(lanes, Rule::join(Rule::join(a, b), Rule::join(c, d)));
+#pragma GCC unroll 8
+  for (int half = kStep / 2; half > 0; half /= 2) {
+#pragma GCC unroll 8
+    for (int lane = 0; lane < half; ++lane)
+      lanes[lane] = Rule::join(lanes[lane], lanes[lane + half]);
+  }
+  for (; tap < taps; ++tap) lanes[0] = Rule::join(lanes[0], x[tap]);
+  return lanes[0];
+}
+
+// At least a vector of results, whose first taps are kSpacing apart.
+template <class T, class Rule, int kSpacing>
+void reduce_row(const PoolRun& run, const T* x, int64_t count, T* y) {
+  const auto scale = static_cast<T>(run.scale);
+  for (int64_t next = 0; next < count; next += kLanesOf<T>) {
+    const int64_t i = at_most(next, count - kLanesOf<T>);
+    Vec<T> result = splat<T>(Rule::kStart);
+    for (int64_t tap = 0; tap < run.taps; ++tap) {
+      const T* from = x + i * kSpacing + tap * run.tap_stride;
+      result = Rule::join(result, kSpacing == 1 ? load(from) : load_alternate(from));
+    }
+    store(y + i, result * scale);
+  }
+}
+
+template <class T, class Rule>
+void reduce_one_by_one(const PoolRun& run, const T* x, T* y) {
+  const bool adjacent = run.tap_stride == 1 && run.taps >= kLanesOf<T>;
+  for (int64_t i = 0; i < run.inner; ++i) {
+    T result = adjacent ? reduce_adjacent<T, Rule>(x + i, run.taps) : Rule::kStart;
+    for (int64_t tap = 0; !adjacent && tap < run.taps; ++tap) {
+      result = Rule::join(result, x[i + tap * run.tap_stride]);
+    }
+    y[i] = result * static_cast<T>(run.scale);
+  }
+}
+
+template <class T, class Rule>
+void reduce(const PoolRun& run, const T* from, T* to) {
+  const int64_t count = run.outputs * run.inner;
+  for (int64_t plane = 0; plane < run.planes; ++plane) {
+    const T* x = from + plane * run.x_plane_stride;
+    T* y = to + plane * run.y_plane_stride;
+    if (run.step == run.inner && count >= kLanesOf<T>) {
+      reduce_row<T, Rule, 1>(run, x, count, y);
+    } else if (run.step == 2 && run.inner == 1 && count >= kLanesOf<T>) {
+      reduce_row<T, Rule, 2>(run, x, count, y);
+    } else {
+      for (int64_t o = 0; o < run.outputs; ++o) {
+        if (run.inner >= kLanesOf<T>) {
+          reduce_row<T, Rule, 1>(run, x + o * run.step, run.inner, y + o * run.inner);
+        } else {
+          reduce_one_by_one<T, Rule>(run, x + o * run.step, y + o * run.inner);
+        }
+      }
+    }
+  }
+}
+
+template <class T>
+void add_scaled(const T* from, T scale, int64_t count, T* to) {
+  int64_t i = 0;
+  for (; i + kLanesOf<T> <= count; i += kLanesOf<T>) {
+    store(to + i, load(to + i) + load(from + i) * scale);
+  }
+  for (; i < count; ++i) to[i] += from[i] * scale;
+}
+
+template <class T>
+void spread(const PoolRun& run, const T* from, T* to) {
+  const auto scale = static_cast<T>(run.scale);
+  for (int64_t plane = 0; plane < run.planes; ++plane) {
+    const T* y = from + plane * run.y_plane_stride;
+    for (int64_t tap = 0; tap < run.taps; ++tap) {
+      T* x = to + plane * run.x_plane_stride + tap * run.tap_stride;
+      if (run.step == run.inner) {
+        add_scaled(y, scale, run.outputs * run.inner, x);
+      } else if (run.inner == 1) {
+        for (int64_t o = 0; o < run.outputs; ++o) x[o * run.step] += y[o] * scale;
+      } else {
+        for (int64_t o = 0; o < run.outputs; ++o) {
+          add_scaled(y + o * run.inner, scale, run.inner, x + o * run.step);
+        }
+      }
+    }
+  }
+}
+
+template <class T>
+constexpr PoolKernels<T> kPoolKernels = {reduce<T, Maximum>, reduce<T, Sum>, spread<T>,
+                                         add_scaled<T>};
+
+}  // namespace
+}  // namespace recurra::RECURRA_ISA
+
+namespace recurra {
+
+RECURRA_KERNEL_TABLE(PoolKernels<float>, simd::kPoolKernels<float>)
+RECURRA_KERNEL_TABLE(PoolKernels<double>, simd::kPoolKernels<double>)
+
+}  // namespace recurra

@@ -1,0 +1,177 @@
+#include "ops/linear/pooling.h"
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/isa.h"
+#include "kernels/pool.h"
+#include "ops/linear/axis_pass.h"
+
+namespace recurra {
+namespace {
+
+AxisPass pass_along(const PlanContext& ctx, const Shape& shape, int at, const WindowAxis& axis) {
+  return {
+      ctx, shape, at,
+      static_cast<double>(axis.output) * static_cast<double>(std::min(axis.kernel, axis.input))};
+}
+
+double scale_of(WindowAxis axis, int64_t position, Pooling pooling) {
+  if (pooling == Pooling::kMaximum || pooling == Pooling::kSum) return 1;
+  if (pooling == Pooling::kMeanWithPadding) {
+    axis.input += axis.pad + axis.pad_end;
+    axis.pad = 0;
+  }
+  return 1 / static_cast<double>(std::max<int64_t>(axis.taps(position).size(), 1));
+}
+
+// Windows that meet padding go one by one, and those between them as one run.
+template <class T>
+StepFunction pool_step(const AxisPass& pass, const WindowAxis& axis, Pooling pooling, bool back) {
+  const auto& table = kernels<PoolKernels<T>>();
+  const auto forward = pooling == Pooling::kMaximum ? table.maximum : table.sum;
+  const auto kernel = back ? table.spread : forward;
+  const int64_t whole_end = (axis.input + axis.pad - axis.extent()) / axis.stride + 1;
+  return [=](const StepArgs& args) {
+    pass.for_each_block([&](int64_t plane, int64_t planes) {
+      for (int64_t position = 0; position < axis.output;) {
+        const TapRange taps = axis.taps(position);
+        const int64_t end =
+            taps.size() == axis.kernel ? std::min(whole_end, axis.output) : position + 1;
+        const int64_t first =
+            taps.size() > 0 ? axis.first_input(position) + taps.begin * axis.dilation : 0;
+        const int64_t x = (plane * axis.input + first) * pass.inner;
+        const int64_t y = (plane * axis.output + position) * pass.inner;
+        kernel({.planes = planes,
+                .x_plane_stride = axis.input * pass.inner,
+                .y_plane_stride = axis.output * pass.inner,
+                .outputs = end - position,
+                .inner = pass.inner,
+                .step = axis.stride * pass.inner,
+                .taps = taps.size(),
+                .tap_stride = axis.dilation * pass.inner,
+                .scale = scale_of(axis, position, pooling)},
+               args.in<T>(0) + (back ? y : x), args.out<T>(0) + (back ? x : y));
+        position = end;
+      }
+    });
+  };
+}
+
+// One line of `inner` windows. A missing `x_indices` stands for zeros.
+template <class T>
+void first_maxima(const T* x, const int64_t* x_indices, const WindowAxis& axis, int64_t position,
+                  int64_t inner, int64_t weight, T* y, int64_t* y_indices) {
+  const TapRange taps = axis.taps(position);
+  const int64_t first = axis.first_input(position);
+  for (int64_t i = 0; i < inner; ++i) {
+    T best = -std::numeric_limits<T>::infinity();
+    int64_t chosen = first + taps.begin * axis.dilation;
+    for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
+      const int64_t at = first + tap * axis.dilation;
+      const T value = x[at * inner + i];
+      // In arithmetic rather than a branch, which would be mispredicted half of the time.
+      const bool better = !(value <= best);
+      chosen += (at - chosen) * better;
+      best = value > best ? value : best;
+      if (std::isnan(value)) {
+        best = value;
+        break;
+      }
+    }
+    y[i] = best;
+    const int64_t earlier = taps.size() == 0       ? -1
+                            : x_indices != nullptr ? x_indices[chosen * inner + i]
+                                                   : 0;
+    y_indices[i] = earlier < 0 ? -1 : earlier + chosen * weight;
+  }
+}
+
+}  // namespace
+
+Operand plan_pool(PlanContext& ctx, Operand x, const Window& window, Pooling pooling) {
+  for (int at = 2; at < x.rank(); ++at) {
+    const WindowAxis& axis = window[at - 2];
+    if (axis.is_pointwise()) continue;
+    const Operand y = ctx.allocate(x.dtype, resized(x.shape, at, axis.output));
+    dispatch_float(x.dtype, [&]<class T>() {
+      ctx.step({ctx.dense(x)}, {y},
+               pool_step<T>(pass_along(ctx, x.shape, at, axis), axis, pooling, false));
+    });
+    x = y;
+  }
+  return x;
+}
+
+Operand plan_pool_gradient(PlanContext& ctx, Operand dy, const Window& window, Pooling pooling) {
+  for (int at = dy.rank() - 1; at >= 2; --at) {
+    const WindowAxis& axis = window[at - 2];
+    if (axis.is_pointwise()) continue;
+    const Operand dx = ctx.zeros(dy.dtype, resized(dy.shape, at, axis.input));
+    dispatch_float(dy.dtype, [&]<class T>() {
+      ctx.step({ctx.dense(dy)}, {dx},
+               pool_step<T>(pass_along(ctx, dy.shape, at, axis), axis, pooling, true));
+    });
+    dy = dx;
+  }
+  return dy;
+}
+
+// The last axis goes first, so that ties fall to the first element in row-major order. Each pass
+// adds its axis's share of the index, and the last one also where the channel starts.
+Maxima plan_maxima(PlanContext& ctx, const Operand& x, const Window& window, bool column_major) {
+  Maxima maxima{ctx.dense(x), {}};
+  const Shape strides = dense_strides(x.shape);
+  for (int at = x.rank() - 1; at >= 2; --at) {
+    const WindowAxis axis = window[at - 2];
+    const Shape shape = resized(maxima.values.shape, at, axis.output);
+    const AxisPass pass = pass_along(ctx, shape, at, axis);
+    const Maxima next{ctx.allocate(x.dtype, shape), ctx.allocate(DType::kInt64, shape)};
+    const int64_t weight = column_major ? strides[1] / strides[at - 1] : strides[at];
+    const int64_t plane_weight = at == 2 ? strides[1] : 0;
+    dispatch_float(x.dtype, [&]<class T>() {
+      const auto run_plane = [=](const StepArgs& args, int64_t plane) {
+        const int64_t from = plane * axis.input * pass.inner;
+        const int64_t to = plane * axis.output * pass.inner;
+        const auto* earlier = args.in<int64_t>(1);
+        int64_t* indices = args.out<int64_t>(1) + to;
+        for (int64_t o = 0; o < axis.output; ++o) {
+          first_maxima(args.in<T>(0) + from, earlier != nullptr ? earlier + from : nullptr, axis, o,
+                       pass.inner, weight, args.out<T>(0) + to + o * pass.inner,
+                       indices + o * pass.inner);
+        }
+        for (int64_t i = 0; plane_weight != 0 && i < axis.output * pass.inner; ++i) {
+          if (indices[i] >= 0) indices[i] += plane * plane_weight;
+        }
+      };
+      ctx.step({maxima.values, maxima.indices}, {next.values, next.indices},
+               [=](const StepArgs& args) {
+                 pass.for_each_block([&](int64_t first, int64_t count) {
+                   for (int64_t plane = first; plane < first + count; ++plane)
+                     run_plane(args, plane);
+                 });
+               });
+    });
+    maxima = next;
+  }
+  return maxima;
+}
+
+Operand plan_maxima_gradient(PlanContext& ctx, const Operand& x, const Operand& dy,
+                             const Window& window) {
+  const Operand indices = plan_maxima(ctx, x, window, false).indices;
+  const Operand dx = ctx.zeros(x.dtype, x.shape);
+  dispatch_float(x.dtype, [&]<class T>() {
+    ctx.step({ctx.dense(dy), indices}, {dx}, [count = dy.elements()](const StepArgs& args) {
+      const T* from = args.in<T>(0);
+      const auto* index = args.in<int64_t>(1);
+      T* to = args.out<T>(0);
+      for (int64_t i = 0; i < count; ++i) {
+        if (index[i] >= 0) to[index[i]] += from[i];
+      }
+    });
+  });
+  return dx;
+}
+
+}  // namespace recurra

@@ -1,0 +1,219 @@
+#include "ops/linear/pooling.h"
+#include "ops/linear/rows.h"
+
+namespace recurra {
+namespace {
+
+// Says where a pool's windows lie.
+class Sliding {
+ public:
+  explicit Sliding(AttributeReader& attributes)
+      : window_(attributes), ceil_mode_(attributes.flag("ceil_mode")) {
+    if (window_.kernel_shape().empty()) {
+      fail("the attribute kernel_shape is missing. Export the model again.");
+    }
+  }
+
+  static Operand spatial(PlanContext& /*ctx*/, const Operand& x) { return x; }
+  Window window(const Operand& x) const {
+    return window_.slide(x.shape, window_.kernel_shape(), ceil_mode_);
+  }
+  static Operand restored(const Operand& y, const Operand& /*x*/) { return y; }
+
+ private:
+  WindowAttributes window_;
+  bool ceil_mode_;
+};
+
+// One window over all the spatial axes, taken as one axis.
+struct Global {
+  explicit Global(AttributeReader& /*attributes*/) {}
+
+  static Operand spatial(PlanContext& ctx, const Operand& x) {
+    require_spatial(x.shape);
+    const Shape positions(std::span(x.shape.begin() + 2, x.shape.end()));
+    return ctx.reshape(x, {x.shape[0], x.shape[1], positions.elements()});
+  }
+  static Window window(const Operand& x) {
+    return {{.input = x.shape[2], .kernel = std::max<int64_t>(x.shape[2], 1)}};
+  }
+  static Operand restored(Operand y, const Operand& x) {
+    while (y.rank() < x.rank()) y = y.unsqueezed(y.rank());
+    return y;
+  }
+};
+
+class MaxRule {
+ public:
+  explicit MaxRule(AttributeReader& attributes)
+      : column_major_(attributes.node().type == "MaxPool" && attributes.flag("storage_order")) {}
+
+  Operand pool(PlanContext& ctx, const Operand& x, const Window& window) const {
+    const bool is_byte = x.dtype == DType::kInt8 || x.dtype == DType::kUint8;
+    const Operand numbers = is_byte ? ctx.cast(x, DType::kFloat32) : x;
+    if (ctx.output_count() < 2 || !ctx.wants_output(1)) {
+      return ctx.cast(plan_pool(ctx, numbers, window, Pooling::kMaximum), x.dtype);
+    }
+    const Maxima maxima = plan_maxima(ctx, numbers, window, column_major_);
+    ctx.set_output(1, maxima.indices);
+    return ctx.cast(maxima.values, x.dtype);
+  }
+
+  static Operand gradient(PlanContext& ctx, const Operand& x, const Operand& /*y*/,
+                          const Operand& dy, const Window& window) {
+    return plan_maxima_gradient(ctx, x, dy, window);
+  }
+
+ private:
+  bool column_major_;
+};
+
+class MeanRule {
+ public:
+  explicit MeanRule(AttributeReader& attributes)
+      : pooling_(attributes.node().type == "AveragePool" && attributes.flag("count_include_pad")
+                     ? Pooling::kMeanWithPadding
+                     : Pooling::kMean) {}
+
+  Operand pool(PlanContext& ctx, const Operand& x, const Window& window) const {
+    return plan_pool(ctx, x, window, pooling_);
+  }
+
+  Operand gradient(PlanContext& ctx, const Operand& x, const Operand& /*y*/, const Operand& dy,
+                   const Window& window) const {
+    const auto is_whole = [](const WindowAxis& axis) {
+      return axis.output == 1 && axis.kernel == axis.input && !axis.meets_padding();
+    };
+    if (x.elements() == 0 || !std::ranges::all_of(window, is_whole)) {
+      return plan_pool_gradient(ctx, dy, window, pooling_);
+    }
+    const double share = static_cast<double>(dy.elements()) / static_cast<double>(x.elements());
+    return ctx.apply("Mul", {dy, ctx.scalar(share, dy.dtype)}).broadcast_to(x.shape);
+  }
+
+ private:
+  Pooling pooling_;
+};
+
+Operand power(PlanContext& ctx, const Operand& x, double exponent) {
+  return ctx.apply("Pow", {x, ctx.scalar(exponent, x.dtype)});
+}
+
+class LpRule {
+ public:
+  explicit LpRule(AttributeReader& attributes)
+      : p_(static_cast<double>(attributes.get<int64_t>("p", 2))) {
+    if (p_ < 1) fail("the attribute p is ", p_, ". Make it at least 1.");
+  }
+
+  Operand pool(PlanContext& ctx, const Operand& x, const Window& window) const {
+    const Operand powers = power(ctx, ctx.apply("Abs", {x}), p_);
+    return power(ctx, plan_pool(ctx, powers, window, Pooling::kSum), 1 / p_);
+  }
+
+  // dy/dx = sign(x) * (|x| / y)^(p - 1), and 0 in a window of zeros.
+  Operand gradient(PlanContext& ctx, const Operand& x, const Operand& y, const Operand& dy,
+                   const Window& window) const {
+    const Operand zero = ctx.scalar(0, x.dtype);
+    const Operand shares = ctx.apply("Where", {ctx.apply("Equal", {y, zero}), zero,
+                                               ctx.apply("Div", {dy, power(ctx, y, p_ - 1)})});
+    const Operand slopes =
+        ctx.apply("Mul", {ctx.apply("Sign", {x}), power(ctx, ctx.apply("Abs", {x}), p_ - 1)});
+    return ctx.apply("Mul", {slopes, plan_pool_gradient(ctx, shares, window, Pooling::kSum)});
+  }
+
+ private:
+  double p_;
+};
+
+template <class Place, class Rule>
+class Pool final : public Op {
+ public:
+  explicit Pool(AttributeReader& attributes) : place_(attributes), rule_(attributes) {}
+
+  void plan(PlanContext& ctx) const override {
+    const Operand x = Place::spatial(ctx, ctx.view(0));
+    ctx.set_output(0, Place::restored(rule_.pool(ctx, x, place_.window(x)), ctx.view(0)));
+  }
+
+  void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
+    if (!gradients.of_output(0)) return;
+    const Operand x = Place::spatial(ctx, gradients.input(0));
+    const Operand dx =
+        rule_.gradient(ctx, x, Place::spatial(ctx, gradients.output(0)),
+                       Place::spatial(ctx, gradients.of_output(0)), place_.window(x));
+    gradients.set(0, ctx.reshape(dx, gradients.input(0).shape));
+  }
+
+ private:
+  Place place_;
+  Rule rule_;
+};
+
+// y = x * d^-beta, where d = bias + alpha / size * (the sum of x^2 over neighbouring channels).
+class Lrn final : public Op {
+ public:
+  explicit Lrn(AttributeReader& attributes)
+      : size_(attributes.require<int64_t>("size")),
+        alpha_(attributes.get<double>("alpha", 1e-4F)),
+        beta_(attributes.get<double>("beta", 0.75)),
+        bias_(attributes.get<double>("bias", 1)) {
+    if (size_ < 1 || size_ > INT32_MAX) fail("the attribute size is ", size_, ". Make it a count.");
+  }
+
+  void plan(PlanContext& ctx) const override {
+    const Operand x = as_line(ctx, ctx.view(0));
+    const Operand y = ctx.apply("Mul", {x, power(ctx, divisor(ctx, x), -beta_)});
+    ctx.set_output(0, ctx.reshape(y, ctx.view(0).shape));
+  }
+
+  void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
+    const Operand x = as_line(ctx, gradients.input(0));
+    const Operand d = divisor(ctx, x);
+    const Operand direct =
+        ctx.apply("Mul", {as_line(ctx, gradients.of_output(0)), power(ctx, d, -beta_)});
+    const Operand shared = plan_pool_gradient(
+        ctx, ctx.apply("Div", {ctx.apply("Mul", {direct, x}), d}), window(x), Pooling::kSum);
+    const Operand factor = ctx.scalar(-2 * beta_ * alpha_ / static_cast<double>(size_), x.dtype);
+    const Operand dx =
+        ctx.apply("Add", {direct, ctx.apply("Mul", {ctx.apply("Mul", {x, shared}), factor})});
+    gradients.set(0, ctx.reshape(dx, gradients.input(0).shape));
+  }
+
+ private:
+  // [batch, 1, channels, positions], so that the channels are a spatial axis.
+  static Operand as_line(PlanContext& ctx, const Operand& x) {
+    return Global::spatial(ctx, x.rank() == 2 ? x.unsqueezed(2) : x).unsqueezed(1);
+  }
+
+  Window window(const Operand& x) const {
+    return {{.input = x.shape[2], .output = x.shape[2], .kernel = size_, .pad = (size_ - 1) / 2},
+            {.input = x.shape[3], .output = x.shape[3]}};
+  }
+
+  Operand divisor(PlanContext& ctx, const Operand& x) const {
+    dispatch_float(x.dtype, []<class T>() {});
+    const Operand sums = plan_pool(ctx, ctx.apply("Mul", {x, x}), window(x), Pooling::kSum);
+    const Operand factor = ctx.scalar(alpha_ / static_cast<double>(size_), x.dtype);
+    return ctx.apply("Add", {ctx.apply("Mul", {sums, factor}), ctx.scalar(bias_, x.dtype)});
+  }
+
+  int64_t size_;
+  double alpha_;
+  double beta_;
+  double bias_;
+};
+
+}  // namespace
+
+void add_pool_ops(OpRows& rows) {
+  rows.push_back({"MaxPool", make<Pool<Sliding, MaxRule>>, 1, 1, 2, kFirstInput});
+  rows.push_back({"AveragePool", make<Pool<Sliding, MeanRule>>, 1, 1, 1, kFirstInput});
+  rows.push_back({"LpPool", make<Pool<Sliding, LpRule>>, 1, 1, 1, kFirstInput});
+  rows.push_back({"GlobalMaxPool", make<Pool<Global, MaxRule>>, 1, 1, 1, kFirstInput});
+  rows.push_back({"GlobalAveragePool", make<Pool<Global, MeanRule>>, 1, 1, 1, kFirstInput});
+  rows.push_back({"GlobalLpPool", make<Pool<Global, LpRule>>, 1, 1, 1, kFirstInput});
+  rows.push_back({"LRN", make<Lrn>, 1, 1, 1, kFirstInput});
+}
+
+}  // namespace recurra
