@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "ops/math/fused.h"
-#include "passes/fuse_standardize.h"
+#include "passes/fuse_normalization.h"
 
 namespace recurra {
 namespace {
@@ -72,7 +72,7 @@ Node fuse(const Graph& graph, const std::vector<int>& chain) {
 }  // namespace
 
 void fuse_elementwise(Graph& graph) {
-  fuse_standardize(graph);
+  fuse_normalization(graph);
   std::vector<Node> nodes;
   for (const std::vector<int>& chain : find_chains(graph)) {
     if (chain.empty()) continue;

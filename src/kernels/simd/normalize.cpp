@@ -37,6 +37,14 @@ Floats decay(Floats x) {
   return e.scale * e.fraction + e.scale;
 }
 
+/// The sum of e^(x - peak), less the peak's own 1, which would round small weights away.
+float weight_beyond_peak(const float* x, int64_t length, float peak) {
+  const auto if_peak = [peak](Floats value) { return value == peak ? splat(1.0F) : Floats{}; };
+  const auto unless_peak = [=](Floats value) { return decay(value - peak) - if_peak(value); };
+  return fold_run(x, length, 0.0F, FoldSum{}, unless_peak) +
+         (fold_run(x, length, 0.0F, FoldSum{}, if_peak) - 1);
+}
+
 template <bool kLog>
 [[gnu::flatten]] void softmax(const Rows& rows) {
   const int64_t length = rows.length;
@@ -56,7 +64,7 @@ template <bool kLog>
       const float* x = in + row * length;
       const auto weight = [peak = peaks[row]](Floats value) { return decay(value - peak); };
       if constexpr (kLog) {
-        sums[row] = fold_run(x, length, 0.0F, FoldSum{}, weight);
+        sums[row] = weight_beyond_peak(x, length, peaks[row]);
       } else {
         map_row(out + row * length, length, [&](auto read) { return weight(read(x)); });
       }
@@ -64,7 +72,7 @@ template <bool kLog>
     for (int64_t row = 0; row < count && !kLog; ++row) {
       sums[row] = fold_run<float>(out + row * length, length, 0.0F, FoldSum{}, Unchanged{});
     }
-    store(sums, kLog ? log(load(sums)) : 1.0F / load(sums));
+    store(sums, kLog ? log1p(load(sums)) : 1.0F / load(sums));
     for (int64_t row = 0; row < count; ++row) {
       const float* x = in + row * length;
       float* y = out + row * length;

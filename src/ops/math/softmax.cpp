@@ -52,8 +52,11 @@ class Softmax final : public Op {
   static Term by_formula(Term x, AxisSet axes) {
     const Term shifted = x - reduce(Reduction::kMax, x, axes);
     const Term weights = exp(shifted);
-    const Term total = sum(weights, axes);
-    return kLog ? shifted - log(total) : weights / total;
+    if (!kLog) return weights / sum(weights, axes);
+    // The peak's weight of 1 is left out of the sum, where it would round small ones away.
+    const Term is_peak = cast(equal(shifted, 0), x.dtype());
+    return shifted -
+           apply(Primitive::kLog1p, sum(weights - is_peak, axes) + (sum(is_peak, axes) - 1));
   }
 
   static Term by_rows(Term x, AxisSet axes) {

@@ -44,8 +44,7 @@ class Standardizer : public Op {
     const Term scale = formula.input(1);
     const Layout in = prepare({x, scale, formula.input(2)});
     const bool statistics = ctx.wants_output(1) || ctx.wants_output(2);
-    const bool fast = in.x.dtype() != DType::kFloat64 && reduces_rows(in.x.shape(), in.axes);
-    const Standardized out = fast ? by_rows(in, statistics) : by_formula(in);
+    const Standardized out = standardize(in, statistics);
     const Term y = in.x.shape() == x.shape() ? out.y : reshape(out.y, x.shape());
     ctx.set_output(0, formula.result(cast(y, (centered_ ? x : scale).dtype())));
     if (ctx.wants_output(1)) ctx.set_output(1, formula.result(cast(out.mean, stash_type_)));
@@ -67,9 +66,7 @@ class Standardizer : public Op {
       const Shape shape = gradients.input(index).shape;
       set_gradient(gradients, index, reshape(sum_to(gradient, like.shape()), shape));
     };
-    const Layout bare = {in.x, {}, {}, in.axes};
-    const bool fast = in.x.dtype() != DType::kFloat64 && reduces_rows(in.x.shape(), in.axes);
-    const Standardized unit = fast ? by_rows(bare, true) : by_formula(bare);
+    const Standardized unit = standardize({in.x, {}, {}, in.axes}, true);
     const Term factor = unit.inverse_deviation;
     Term g = of_output(0);
     g = g.present() ? reshape(g, in.x.shape())
@@ -114,7 +111,10 @@ class Standardizer : public Op {
     return arrange(in);
   }
 
-  Standardized by_formula(const Layout& in) const {
+  Standardized standardize(const Layout& in, bool statistics) const {
+    if (in.x.dtype() != DType::kFloat64 && reduces_rows(in.x.shape(), in.axes)) {
+      return by_rows(in, statistics);
+    }
     const Term center = centered_ ? mean(in.x, in.axes) : Term{};
     const Term deviation = centered_ ? in.x - center : in.x;
     const Term factor = 1 / sqrt(mean(square(deviation), in.axes) + epsilon_);

@@ -1,4 +1,4 @@
-#include "passes/fuse_standardize.h"
+#include "passes/fuse_normalization.h"
 
 #include <algorithm>
 #include <optional>
@@ -10,12 +10,12 @@
 namespace recurra {
 namespace {
 
-/// A mean that keeps its axes, which the model fixes.
-struct Mean {
+/// A reduction that keeps its axes, which the model fixes.
+struct Reduced {
   ValueId of;
   std::vector<int64_t> axes;
 
-  bool operator==(const Mean&) const = default;
+  bool operator==(const Reduced&) const = default;
 };
 
 class Matcher {
@@ -28,10 +28,13 @@ class Matcher {
     if (node.inputs.size() != 2 || node.outputs.size() != 1) return std::nullopt;
     std::optional<Node> fused;
     if (node.is("Div")) fused = match_quotient(node.inputs[0], node.inputs[1]);
+    if (node.is("Sub")) {
+      fused = match_softmax("LogSoftmax", node.inputs[0], argument_of("Log", node.inputs[1]));
+    }
     for (int side = 0; side < 2 && !fused; ++side) {
       const ValueId own = node.inputs[side];
       const ValueId other = node.inputs[1 - side];
-      if (node.is("Mul")) fused = match_quotient(own, inverted(other));
+      if (node.is("Mul")) fused = match_quotient(own, argument_of("Reciprocal", other));
       if (node.is("Mul") && !fused) fused = extend(own, 1, other);
       if (node.is("Add")) fused = extend(own, 2, other);
     }
@@ -58,15 +61,13 @@ class Matcher {
     return to_doubles(*tensor)[0];
   }
 
-  std::optional<Mean> mean(ValueId value) const {
-    const Node* node = made_by(value, "ReduceMean");
+  std::optional<Reduced> reduced(ValueId value, std::string_view type) const {
+    const Node* node = made_by(value, type);
     if (node == nullptr) return std::nullopt;
     const auto& attributes = node->attributes;
-    if (const auto keep = attributes.find("keepdims"); keep != attributes.end()) {
-      const auto* flag = std::get_if<int64_t>(&keep->second);
-      if (flag == nullptr || *flag != 1) return std::nullopt;
-    }
-    Mean found{node->input(0), {}};
+    const auto keep = attributes.find("keepdims");
+    if (keep != attributes.end() && std::get<int64_t>(keep->second) == 0) return std::nullopt;
+    Reduced found{node->input(0), {}};
     if (const auto axes = attributes.find("axes"); axes != attributes.end()) {
       if (const auto* list = std::get_if<std::vector<int64_t>>(&axes->second)) found.axes = *list;
     } else if (const Tensor* list = graph_->constant(node->input(1))) {
@@ -76,12 +77,18 @@ class Matcher {
     return found;
   }
 
-  /// The mean, if the value is a tensor less its own mean.
-  std::optional<Mean> centered(ValueId value) const {
+  /// The reduction, if the value is a tensor less its own reduction of this type.
+  std::optional<Reduced> less_own(ValueId value, std::string_view type) const {
     const Node* difference = made_by(value, "Sub");
     if (difference == nullptr) return std::nullopt;
-    const std::optional<Mean> found = mean(difference->input(1));
+    const std::optional<Reduced> found = reduced(difference->input(1), type);
     return found && found->of == difference->input(0) ? found : std::nullopt;
+  }
+
+  /// v, if the value is this function of v.
+  ValueId argument_of(std::string_view type, ValueId value) const {
+    const Node* node = made_by(value, type);
+    return node != nullptr ? node->input(0) : kNoValue;
   }
 
   /// v, if the value is v squared.
@@ -92,21 +99,27 @@ class Matcher {
     return power != nullptr && number(power->input(1)) == 2.0 ? power->input(0) : kNoValue;
   }
 
-  /// v, if the value is 1 / v.
-  ValueId inverted(ValueId value) const {
-    const Node* reciprocal = made_by(value, "Reciprocal");
-    return reciprocal != nullptr ? reciprocal->input(0) : kNoValue;
+  /// `shifted` must be a tensor less its maximum, and `total` the sum of its exponentials.
+  std::optional<Node> match_softmax(const char* type, ValueId shifted, ValueId total) const {
+    const std::optional<Reduced> peak = less_own(shifted, "ReduceMax");
+    const std::optional<Reduced> sum = reduced(total, "ReduceSum");
+    if (!peak || !sum || peak->axes.size() != 1 || sum->axes != peak->axes ||
+        argument_of("Exp", sum->of) != shifted) {
+      return std::nullopt;
+    }
+    return Node{
+        .type = type, .inputs = {peak->of}, .outputs = {}, .attributes = {{"axis", peak->axes[0]}}};
   }
 
   std::optional<Node> match_quotient(ValueId dividend, ValueId divisor) const {
-    const std::optional<Mean> center = centered(dividend);
-    const Node* root = made_by(divisor, "Sqrt");
-    const Node* padded = root != nullptr ? made_by(root->input(0), "Add") : nullptr;
-    for (int side = 0; side < 2 && center && padded != nullptr; ++side) {
-      const std::optional<Mean> variance = mean(padded->input(side));
+    const std::optional<Reduced> center = less_own(dividend, "ReduceMean");
+    if (!center) return match_softmax("Softmax", argument_of("Exp", dividend), divisor);
+    const Node* padded = made_by(argument_of("Sqrt", divisor), "Add");
+    for (int side = 0; side < 2 && padded != nullptr; ++side) {
+      const std::optional<Reduced> variance = reduced(padded->input(side), "ReduceMean");
       const std::optional<double> epsilon = number(padded->input(1 - side));
       if (epsilon && variance && variance->axes == center->axes &&
-          centered(squared(variance->of)) == center) {
+          less_own(squared(variance->of), "ReduceMean") == center) {
         return Node{.type = math::kStandardizeOp,
                     .inputs = {center->of},
                     .outputs = {},
@@ -137,7 +150,7 @@ class Matcher {
 
 }  // namespace
 
-void fuse_standardize(Graph& graph) {
+void fuse_normalization(Graph& graph) {
   const Matcher matcher(graph);
   bool changed = false;
   for (Node& node : graph.nodes) {
