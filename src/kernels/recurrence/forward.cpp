@@ -1,0 +1,232 @@
+#include <utility>
+
+#include "base/parallel.h"
+#include "kernels/isa.h"
+#include "kernels/recurrence/recurrence.h"
+
+namespace recurra {
+namespace {
+
+// The input is projected a chunk of steps at a time: few enough tokens for the result to stay in
+// the cache until its steps run, and enough to be worth one sweep of W.
+int64_t chunk_tokens(const CellLayout& layout) {
+  constexpr int64_t kCachedElements = 32 << 10;
+  constexpr int64_t kLeastTokens = 96;
+  const int64_t wanted = std::max(kCachedElements / (layout.gates() * layout.padded), kLeastTokens);
+  return std::max(std::min(wanted, layout.tokens), layout.batch);
+}
+
+// One thread's memory.
+template <class T>
+struct Scratch {
+  T* gathered;
+  T* projected;
+  T* recurrent;
+  // h of even and of odd steps: every unit's product reads all of the old h.
+  T* h[2];
+  T* c;
+  T* unprojected;
+
+  Scratch(const CellLayout& layout, Workspace& memory)
+      : gathered(memory.take<T>(chunk_tokens(layout) * layout.inputs)),
+        projected(memory.take<T>(chunk_tokens(layout) * layout.gates() * layout.padded)),
+        recurrent(memory.take<T>(layout.batch * layout.gates() * layout.padded)),
+        h{memory.take<T>(layout.batch * layout.padded),
+          memory.take<T>(layout.batch * layout.padded)},
+        c(memory.take<T>(layout.batch * layout.padded)),
+        unprojected(memory.take<T>(layout.projects ? layout.batch * layout.padded : 0)) {}
+
+  static int64_t bytes(const CellLayout& layout) {
+    Workspace memory(nullptr);
+    const Scratch scratch(layout, memory);
+    return memory.used_bytes();
+  }
+};
+
+template <class T>
+class Sweep {
+ public:
+  Sweep(const CellForward<T>& call, const CellLayout& layout, const Part& part,
+        const Scratch<T>& scratch)
+      : call_(call),
+        layout_(layout),
+        part_(part),
+        scratch_(scratch),
+        weights_(call.weights[part.direction]),
+        y_(call.y[part.direction]),
+        cell_(kernels<CellKernels<T>>()),
+        gates_(layout.gates()),
+        h_(scratch.h[0]),
+        h_next_(scratch.h[1]),
+        step_{.rule = &layout.rules[part.direction],
+              .padded = layout.padded,
+              .recurrent = scratch.recurrent,
+              .extra = weights_.biases + gates_ * layout.padded,
+              .c = scratch.c,
+              .saved_stride = layout.saved_stride(),
+              .y_stride = y_.row_stride,
+              .order = part.order()} {}
+
+  void run() {
+    const bool backwards = layout_.runs_backwards(part_.direction);
+    part_.load(call_.initial_h, layout_.state, h_);
+    // Rows that join a backward run late find their initial state on either side.
+    if (backwards) part_.load(call_.initial_h, layout_.state, h_next_);
+    if (layout_.kind() == CellKind::kLstm) part_.load(call_.initial_c, layout_.hidden, scratch_.c);
+
+    part_.for_each_chunk(backwards, chunk_tokens(layout_), [&](const Chunk& chunk) {
+      project(chunk);
+      part_.for_each_step(chunk, backwards,
+                          [&](int64_t t, int64_t rows, int64_t token) { advance(t, rows, token); });
+    });
+
+    part_.clear_padding(y_, layout_.state);
+    part_.store(scratch_.c, layout_.hidden, call_.final_c);
+    for (int64_t row = 0; call_.final_h.data != nullptr && row < part_.rows; ++row) {
+      const T* const last = backwards ? h_ : scratch_.h[part_.length(row) % 2];
+      std::copy_n(last + row * layout_.padded, layout_.state, part_.at(call_.final_h, row));
+    }
+  }
+
+ private:
+  template <class Body>
+  void share_units(int64_t units, const Body& body) const {
+    if (layout_.unit_threads == 1) {
+      body(0, units);
+    } else {
+      parallel_ranges(layout_.unit_threads, units, 4 * weights_.r.gemm->lanes, body);
+    }
+  }
+
+  void project(const Chunk& chunk) const {
+    const auto x = part_.gather(call_.x, chunk, layout_.inputs, scratch_.gathered);
+    share_units(layout_.hidden, [&](int64_t begin, int64_t end) {
+      weights_.w.apply({x.data, x.stride, 1}, chunk.tokens, {0, gates_, begin, end},
+                       weights_.biases, scratch_.projected, gates_ * layout_.padded);
+    });
+  }
+
+  // Multiplies `h` by some gates of R, then has `finish` do the elementwise work on the same units.
+  void recur(const T* h, int64_t first_gate, int64_t gates, void (*finish)(const CellStep<T>&)) {
+    // Every other step sweeps R from its end, which the last step left in the cache.
+    const bool backwards = h_ == scratch_.h[1];
+    const auto run = [&](const CellStep<T>& step) {
+      weights_.r.apply({h, layout_.padded, 1}, step.rows, {first_gate, gates, step.begin, step.end},
+                       nullptr, scratch_.recurrent, gates_ * layout_.padded, backwards);
+      finish(step);
+    };
+    step_.end = layout_.hidden;
+    if (layout_.unit_threads == 1) {
+      run(step_);
+      return;
+    }
+    share_units(layout_.hidden, [&](int64_t begin, int64_t end) {
+      CellStep<T> share = step_;
+      share.begin = begin;
+      share.end = end;
+      run(share);
+    });
+  }
+
+  void advance(int64_t t, int64_t rows, int64_t token) {
+    T* const y = y_.data == nullptr ? nullptr : part_.at(y_, t);
+    step_.rows = rows;
+    step_.projected = scratch_.projected + token * gates_ * layout_.padded;
+    step_.h = h_;
+    step_.h_next = layout_.projects ? scratch_.unprojected : h_next_;
+    step_.y = layout_.projects ? nullptr : y;
+    if (call_.saved != nullptr) {
+      step_.saved =
+          call_.saved + (part_.direction * layout_.tokens + part_.token(t)) * step_.saved_stride;
+      save(h_, layout_.saved_h_at());
+    }
+    if (layout_.resets_first()) {
+      recur(h_, 0, 2, cell_.reset);
+      recur(scratch_.c, 2, 1, cell_.advance);
+    } else {
+      recur(h_, 0, gates_, cell_.advance);
+    }
+    if (layout_.projects) project_state(y);
+    std::swap(h_, h_next_);
+  }
+
+  void save(const T* state, int64_t at) const {
+    for (int64_t row = 0; row < step_.rows; ++row) {
+      std::copy_n(state + row * layout_.padded, layout_.padded,
+                  step_.saved + row * step_.saved_stride + at);
+    }
+  }
+
+  void project_state(T* y) const {
+    if (step_.saved != nullptr) save(scratch_.unprojected, layout_.saved_unprojected_at());
+    share_units(layout_.state, [&](int64_t begin, int64_t end) {
+      weights_.projection.apply({scratch_.unprojected, layout_.padded, 1}, step_.rows,
+                                {0, 1, begin, end}, nullptr, h_next_, layout_.padded);
+    });
+    for (int64_t row = 0; y != nullptr && row < step_.rows; ++row) {
+      std::copy_n(h_next_ + row * layout_.padded, layout_.state,
+                  y + step_.order[row] * y_.row_stride);
+    }
+  }
+
+  const CellForward<T>& call_;
+  const CellLayout& layout_;
+  const Part& part_;
+  const Scratch<T>& scratch_;
+  const CellWeights<T>& weights_;
+  const Sequence<T>& y_;
+  const CellKernels<T>& cell_;
+  int64_t gates_;
+  T* h_;
+  T* h_next_;
+  CellStep<T> step_;
+};
+
+}  // namespace
+
+int64_t joined_bias_elements(const CellLayout& layout) {
+  return (layout.gates() + 3) * layout.padded;
+}
+
+template <class T>
+void join_biases(const CellLayout& layout, const T* w_bias, const T* r_bias, const T* peepholes,
+                 T* joined) {
+  std::fill_n(joined, joined_bias_elements(layout), T{0});
+  const auto add = [&](const T* source, int64_t from, int64_t to) {
+    for (int64_t unit = 0; source != nullptr && unit < layout.hidden; ++unit) {
+      joined[to * layout.padded + unit] += source[from * layout.hidden + unit];
+    }
+  };
+  for (int64_t gate = 0; gate < layout.gates(); ++gate) {
+    add(w_bias, gate, gate);
+    add(r_bias, gate, gate == 2 && layout.rules[0].linear_before_reset ? 3 : gate);
+  }
+  for (int64_t peephole = 0; peephole < 3; ++peephole) add(peepholes, peephole, 4 + peephole);
+}
+
+template <class T>
+int64_t CellForward<T>::workspace_bytes(const CellLayout& layout) {
+  Workspace memory(nullptr);
+  const Schedule schedule(layout, memory);
+  return memory.used_bytes() + layout.part_threads * Scratch<T>::bytes(layout);
+}
+
+template <class T>
+void CellForward<T>::run(const CellLayout& layout, void* workspace) const {
+  Workspace shared(workspace);
+  Schedule schedule(layout, shared);
+  schedule.fill(layout, lengths);
+  run_parts(layout, schedule, [&](const Part& part, int thread) {
+    Workspace memory = shared;
+    if (thread != 0) memory.take<char>(thread * Scratch<T>::bytes(layout));
+    const Scratch<T> scratch(layout, memory);
+    Sweep<T>(*this, layout, part, scratch).run();
+  });
+}
+
+template void join_biases(const CellLayout&, const float*, const float*, const float*, float*);
+template void join_biases(const CellLayout&, const double*, const double*, const double*, double*);
+template struct CellForward<float>;
+template struct CellForward<double>;
+
+}  // namespace recurra

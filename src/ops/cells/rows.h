@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ops/op.h"
+
+namespace recurra {
+
+void add_onnx_cells(OpRows& rows);
+void add_torch_cell(OpRows& rows);
+
+}  // namespace recurra
