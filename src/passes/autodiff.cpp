@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ops/table.h"
+#include "passes/chain_gradient.h"
 
 namespace recurra {
 namespace {
@@ -115,6 +116,7 @@ std::vector<ValueId> walk_back(Graph& graph, std::span<const Seed> seeds,
       node.outputs[index] = graph.add_value(
           message("d(", graph.values[node.inputs[index]].name, "):", graph.values.size()));
     }
+    chain_gradient(node, gradients[node.inputs[reached[0]]]);
     graph.nodes.push_back(node);
     for (const std::size_t index : reached) accumulate(node.inputs[index], node.outputs[index]);
   }

@@ -8,6 +8,7 @@
 #include "recurra/session.h"
 #include "runtime/executor.h"
 #include "runtime/program.h"
+#include "runtime/stream_cache.h"
 
 namespace recurra {
 
@@ -19,6 +20,7 @@ class Session::Impl {
   /// The graph after `simplify` but before the fusions, for passes that make other programs of it.
   const Graph& source() const { return source_; }
   const Program& program() const { return program_; }
+  StreamCache& streams() { return streams_; }
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
 
@@ -32,6 +34,7 @@ class Session::Impl {
   std::vector<TensorInfo> outputs_;
   Graph source_;
   Program program_;
+  StreamCache streams_;
   std::mutex mutex_;
   /// Executors that no call is using.
   std::vector<std::unique_ptr<Executor>> idle_;
