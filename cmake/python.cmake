@@ -16,6 +16,7 @@ target_link_libraries(_core PRIVATE recurra Python::NumPy)
 set(core_stub $<TARGET_FILE_DIR:_core>/_core.pyi)
 add_custom_command(TARGET _core POST_BUILD VERBATIM
   COMMAND ${Python_EXECUTABLE} -m nanobind.stubgen --quiet --include-private
+    --pattern-file ${PROJECT_SOURCE_DIR}/cmake/stub_patterns.txt
     --import $<TARGET_FILE_DIR:_core> --module _core --output-file ${core_stub})
 
 if(SKBUILD)
