@@ -1,0 +1,76 @@
+#include "openmp_pool.h"
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <exception>
+
+#include "base/denormals.h"
+
+namespace recurra::python {
+namespace {
+
+// GNU's entry points, which LLVM's and Intel's runtimes export too.
+struct OpenMp {
+  void (*parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags) = nullptr;
+  int (*thread_number)() = nullptr;
+  int (*team_size)() = nullptr;
+};
+OpenMp openmp;
+
+struct Job {
+  int count;
+  FunctionRef<void(int)> task;
+  std::atomic_flag failed = {};
+  std::exception_ptr error = nullptr;
+};
+
+void run_serially(int count, FunctionRef<void(int)> task) {
+  for (int index = 0; index < count; ++index) task(index);
+}
+
+void serve(void* data) noexcept {
+  Job& job = *static_cast<Job*>(data);
+  const FlushDenormals flush;
+  const BorrowedPool nested(&run_serially);
+  try {
+    for (int index = openmp.thread_number(); index < job.count; index += openmp.team_size()) {
+      job.task(index);
+    }
+  } catch (...) {
+    if (!job.failed.test_and_set()) job.error = std::current_exception();
+  }
+}
+
+void run_on_team(int count, FunctionRef<void(int)> task) {
+  Job job{count, task};
+  // Always the whole team: GNU's runtime ends the threads that a smaller job leaves out.
+  openmp.parallel(&serve, &job, 0, 0);
+  if (job.error) std::rethrow_exception(job.error);
+}
+
+template <class Function>
+bool look_up(void* library, const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(library, name));
+  return function != nullptr;
+}
+
+}  // namespace
+
+bool find_openmp(const std::string& library) {
+  void* const handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  OpenMp found;
+  if (handle == nullptr || !look_up(handle, "GOMP_parallel", found.parallel) ||
+      !look_up(handle, "omp_get_thread_num", found.thread_number) ||
+      !look_up(handle, "omp_get_num_threads", found.team_size)) {
+    return false;
+  }
+  openmp = found;
+  return true;
+}
+
+OpenMpPool::OpenMpPool() {
+  if (openmp.parallel != nullptr) pool_.emplace(&run_on_team);
+}
+
+}  // namespace recurra::python

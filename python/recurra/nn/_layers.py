@@ -1,0 +1,160 @@
+"""The modules. Each is PyTorch's own with another `forward`, so all else is inherited."""
+
+import warnings
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from recurra._core import Error
+from recurra.nn._function import Cell, run_layer
+
+_Module = TypeVar("_Module", bound=torch.nn.Module)
+
+
+class _OnRecurra(torch.nn.RNNBase):
+    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        """As in PyTorch."""
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():  # type: ignore[no-untyped-call]
+            # The graph is for another runtime, so it gets the standard operator.
+            recorded: tuple[Any, Any] = super().forward(input, hx)
+            return recorded
+        run = torch.compiler.disable(_forward) if torch.compiler.is_compiling() else _forward
+        return run(self, input, hx)
+
+
+class LSTM(_OnRecurra, torch.nn.LSTM):
+    """`torch.nn.LSTM`, with the same arguments, parameters and results."""
+
+
+class GRU(_OnRecurra, torch.nn.GRU):
+    """`torch.nn.GRU`, with the same arguments, parameters and results."""
+
+
+class RNN(_OnRecurra, torch.nn.RNN):
+    """`torch.nn.RNN`, with the same arguments, parameters and results."""
+
+
+_REPLACEMENTS: dict[type, type[_OnRecurra]] = {
+    torch.nn.LSTM: LSTM,
+    torch.nn.GRU: GRU,
+    torch.nn.RNN: RNN,
+}
+
+
+def convert(net: _Module) -> _Module:
+    """Swaps the recurrent layers of `net` for Recurra's, in place, and gives `net`.
+
+    The layers keep their parameters and hooks, so optimizers and tied weights stay valid. A
+    subclass of PyTorch's layers is left as it is, with a warning.
+    """
+    if not isinstance(net, torch.nn.Module):
+        raise Error(f"convert was given a {type(net).__name__}. Give a torch.nn.Module.")
+    for name, module in net.named_modules():
+        if replacement := _REPLACEMENTS.get(type(module)):
+            module.__class__ = replacement
+        elif isinstance(module, torch.nn.RNNBase) and not isinstance(module, _OnRecurra):
+            warnings.warn(
+                f"{name or 'The module'} is a {type(module).__name__}, a subclass of PyTorch's "
+                "layer, and stays on PyTorch. Derive it from the class in recurra.nn, or convert "
+                "before adding a parametrization.",
+                stacklevel=2,
+            )
+    return net
+
+
+def _forward(module: torch.nn.RNNBase, input: Any, hx: Any) -> tuple[Any, Any]:
+    is_lstm = module.mode == "LSTM"
+    output: Tensor | PackedSequence
+    states = [] if hx is None else _as_states(module, hx)
+    if isinstance(input, PackedSequence):
+        _check(module, input.data, states, input.batch_sizes)
+        states = _reordered(states, input.sorted_indices)
+        y, states = _run_stack(module, input.data, states, input.batch_sizes)
+        output, states = input._replace(data=y), _reordered(states, input.unsorted_indices)
+    elif not isinstance(input, Tensor):
+        raise Error(f"The input is a {type(input).__name__}. Give a Tensor or a PackedSequence.")
+    elif input.dim() == 3:
+        _check(module, input, states, None)
+        output, states = _run_stack(module, input, states, None)
+    elif input.dim() == 2:
+        if any(state.dim() != 2 for state in states):
+            raise RuntimeError(f"For unbatched 2-D input, hx should also be 2-D: {_shapes(states)}")
+        batch_axis = 0 if module.batch_first else 1
+        x, states = input.unsqueeze(batch_axis), [state.unsqueeze(1) for state in states]
+        _check(module, x, states, None)
+        y, states = _run_stack(module, x, states, None)
+        output, states = y.squeeze(batch_axis), [state.squeeze(1) for state in states]
+    else:
+        raise ValueError(
+            f"{module.mode}: Expected input to be 2D or 3D, got {input.dim()}D instead"
+        )
+    return output, tuple(states) if is_lstm else states[0]
+
+
+def _shapes(states: list[Tensor]) -> str:
+    return f"got {' and '.join(str(list(state.shape)) for state in states)}"
+
+
+def _as_states(module: torch.nn.RNNBase, hx: Any) -> list[Tensor]:
+    is_lstm = module.mode == "LSTM"
+    states = list(hx) if is_lstm else [hx]
+    if len(states) != 1 + is_lstm or not all(isinstance(state, Tensor) for state in states):
+        wanted = "a pair of tensors, (h_0, c_0)" if is_lstm else "one tensor, h_0"
+        raise Error(f"hx of this {module.mode} is a {type(hx).__name__}. Give {wanted}.")
+    return states
+
+
+def _reordered(states: list[Tensor], order: Tensor | None) -> list[Tensor]:
+    return states if order is None else [state.index_select(1, order) for state in states]
+
+
+def _check(
+    module: torch.nn.RNNBase, x: Tensor, states: list[Tensor], batch_sizes: Tensor | None
+) -> None:
+    """Mistakes that PyTorch refuses raise what they raise there."""
+    module._update_flat_weights()
+    if states:
+        hidden: Any = states if module.mode == "LSTM" else states[0]
+        module.check_forward_args(x, hidden, batch_sizes)
+    else:
+        module.check_input(x, batch_sizes)
+    if batch_sizes is None and x.shape[1 if module.batch_first else 0] == 0:
+        raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
+
+
+def _run_stack(
+    module: torch.nn.RNNBase, x: Tensor, states: list[Tensor], batch_sizes: Tensor | None
+) -> tuple[Tensor, list[Tensor]]:
+    """Gives the last layer's output, and the final states of all layers."""
+    layers, directions = module.num_layers, 1 + module.bidirectional
+    cell = Cell(
+        module.mode,
+        directions,
+        module.hidden_size,
+        module.proj_size,
+        module.bias,
+        module.batch_first and batch_sizes is None,
+    )
+    # By name, since a weight may be replaced or computed between calls.
+    weights = [getattr(module, name) for name in module._flat_weights_names]
+    count = len(weights) // layers
+    if layers == 1:
+        return run_layer(cell, x, batch_sizes, states, weights)
+    initial = [state.split(directions) for state in states]
+    final = []
+    for layer in range(layers):
+        if layer > 0 and module.training and module.dropout > 0:
+            x = _dropout(x, module.dropout, cell.batch_first)
+        own_weights = weights[layer * count : (layer + 1) * count]
+        x, last = run_layer(cell, x, batch_sizes, [parts[layer] for parts in initial], own_weights)
+        final.append(last)
+    return x, [torch.cat(parts) for parts in zip(*final, strict=True)]
+
+
+def _dropout(x: Tensor, probability: float, batch_first: bool) -> Tensor:
+    """Draws the mask time first, as PyTorch does, so that one seed gives one result in both."""
+    if not batch_first:
+        return torch.dropout(x, probability, True)
+    return torch.dropout(x.transpose(0, 1).contiguous(), probability, True).transpose(0, 1)
