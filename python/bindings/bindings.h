@@ -12,5 +12,6 @@ void bind_trainer(nb::module_& module);
 void bind_popart(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_ops(nb::module_& module);
+void bind_bench(nb::module_& module);
 
 }  // namespace recurra::python

@@ -33,4 +33,5 @@ NB_MODULE(_core, module) {
   bind_popart(module);
   bind_nn(module);
   bind_ops(module);
+  bind_bench(module);
 }

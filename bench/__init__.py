@@ -1,0 +1,1 @@
+"""The benchmark suite: `./dev bench --help`."""

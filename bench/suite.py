@@ -1,0 +1,56 @@
+"""What the parts of the suite take and give."""
+
+import dataclasses
+import statistics
+from pathlib import Path
+
+import numpy as np
+
+from recurra._bench.engines import Feeds
+from recurra._bench.table import markdown_table
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    threads: int
+    seconds: float
+    """Of timing, for each engine on each row."""
+    scratch: Path
+    model_folder: Path | None
+    match: str
+    """Only rows whose label holds this text are measured."""
+
+    def selects(self, label: object) -> bool:
+        return self.match in str(label)
+
+    def models(self) -> list[tuple[str, str, Feeds]]:
+        """The name, path and feeds of each NAME.onnx that has a NAME.inputs.npz beside it."""
+        found = sorted(self.model_folder.glob("*.onnx")) if self.model_folder else []
+        return [
+            (path.stem, str(path), dict(np.load(feeds)))
+            for path in found
+            if self.selects(path.stem) and (feeds := path.with_suffix(".inputs.npz")).exists()
+        ]
+
+
+@dataclasses.dataclass
+class Section:
+    """One table of the report."""
+
+    title: str
+    method: str
+    rows: list[dict[str, str]] = dataclasses.field(default_factory=list)
+    speedups: dict[str, float] = dataclasses.field(default_factory=dict)
+    """By label, for the chart."""
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def markdown(self) -> str:
+        paragraphs = [f"## {self.title}", self.method, markdown_table(self.rows)]
+        if ratios := list(self.speedups.values()):
+            mean = statistics.geometric_mean(ratios)
+            paragraphs.append(f"Geometric mean {mean:.2f}x, least {min(ratios):.2f}x.")
+        return "\n\n".join([*paragraphs, *self.notes])
+
+
+class WrongAnswerError(Exception):
+    """Recurra disagrees with its peers, so its time means nothing."""

@@ -1,0 +1,1 @@
+"""Measuring Recurra beside its peers, for `recurra bench` and the benchmark suite."""

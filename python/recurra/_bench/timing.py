@@ -1,0 +1,54 @@
+"""Timing contenders on the same work."""
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+# Long enough for the last contender's spinning threads to go to sleep.
+_PAUSE_SECONDS = 0.02
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    """Seconds per call."""
+
+    median: float
+    p99: float
+
+
+def time_call(call: Callable[[], object]) -> float:
+    """The seconds that one call takes."""
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def race(
+    calls: Mapping[str, Callable[[], object]], seconds: float = 0.25, rounds: int = 5
+) -> dict[str, Timing]:
+    """Gives each about `seconds` in all, in turns, so that the machine's noise hits them alike."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            time.sleep(_PAUSE_SECONDS)
+            # A short call is run once more, to bring its weights back into the cache.
+            if not samples[name] or samples[name][-1] < seconds:
+                call()
+            end = time.perf_counter() + seconds / rounds
+            samples[name].append(time_call(call))
+            while time.perf_counter() < end:
+                samples[name].append(time_call(call))
+    return {
+        name: Timing(statistics.median(times), float(np.percentile(times, 99)))
+        for name, times in samples.items()
+    }
+
+
+def format_seconds(seconds: float) -> str:
+    """About three digits, and the unit."""
+    scale, unit = (1e6, "µs") if seconds < 1e-3 else (1e3, "ms") if seconds < 1 else (1, "s")
+    number = seconds * scale
+    return f"{number:.{0 if number >= 100 else 1 if number >= 10 else 2}f} {unit}"
