@@ -12,13 +12,15 @@ using std::uint64_t;
 using enum Primitive;
 
 template <class T, class Function>
-void map_tile(const Tile& tile) {
+void map_tile(const Tile& given) {
+  // A copy, which the compiler knows that the stores leave alone.
+  const Tile tile = given;
   for (int64_t row = 0; row < tile.rows; ++row) {
     T* out = static_cast<T*>(tile.out) + row * tile.out_row_stride;
     for (int64_t column = 0; column < tile.columns; ++column) {
       const auto arg = [&](unsigned i) {
-        const int64_t along = (tile.repeated >> i & 1U) != 0 ? 0 : column;
-        return static_cast<const T*>(tile.in[i])[row * tile.in_row_stride[i] + along];
+        const int64_t step = ~tile.repeated >> i & 1U;
+        return static_cast<const T*>(tile.in[i])[row * tile.in_row_stride[i] + column * step];
       };
       if constexpr (std::is_invocable_v<Function, T>) {
         out[column] = static_cast<T>(Function{}(arg(0)));

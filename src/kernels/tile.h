@@ -82,8 +82,6 @@ TileKernel find_scalar_kernel(Primitive primitive, DType dtype);
 struct TileKernels {
   /// For float32. Null if the primitive has no vector form.
   TileKernel (*find)(Primitive primitive, unsigned repeated);
-  void (*bools_to_floats)(const std::uint8_t* from, float* to, std::int64_t count);
-  void (*floats_to_bools)(const float* from, std::uint8_t* to, std::int64_t count);
 };
 
 }  // namespace recurra::math

@@ -18,6 +18,8 @@ FUNCTIONS = {
     "Sigmoid": (torch.sigmoid, 4),
     "Tanh": (torch.tanh, 4),
     "Erf": (torch.erf, 2),
+    "Sin": (torch.sin, 2.5),
+    "Cos": (torch.cos, 2.5),
     "Softplus": (lambda x: torch.logaddexp(x, torch.zeros(())), 4),
     "Elu": (functional.elu, 3),
     "Sqrt": (torch.sqrt, 0.5),

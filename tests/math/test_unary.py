@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from onnx import TensorProto
 from onnx.helper import np_dtype_to_tensor_dtype
 from torch.nn import functional
 
@@ -117,3 +118,13 @@ def test_cast_between_all_types(source):
         to = np_dtype_to_tensor_dtype(np.dtype(target))
         assert_same(run_op("Cast", x, to=to), x.astype(target))
         assert_same(run_op("CastLike", x, np.zeros(1, target)), x.astype(target))
+
+
+def test_every_float16_survives_and_every_tie_rounds_to_even():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    assert_same(run_op("Cast", halves, to=TensorProto.FLOAT), halves.astype(np.float32))
+    finite = np.append(halves[:0x7C00].astype(np.float32), np.float32(65536))
+    ties = (finite[:-1] + finite[1:]) / 2
+    x = np.concatenate([ties, np.nextafter(ties, 0), -np.nextafter(ties, np.inf), finite])
+    with np.errstate(over="ignore"):
+        assert_same(run_op("Cast", x, to=TensorProto.FLOAT16), x.astype(np.float16))

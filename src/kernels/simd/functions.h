@@ -90,8 +90,38 @@ template <class V>
     far = far * (size - 1.0F) + kFar[i];
   }
   const SplitExp e = split_exp(far);
-  return with_sign_of(size < 1.0F ? size * near + size : (1.0F - e.scale) - e.scale * e.fraction,
+  return with_sign_of(size < 1.0F ? size * (near + 1.0F) : (1.0F - e.scale) - e.scale * e.fraction,
                       x);
+}
+
+/// The sine, or the cosine.
+template <bool kCosine>
+[[gnu::always_inline]] inline Floats sine(Floats x) {
+  using Doubles [[gnu::vector_size(2 * kVectorBytes)]] = double;
+  // |x| = n * pi + r, for a whole n, or for the cosine a whole n less a half. Pi is in two parts,
+  // the first short enough for an exact product with an n of 21 bits.
+  constexpr float kLargest = 0x1p20F;
+  constexpr float kRounder = 0x1.8p23F;
+  const Floats size = magnitude(x);
+  const Doubles wide = __builtin_convertvector(size, Doubles);
+  const Floats rounded = __builtin_convertvector(
+      wide * 0.3183098861837907 + (kRounder + (kCosine ? 0.5 : 0.0)), Floats);
+  const Doubles n = __builtin_convertvector(rounded - kRounder - (kCosine ? 0.5F : 0.0F), Doubles);
+  const Floats r =
+      __builtin_convertvector((wide - n * 0x1.921fb544p1) - n * 0x1.0b4611a626331p-33, Floats);
+  // A fit of (sin(r) / r - 1) / r^2 in r^2.
+  const Floats z = r * r;
+  const Floats rest =
+      z * (-1.66666595e-01F + z * (8.33306455e-03F + z * (-1.98094702e-04F + z * 2.60547004e-06F)));
+  const Ints odd = Ints(Vec<std::uint32_t>(rounded) << 31);
+  Floats y = Floats(Ints(at_most(at_least(r * rest + r, splat(-1.0F)), splat(1.0F))) ^ odd ^
+                    (kCosine ? Ints{} : Ints(x) & INT32_MIN));
+  if (sum_lanes<int32_t>(size > kLargest) == 0) return y;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (size[lane] > kLargest)
+      y[lane] = kCosine ? __builtin_cosf(x[lane]) : __builtin_sinf(x[lane]);
+  }
+  return y;
 }
 
 }  // namespace recurra::RECURRA_ISA

@@ -34,7 +34,7 @@ template <class Function>
 /// e^x for x <= 0, which cannot overflow.
 Floats decay(Floats x) {
   const SplitExp e = split_exp(at_least(x, splat(-88.0F)));
-  return e.scale * e.fraction + e.scale;
+  return (e.fraction + 1.0F) * e.scale;
 }
 
 /// The sum of e^(x - peak), less the peak's own 1, which would round small weights away.

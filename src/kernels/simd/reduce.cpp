@@ -10,44 +10,80 @@ using math::ReduceKernel;
 using math::Reduction;
 using std::uint64_t;
 
+// A panel's totals stay in the first-level cache while its rows are read in the order of memory.
+constexpr int kPanelVectors = 2048 / kVectorBytes;
 // Rows folded one after another before the halves are combined.
-constexpr int64_t kColumnBlock = 64;
+constexpr int64_t kPanelRows = 256;
 
-template <class T, int kVectors>
-struct Strip {
-  Vec<T> vectors[kVectors];
+/// Some columns of a matrix. The last vector overlaps the one before it, or if alone is partial.
+template <class T>
+struct Panel {
+  int64_t stride;
+  int64_t columns;
+
+  int64_t vectors() const { return (columns + kLanesOf<T> - 1) / kLanesOf<T>; }
+  int64_t column_of(int64_t vector) const {
+    return at_least<int64_t>(at_most(vector * kLanesOf<T>, columns - kLanesOf<T>), 0);
+  }
 };
 
-/// Folds `rows` rows of `kVectors` vectors. A single vector may be partial, with `columns` lanes.
-template <class T, int kVectors, class Fold>
-Strip<T, kVectors> fold_strip(const T* x, int64_t rows, int64_t stride, int64_t columns) {
-  Strip<T, kVectors> total;
-  if (rows > kColumnBlock) {
-    total = fold_strip<T, kVectors, Fold>(x, rows / 2, stride, columns);
-    const auto rest =
-        fold_strip<T, kVectors, Fold>(x + rows / 2 * stride, rows - rows / 2, stride, columns);
-    for (int v = 0; v < kVectors; ++v) total.vectors[v] = Fold{}(total.vectors[v], rest.vectors[v]);
-    return total;
+template <int kRows, class Fold, class T, class Read>
+[[gnu::always_inline]] inline Vec<T> fold_rows(const T* x, int64_t stride, Read read) {
+  if constexpr (kRows == 1) {
+    return read(x);
+  } else {
+    return Fold{}(fold_rows<kRows / 2, Fold>(x, stride, read),
+                  fold_rows<kRows / 2, Fold>(x + kRows / 2 * stride, stride, read));
   }
-  const auto read = [&](int v) {
-    return kVectors == 1 ? load_up_to(x, columns) : load(x + v * kLanesOf<T>);
-  };
-  Vec<T> held[kVectors];
-#pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v) held[v] = read(v);
-  for (int64_t row = 1; row < rows; ++row) {
-    x += stride;
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) held[v] = Fold{}(held[v], read(v));
+}
+
+template <class Fold, class T>
+void fold_panel(const T* x, int64_t rows, Panel<T> panel, T identity, Vec<T>* totals);
+
+template <class Fold, class T>
+[[gnu::noinline]] void fold_panel_halves(const T* x, int64_t rows, Panel<T> panel, T identity,
+                                         Vec<T>* totals) {
+  Vec<T> rest[kPanelVectors];
+  const int64_t half = rows / 16 * 8;
+  fold_panel<Fold>(x, half, panel, identity, totals);
+  fold_panel<Fold>(x + half * panel.stride, rows - half, panel, identity, rest);
+  for (int64_t v = 0; v < panel.vectors(); ++v) totals[v] = Fold{}(totals[v], rest[v]);
+}
+
+template <class Fold, class T>
+void fold_panel(const T* x, int64_t rows, Panel<T> panel, T identity, Vec<T>* totals) {
+  if (rows > kPanelRows) {
+    fold_panel_halves<Fold>(x, rows, panel, identity, totals);
+    return;
   }
-#pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v) total.vectors[v] = held[v];
-  return total;
+  const int64_t vectors = panel.vectors();
+  const int64_t stride = panel.stride;
+  if (panel.columns < kLanesOf<T>) {
+    const auto read = [&](const T* from) { return load_first(from, panel.columns); };
+    Vec<T> total = splat(identity);
+    for (; rows >= 2; rows -= 2, x += 2 * stride)
+      total = Fold{}(total, fold_rows<2, Fold>(x, stride, read));
+    totals[0] = rows > 0 ? Fold{}(total, read(x)) : total;
+    return;
+  }
+  const auto read = [](const T* from) { return load(from); };
+  for (int64_t v = 0; v < vectors; ++v) {
+    const T* column = x + panel.column_of(v);
+    Vec<T> total = splat(identity);
+    for (int64_t row = 0; row < rows % 8; ++row) total = Fold{}(total, load(column + row * stride));
+    totals[v] = total;
+  }
+  for (int64_t row = rows % 8; row < rows; row += 8) {
+    for (int64_t v = 0; v < vectors; ++v) {
+      const T* column = x + row * stride + panel.column_of(v);
+      totals[v] = Fold{}(totals[v], fold_rows<8, Fold>(column, stride, read));
+    }
+  }
 }
 
 template <class T, class Fold>
 void reduce(const ReduceJob& job, T identity) {
-  constexpr int64_t kStep = kLanesOf<T>;
+  constexpr int64_t kPanelColumns = int64_t{kPanelVectors} * kLanesOf<T>;
   const auto* x = static_cast<const T*>(job.in);
   auto* out = static_cast<T*>(job.out);
   const auto finish = [divisor = static_cast<T>(job.divisor)](auto total) {
@@ -61,17 +97,13 @@ void reduce(const ReduceJob& job, T identity) {
     return;
   }
   for (int64_t block = 0; block < job.blocks; ++block) {
-    int64_t column = 0;
-    for (; column + 4 * kStep <= job.columns; column += 4 * kStep) {
-      const auto strip = fold_strip<T, 4, Fold>(x + column, job.length, job.width, 0);
-      for (int v = 0; v < 4; ++v) store(out + column + v * kStep, finish(strip.vectors[v]));
-    }
-    for (; column < job.columns; column += kStep) {
-      // The last vector overlaps the one before it, if there is one.
-      if (column > 0 && column + kStep > job.columns) column = job.columns - kStep;
-      const int64_t left = job.columns - column;
-      const auto strip = fold_strip<T, 1, Fold>(x + column, job.length, job.width, left);
-      store_up_to(out + column, finish(strip.vectors[0]), left);
+    for (int64_t first = 0; first < job.columns; first += kPanelColumns) {
+      const Panel<T> panel = {job.width, at_most(kPanelColumns, job.columns - first)};
+      Vec<T> totals[kPanelVectors];
+      fold_panel<Fold>(x + first, job.length, panel, identity, totals);
+      for (int64_t v = 0; v < panel.vectors(); ++v) {
+        store_up_to(out + first + panel.column_of(v), finish(totals[v]), panel.columns);
+      }
     }
     x += job.length * job.width;
     out += job.width;

@@ -111,6 +111,8 @@ TileKernel find_tile_kernel(Primitive primitive, unsigned r) {
     case kSigmoid: return pick<1>(r, [](V a) { return sigmoid(a); });
     case kTanh: return pick<1>(r, [](V a) { return tanh(a); });
     case kErf: return pick<1>(r, [](V a) { return erf(a); });
+    case kSin: return pick<1>(r, [](V a) { return sine<false>(a); });
+    case kCos: return pick<1>(r, [](V a) { return sine<true>(a); });
     case kAdd: return pick<2>(r, [](V a, V b) { return a + b; });
     case kSub: return pick<2>(r, [](V a, V b) { return a - b; });
     case kMul: return pick<2>(r, [](V a, V b) { return a * b; });
@@ -129,22 +131,9 @@ TileKernel find_tile_kernel(Primitive primitive, unsigned r) {
   // clang-format on
 }
 
-template <class From, class To>
-void convert_truths(const From* __restrict from, To* __restrict to, int64_t count) {
-  // The compiler vectorises a loop of fixed length.
-  int64_t done = 0;
-  for (; done + kVectorBytes <= count; done += kVectorBytes) {
-    for (int i = 0; i < kVectorBytes; ++i) to[done + i] = from[done + i] != 0 ? 1 : 0;
-  }
-  for (; done < count; ++done) to[done] = from[done] != 0 ? 1 : 0;
-}
-
 }  // namespace
 }  // namespace recurra::RECURRA_ISA
 
 namespace recurra {
-RECURRA_KERNEL_TABLE(math::TileKernels,
-                     {.find = simd::find_tile_kernel,
-                      .bools_to_floats = simd::convert_truths<std::uint8_t, float>,
-                      .floats_to_bools = simd::convert_truths<float, std::uint8_t>})
+RECURRA_KERNEL_TABLE(math::TileKernels, {.find = simd::find_tile_kernel})
 }  // namespace recurra

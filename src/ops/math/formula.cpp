@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/parallel.h"
+#include "kernels/convert.h"
 #include "kernels/isa.h"
 
 namespace recurra::math {
@@ -45,12 +46,13 @@ bool is_comparison(Primitive primitive) {
          primitive == Primitive::kLessOrEqual;
 }
 
-template <class From, class To>
-Operand plan_conversion(PlanContext& ctx, const Operand& from, DType dtype,
-                        void (*kernel)(const From*, To*, int64_t)) {
+Operand plan_conversion(PlanContext& ctx, const Operand& from, DType dtype) {
+  const ConvertKernel kernel = kernels<ConvertKernels>().find(from.dtype, dtype);
+  // The planner converts a constant once for all plans.
+  if (kernel == nullptr || ctx.is_known(from)) return ctx.cast(from, dtype);
   const Operand to = ctx.allocate(dtype, from.shape);
   ctx.step({ctx.dense(from)}, {to}, [kernel, count = from.elements()](const StepArgs& args) {
-    kernel(args.in<From>(0), args.out<To>(0), count);
+    kernel(args.in(0), args.out(0), count);
   });
   return to;
 }
@@ -206,15 +208,7 @@ Operand Formula::converted(const Operand& operand, DType dtype) {
   if (operand.dtype == dtype) return operand;
   Operand from = operand;
   from.shape = compact(operand.shape, varying_axes(operand));
-  const auto& table = kernels<TileKernels>();
-  Operand to;
-  if (from.dtype == DType::kBool && dtype == DType::kFloat32) {
-    to = plan_conversion(*ctx_, from, dtype, table.bools_to_floats);
-  } else if (from.dtype == DType::kFloat32 && dtype == DType::kBool) {
-    to = plan_conversion(*ctx_, from, dtype, table.floats_to_bools);
-  } else {
-    to = ctx_->cast(from, dtype);
-  }
+  const Operand to = plan_conversion(*ctx_, from, dtype);
   return to.shape == operand.shape ? to : to.broadcast_to(operand.shape);
 }
 

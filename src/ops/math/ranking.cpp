@@ -67,9 +67,10 @@ struct RanksBefore {
   int64_t stride;
   bool largest;
 
+  T at(int64_t i) const { return values[i * stride]; }
   bool operator()(int64_t i, int64_t j) const {
-    const T a = values[(largest ? i : j) * stride];
-    const T b = values[(largest ? j : i) * stride];
+    const T a = at(largest ? i : j);
+    const T b = at(largest ? j : i);
     if (a < b) return false;
     if (a > b) return true;
     return std::isnan(a) != std::isnan(b) ? std::isnan(a) : i < j;
@@ -149,11 +150,14 @@ class TopK final : public Op {
   static void find_best(std::span<int64_t> best, int64_t length, RanksBefore<T> before) {
     std::iota(best.begin(), best.end(), 0);
     std::make_heap(best.begin(), best.end(), before);
+    T worst = before.at(best.front());
     for (int64_t i = std::ssize(best); i < length; ++i) {
-      if (!before(i, best.front())) continue;
+      const T value = before.at(i);
+      if ((before.largest ? value <= worst : value >= worst) || !before(i, best.front())) continue;
       std::pop_heap(best.begin(), best.end(), before);
       best.back() = i;
       std::push_heap(best.begin(), best.end(), before);
+      worst = before.at(best.front());
     }
     std::sort_heap(best.begin(), best.end(), before);
   }

@@ -11,7 +11,7 @@ namespace {
 
 constexpr double kWorkPerElement = 3;
 // Threads that share one matrix take its columns in bands of this many.
-constexpr int64_t kBandColumns = 256;
+constexpr int64_t kBandColumns = 512;
 
 /// Reduces the axes from `first` to `last` of a dense operand.
 Operand reduce_adjacent(PlanContext& ctx, Reduction reduction, const Operand& x, int first,
