@@ -1,0 +1,115 @@
+"""Which tensors a step gives back, and how often."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+
+from popart._errors import popart_exception
+
+
+def reservedGradientPrefix() -> str:
+    """Put before a tensor's id, names its gradient."""
+    return "Gradient___"
+
+
+def positive_count(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 0 < int(value) < 2**31:
+        raise popart_exception(f"{name} is {value!r}. Give a whole number greater than zero.")
+    return int(value)
+
+
+class AnchorReturnTypeId(enum.Enum):
+    Final = enum.auto()
+    EveryN = enum.auto()
+    All = enum.auto()
+    Sum = enum.auto()
+
+
+class AnchorReturnType:
+    """Which batches of a step an anchor holds: "All", "Final", "Sum", or "EveryN" with a period.
+
+    `tileSet` and `exchangeStrategy` place work on an IPU, and have no effect.
+    """
+
+    def __init__(
+        self,
+        artString: str = "All",
+        returnPeriod: int | None = None,
+        tileSet: object = None,
+        exchangeStrategy: object = None,
+    ) -> None:
+        kinds = {kind.name.lower(): kind for kind in AnchorReturnTypeId}
+        if str(artString).lower() not in kinds:
+            raise popart_exception(
+                f"Invalid anchor return type ID supplied: {artString!r}. "
+                "Give All, Final, Sum or EveryN."
+            )
+        self._id = kinds[artString.lower()]
+        self._period = 0
+        if self._id is AnchorReturnTypeId.EveryN:
+            if returnPeriod is None:
+                raise popart_exception("Must specify return period with option 'EVERYN'.")
+            self._period = positive_count("The anchor return period", returnPeriod)
+        elif isinstance(returnPeriod, Integral):
+            raise popart_exception(
+                "A return period should not be supplied for this anchor return type."
+            )
+
+    def id(self) -> AnchorReturnTypeId:
+        return self._id
+
+    def rp(self) -> int:
+        """The period of an EveryN anchor."""
+        if self._id is not AnchorReturnTypeId.EveryN:
+            raise popart_exception(f"An anchor of type {self._id.name} has no return period.")
+        return self._period
+
+
+class DataFlow:
+    """The batches in one `run`, and the anchors: the tensors that it gives back."""
+
+    def __init__(
+        self,
+        batchesPerStep: int = 1,
+        anchorTensors: Mapping[str, AnchorReturnType] | Iterable[str] = (),
+        anchorReturnType: AnchorReturnType | None = None,
+        *,
+        anchorIds: Iterable[str] = (),
+    ) -> None:
+        self._batches = positive_count("Batches per step", batchesPerStep)
+        if isinstance(anchorTensors, str):
+            raise popart_exception(f"Give the anchors as a list: [{anchorTensors!r}].")
+        self._anchors = dict.fromkeys(
+            [*anchorTensors, *anchorIds], anchorReturnType or AnchorReturnType()
+        )
+        if isinstance(anchorTensors, Mapping):
+            self._anchors.update(anchorTensors)
+        for id, art in self._anchors.items():
+            if not isinstance(id, str) or not isinstance(art, AnchorReturnType):
+                raise popart_exception(
+                    f"The anchor {id!r}: {art!r} is not a tensor id with an AnchorReturnType."
+                )
+            if art.id() is AnchorReturnTypeId.EveryN and self._batches % art.rp() != 0:
+                raise popart_exception(
+                    f"Return period must be a factor of the number of batches per step, but "
+                    f"{id!r} has a period of {art.rp()} in {self._batches} batches."
+                )
+
+    def batchesPerStep(self) -> int:
+        return self._batches
+
+    def anchors(self) -> list[str]:
+        return list(self._anchors)
+
+    def nAnchors(self) -> int:
+        return len(self._anchors)
+
+    def isAnchored(self, id: str) -> bool:
+        return id in self._anchors
+
+    def art(self, id: str) -> AnchorReturnType:
+        if id not in self._anchors:
+            raise popart_exception(f"{id!r} is not an anchor. The anchors are {self.anchors()}.")
+        return self._anchors[id]

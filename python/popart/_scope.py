@@ -1,0 +1,112 @@
+"""A graph as it grows, which can tell the type of any value in it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import onnx
+
+from popart._errors import engine_errors, popart_exception
+from popart._protos import reads
+from popart._tensors import TensorInfo, declared_info, value_info
+from recurra import _core
+
+# Larger tensors are taken not to decide any shape, so their types stand in for them in a query.
+_MOST_SHAPE_ELEMENTS = 64
+
+
+class Scope:
+    """The inputs, initializers and nodes of one graph, with those of the graphs around it."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.model = model
+        self.nodes: list[onnx.NodeProto] = []
+        self._inputs: dict[str, onnx.ValueInfoProto] = {}
+        self._initializers: dict[str, onnx.TensorProto] = {}
+        self._producers: dict[str, tuple[int, onnx.NodeProto]] = {}
+        self._infos: dict[str, TensorInfo] = {}
+
+    def nested(self) -> Scope:
+        """The scope of a subgraph."""
+        inner = Scope(self.model)
+        inner._inputs = dict(self._inputs)
+        inner._initializers = dict(self._initializers)
+        inner._producers = dict(self._producers)
+        inner._infos = dict(self._infos)
+        return inner
+
+    def declare(
+        self, inputs: Iterable[onnx.ValueInfoProto], initializers: Iterable[onnx.TensorProto]
+    ) -> None:
+        for value in inputs:
+            self._inputs[value.name] = value
+            if info := declared_info(value):
+                self._infos[value.name] = info
+        for tensor in initializers:
+            self._initializers[tensor.name] = tensor
+            dtype = onnx.TensorProto.DataType.Name(tensor.data_type)
+            self._infos[tensor.name] = TensorInfo(dtype, tensor.dims)
+
+    def add(self, node: onnx.NodeProto) -> None:
+        self.nodes.append(node)
+        order = len(self._producers)
+        self._producers.update((output, (order, node)) for output in node.output if output)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._producers or name in self._inputs or name in self._initializers
+
+    def info(self, name: str) -> TensorInfo:
+        """The value's type. A size that is open, or that depends on data, is -1."""
+        if name not in self:
+            raise popart_exception(f"The tensor {name!r} is not in the model. Check its spelling.")
+        if name in self._infos:
+            return self._infos[name]
+        query = self._ancestry(name)
+        if all(declared_info(value) for value in query.graph.input):
+            with engine_errors():
+                for found, (dtype, shape) in _core.tensor_types(query.SerializeToString()):
+                    if found in self:
+                        self._infos[found] = TensorInfo(dtype, shape)
+        return self._infos.get(name) or self._inferred_by_onnx(query, name)
+
+    def _ancestry(self, name: str) -> onnx.ModelProto:
+        """The least model that decides the type of `name`."""
+        query = onnx.ModelProto(
+            ir_version=onnx.IR_VERSION,
+            opset_import=self.model.opset_import,
+            functions=self.model.functions,
+        )
+        nodes = {}
+        pending, seen = [name], {name}
+        while pending:
+            value = pending.pop()
+            info = self._infos.get(value)
+            large = info is not None and math.prod(info.shape()) > _MOST_SHAPE_ELEMENTS
+            order, node = self._producers.get(value, (0, None))
+            if info is not None and large and (node is None or len(node.output) == 1):
+                query.graph.input.append(value_info(value, info))
+            elif node is not None:
+                nodes[order] = node
+                new = {read for read in reads(node) if read in self} - seen
+                seen |= new
+                pending += new
+            elif value in self._initializers:
+                query.graph.initializer.append(self._initializers[value])
+            else:
+                query.graph.input.append(self._inputs[value])
+        query.graph.node.extend(nodes[order] for order in sorted(nodes))
+        query.graph.output.add(name=name)
+        return query
+
+    @staticmethod
+    def _inferred_by_onnx(query: onnx.ModelProto, name: str) -> TensorInfo:
+        graph = onnx.shape_inference.infer_shapes(query, data_prop=True).graph
+        for value in (*graph.input, *graph.value_info, *graph.output):
+            tensor = value.type.tensor_type
+            if value.name == name and tensor.elem_type and tensor.HasField("shape"):
+                sizes = [d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim]
+                return TensorInfo(onnx.TensorProto.DataType.Name(tensor.elem_type), sizes)
+        raise popart_exception(
+            f"The type of {name!r} is unknown. Give the inputs before it types and fixed shapes."
+        )

@@ -1,0 +1,50 @@
+"""Puts a node of the engine's choosing into a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from popart._protos import ENGINE, GRAPHCORE
+
+
+class _Node(torch.autograd.Function):
+    """Never differentiated by PyTorch: the trace only needs its shape and its symbolic form."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, name: str, settings: dict[str, Any], value: Callable[[], Tensor], *inputs: Tensor
+    ) -> Tensor:
+        return value()
+
+    @staticmethod
+    def symbolic(
+        graph: Any, name: str, settings: dict[str, Any], value: object, *inputs: Any
+    ) -> Any:
+        node = graph.op(name, *inputs, **settings)
+        return node.setType(inputs[0].type()) if name.startswith(GRAPHCORE) else node
+
+
+def marked(op_type: str, tensor: Tensor) -> Tensor:
+    """The tensor, passed through one of Graphcore's ops that leave values as they are."""
+    result: Tensor = _Node.apply(f"{GRAPHCORE}::{op_type}", {}, tensor.detach, tensor)
+    return result
+
+
+def detached(tensor: Tensor) -> Tensor:
+    """The exporter drops PyTorch's own `detach`, which would let gradients through."""
+    return marked("Detach", tensor).detach() if tensor.requires_grad else tensor
+
+
+def engine_op(
+    op_type: str, value: Callable[[], Tensor], *inputs: Tensor, **settings: Any
+) -> Tensor:
+    """One of the engine's own ops, whose result `value` gives.
+
+    Each setting's name ends in the exporter's letter for its type: `_i`, `_f` or `_s`.
+    """
+    result: Tensor = _Node.apply(f"{ENGINE}::{op_type}", settings, value, *inputs)
+    return result

@@ -1,0 +1,208 @@
+"""poptorch.Options."""
+
+from __future__ import annotations
+
+import copy
+import difflib
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+
+import popart
+from popart._dataflow import positive_count
+from poptorch._errors import Error, engine_errors
+
+OutputMode = enum.Enum("OutputMode", "Final EveryN All Sum Default")
+ConnectionType = enum.Enum("ConnectionType", "Always OnDemand Never")
+AutoStage = enum.Enum("AutoStage", "SameAsIpu AutoIncrement")
+
+
+class ShardedExecution:
+    """Places work on IPUs, so it has no effect."""
+
+    def __init__(self, *stages: object) -> None:
+        pass
+
+
+class PipelinedExecution(ShardedExecution):
+    """Places work on IPUs, so it has no effect."""
+
+
+class UnknownOption(Error, AttributeError):
+    """An option that does not exist, or that is not supported."""
+
+
+# The methods that place, schedule or report work on an IPU, by the group that has them.
+WITHOUT_EFFECT = {
+    "": (
+        "autoRoundNumIPUs broadcastBuffers connectionType disableModuleNamescope "
+        "enableExecutableCaching enableProfiling enableStableNorm logCycleCount logDir modelName "
+        "relaxOptimizerAttributesChecks setAvailableMemoryProportion setExecutionStrategy "
+        "showCompilationProgressBar syncPattern useIpuId useIpuModel useOfflineIpuTarget"
+    ),
+    "Precision": "enableFloatingPointExceptions enableStochasticRounding setPartialsType",
+    "TensorLocations": (
+        "numIOTiles setAccumulatorLocation setActivationLocation setOptimizerLocation "
+        "setWeightLocation"
+    ),
+    "Training": "setConvolutionDithering setMeanAccumulationAndReplicationReductionStrategy",
+}
+
+
+class _Group:
+    """Each method gives the group back, so that calls can be chained."""
+
+    def __init__(self, name: str) -> None:
+        self._idle = WITHOUT_EFFECT.get(name, "").split()
+
+    def __getattr__(self, name: str) -> Callable[..., Self]:
+        idle = vars(self).get("_idle", [])
+        if name in idle:
+            return lambda *args, **kwargs: self
+        close = difflib.get_close_matches(name, [*idle, *dir(self)], n=1)
+        hint = f"Did you mean {close[0]}?" if close else "docs/porting.md lists the options."
+        raise UnknownOption(f"The option {name!r} is unknown or not supported. {hint}")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_"):
+            raise UnknownOption(f"{name} cannot be assigned. Set options by calling their methods.")
+        super().__setattr__(name, value)
+
+
+def _count(name: str, value: int) -> int:
+    with engine_errors():
+        return positive_count(name, value)
+
+
+class _PopartGroup(_Group):
+    def __init__(self, session: popart.SessionOptions) -> None:
+        super().__init__("Popart")
+        self._session = session
+
+    def set(self, key: str, value: object) -> Self:
+        """Sets a field of popart.SessionOptions. Dots lead into its groups."""
+        *groups, name = key.split(".")
+        with engine_errors():
+            setattr(functools.reduce(getattr, groups, self._session), name, value)
+        return self
+
+    def setPatterns(self, patterns: dict[str, bool], level: int = 2) -> Self:
+        with engine_errors():
+            popart.Patterns(patterns)
+        return self
+
+
+class _TrainingGroup(_Group):
+    def __init__(self, session: popart.SessionOptions) -> None:
+        super().__init__("Training")
+        self._session = session
+
+    @property
+    def gradient_accumulation(self) -> int:
+        return int(self._session.accumulationFactor)
+
+    def gradientAccumulation(self, gradient_accumulation: int) -> Self:
+        """The number of micro-batches whose gradients make one update."""
+        self._session.accumulationFactor = _count("gradientAccumulation", gradient_accumulation)
+        return self
+
+    def accumulationAndReplicationReductionType(self, reduction_type: popart.ReductionType) -> Self:
+        """Whether an update takes the Mean, as by default, or the Sum of those gradients."""
+        with engine_errors():
+            self._session.accumulationAndReplicationReductionType = reduction_type
+        return self
+
+
+def _return_type(mode: OutputMode, period: int | None) -> popart.AnchorReturnType | None:
+    if not isinstance(mode, OutputMode):
+        raise Error(f"The output mode is {mode!r}. Give a poptorch.OutputMode.")
+    if mode is OutputMode.Default:
+        return None
+    with engine_errors():
+        return popart.AnchorReturnType(mode.name, period if mode is OutputMode.EveryN else None)
+
+
+class Options(_Group):
+    """How a call is split into batches, and what it gives back."""
+
+    def __init__(self) -> None:
+        super().__init__("")
+        self._session = session = popart.SessionOptions()
+        session.enableGradientAccumulation = session.enableReplicatedGraphs = True
+        session.accumulationAndReplicationReductionType = popart.ReductionType.Mean
+        session.enableOutlining = False
+        self._iterations = 1
+        self._return_type: popart.AnchorReturnType | None = None
+        self._anchors: dict[str, tuple[str, popart.AnchorReturnType | None]] = {}
+        self._seed: int | None = None
+        self._training = _TrainingGroup(session)
+        self._Popart = _PopartGroup(session)
+
+    @property
+    def Training(self) -> _TrainingGroup:
+        return self._training
+
+    @property
+    def Precision(self) -> _Group:
+        return _Group("Precision")
+
+    @property
+    def TensorLocations(self) -> _Group:
+        return _Group("TensorLocations")
+
+    @property
+    def device_iterations(self) -> int:
+        return self._iterations
+
+    @property
+    def replication_factor(self) -> int:
+        return int(self._session.replicatedGraphCount)
+
+    @property
+    def random_seed(self) -> int | None:
+        return self._seed
+
+    @property
+    def micro_batches(self) -> int:
+        """Recurra's own: the number of parts that the first axis of each input is split into."""
+        return self._iterations * self.Training.gradient_accumulation * self.replication_factor
+
+    def deviceIterations(self, device_iterations: int) -> Self:
+        """The number of batches in one call. Training updates the weights after each."""
+        self._iterations = _count("deviceIterations", device_iterations)
+        return self
+
+    def replicationFactor(self, replication_factor: int) -> Self:
+        """The number of replicas, which run one after another."""
+        self._session.replicatedGraphCount = _count("replicationFactor", replication_factor)
+        return self
+
+    def outputMode(self, output_mode: OutputMode, output_return_period: int | None = None) -> Self:
+        """Which batches a call gives back: by default All in inference, and Final in training."""
+        self._return_type = _return_type(output_mode, output_return_period)
+        return self
+
+    anchorMode = outputMode
+
+    def anchorTensor(
+        self,
+        short_name: str,
+        long_name: str,
+        output_mode: OutputMode = OutputMode.Default,
+        output_return_period: int = 1,
+    ) -> Self:
+        """Keeps a weight, or "Gradient___" and a weight's name, for `getAnchoredTensor`."""
+        self._anchors[short_name] = long_name, _return_type(output_mode, output_return_period)
+        return self
+
+    def randomSeed(self, random_seed: int) -> Self:
+        """Seeds dropout and the DataLoader's shuffling, and PyTorch too."""
+        self._seed = int(random_seed)
+        torch.manual_seed(self._seed)
+        return self
+
+    def clone(self) -> Any:
+        return copy.deepcopy(self)
