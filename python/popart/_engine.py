@@ -33,7 +33,10 @@ def serialize(lowering: Lowering, weights: Mapping[str, Array]) -> bytes:
     graph.input.extend(value_info(name, TensorInfo(array)) for name, array in weights.items())
     graph.initializer.extend(t for t in source.graph.initializer if t.name not in weights)
     graph.sparse_initializer.extend(source.graph.sparse_initializer)
-    graph.output.extend(source.graph.output)
+    # The anchors take the outputs' place, but a graph must have some.
+    graph.output.extend(source.graph.output or graph.input[:1])
+    if not graph.output:
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in lowering.values()[-1:])
     return bytes(model.SerializeToString())
 
 
