@@ -19,6 +19,9 @@ AxisPass pass_along(const PlanContext& ctx, const Shape& shape, int at, const Wi
 double scale_of(WindowAxis axis, int64_t position, Pooling pooling) {
   if (pooling == Pooling::kMaximum || pooling == Pooling::kSum) return 1;
   if (pooling == Pooling::kMeanWithPadding) {
+    // Where ceil_mode lets a window overhang the padding, PyTorch leaves those taps uncounted. It
+    // has no dilated form, and for that ONNX's conformance tests count them.
+    if (axis.dilation > 1) return 1 / static_cast<double>(axis.kernel);
     axis.input += axis.pad + axis.pad_end;
     axis.pad = 0;
   }
