@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+from torch.nn import functional
+
+import recurra
+from support.models import op_model
+from support.oracles import assert_close, check_gradients, run_onnxruntime, run_recurra
+from support.windows import check_against_pytorch
+
+POOLS = ["MaxPool", "AveragePool", "LpPool"]
+
+
+def random_pool(rng, op_type, widest):
+    """The shape of an input, and attributes under which every window meets it."""
+    rank = int(rng.integers(1, 4))
+    kernel = rng.integers(1, 4, rank)
+    dilations = rng.choice([1, 1, 2], rank)
+    size = (kernel - 1) * dilations + 1 + rng.integers(0, 3, rank)
+    size[-1] += rng.integers(widest)
+    attributes = {
+        "kernel_shape": kernel.tolist(),
+        "dilations": dilations.tolist(),
+        "strides": rng.integers(1, 4, rank).tolist(),
+        "pads": rng.integers(np.tile(kernel, 2)).tolist(),
+        "ceil_mode": int(rng.integers(2)),
+    }
+    if op_type == "AveragePool":
+        # ONNX Runtime and ONNX's own tests disagree on a dilated window that overhangs.
+        disputed = attributes["ceil_mode"] and dilations.max() > 1
+        attributes["count_include_pad"] = 0 if disputed else int(rng.integers(2))
+    if op_type == "LpPool":
+        attributes["p"] = int(rng.integers(1, 4))
+    return (int(rng.integers(1, 3)), 2, *size), attributes
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("op_type", POOLS)
+def test_random_pools_match_onnxruntime(op_type, seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(30):
+        shape, attributes = random_pool(rng, op_type, 50)
+        model, feeds = op_model(op_type, [rng.standard_normal(shape, np.float32)], **attributes)
+        wanted = run_onnxruntime(model, feeds)[0]
+        assert_close(run_recurra(model, feeds)[0], wanted, 1e-5, f"{shape} {attributes}")
+
+
+@pytest.mark.parametrize("op_type", POOLS)
+def test_random_pool_gradients(op_type):
+    rng = np.random.default_rng(0)
+    for _ in range(15):
+        shape, attributes = random_pool(rng, op_type, 12)
+        check_gradients(*op_model(op_type, [rng.standard_normal(shape)], **attributes))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.uint8])
+@pytest.mark.parametrize("storage_order", [0, 1])
+def test_indices_pick_the_first_of_equal_maxima(storage_order, dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        shape, attributes = random_pool(rng, "MaxPool", 9)
+        x = rng.integers(1, 4, shape).astype(dtype)
+        model, feeds = op_model(
+            "MaxPool", [x], outputs=2, storage_order=storage_order, **attributes
+        )
+        for got, wanted in zip(
+            run_recurra(model, feeds), run_onnxruntime(model, feeds), strict=True
+        ):
+            np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+@pytest.mark.parametrize("kernel", [2, 20])
+@pytest.mark.parametrize("position", [0, 1, 17, 39])
+def test_nan_wins_its_window(position, kernel, outputs):
+    x = np.arange(40, dtype=np.float32).reshape(1, 1, 40)
+    x[..., position] = np.nan
+    model, feeds = op_model(
+        "MaxPool", [x], outputs=outputs, kernel_shape=[kernel], strides=[kernel]
+    )
+    np.testing.assert_array_equal(run_recurra(model, feeds)[0], x.reshape(1, 1, -1, kernel).max(-1))
+
+
+LARGE = {
+    "MaxPool": ({"kernel_shape": [2, 2], "strides": [2, 2]}, lambda x: functional.max_pool2d(x, 2)),
+    "AveragePool": (
+        {"kernel_shape": [3, 3], "pads": [1] * 4, "count_include_pad": 1},
+        lambda x: functional.avg_pool2d(x, 3, 1, 1),
+    ),
+    "GlobalMaxPool": ({}, lambda x: x.amax((2, 3), keepdim=True)),
+    "GlobalAveragePool": ({}, lambda x: x.mean((2, 3), keepdim=True)),
+    "GlobalLpPool": ({"p": 3}, lambda x: x.norm(3, (2, 3), keepdim=True)),
+    "LRN": (
+        {"size": 5, "alpha": 0.5, "beta": 0.75, "bias": 2.0},
+        lambda x: functional.local_response_norm(x, 5, 0.5, 0.75, 2.0),
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("op_type", LARGE)
+def test_large_pools_match_pytorch(op_type, dtype):
+    rng = np.random.default_rng(0)
+    attributes, function = LARGE[op_type]
+    model, feeds = op_model(op_type, [rng.standard_normal((3, 23, 18, 77), dtype)], **attributes)
+    check_against_pytorch(model, feeds, function, rng, threads=3)
+
+
+def test_lrn_of_even_size_reaches_further_up():
+    x = np.array([[1.0, 2.0, 3.0]]).reshape(1, 3, 1)
+    model, feeds = op_model("LRN", [x], size=2, alpha=2.0, beta=1.0, bias=0.0)
+    assert_close(run_recurra(model, feeds)[0].ravel(), np.array([1 / 5, 2 / 13, 3 / 9]), 1e-12)
+    check_gradients(model, feeds)
+
+
+@pytest.mark.parametrize("op_type", POOLS)
+def test_an_empty_batch_is_pooled(op_type):
+    model, feeds = op_model(op_type, [np.ones((0, 2, 6), np.float32)], kernel_shape=[3])
+    assert run_recurra(model, feeds)[0].shape == (0, 2, 4)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "shape", "attributes", "text"),
+    [
+        ("MaxPool", (1, 1, 4), {}, "kernel_shape is missing"),
+        ("MaxPool", (1, 1, 4), {"kernel_shape": [2, 2]}, "kernel_shape has 2 values"),
+        ("MaxPool", (1, 1, 4), {"kernel_shape": [5]}, "longer input"),
+        ("AveragePool", (1, 1, 4), {"kernel_shape": [0]}, "kernel_shape holds 0"),
+        ("AveragePool", (1, 1, 4), {"kernel_shape": [2], "pads": [-1, 0]}, "pads holds -1"),
+        ("LpPool", (1, 1, 4), {"kernel_shape": [2], "p": 0}, "p is 0"),
+        ("GlobalAveragePool", (4,), {}, "batch axis"),
+        ("LRN", (1, 2, 4), {"size": 0}, "size is 0"),
+    ],
+)
+def test_bad_pools_are_refused(op_type, shape, attributes, text):
+    with pytest.raises(recurra.Error, match=text):
+        run_recurra(*op_model(op_type, [np.ones(shape, np.float32)], **attributes))
