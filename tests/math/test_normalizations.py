@@ -171,3 +171,8 @@ def test_empty_tensors(shape):
     assert run_op("LpNormalization", x).shape == shape
     assert run_op("Hardmax", x).shape == shape
     assert run_op("CumSum", x, 2).shape == shape
+
+
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+def test_softmax_gradient_at_an_old_opset(op):
+    check_gradients(*op_model(op, normal((2, 3, 2)), opset=9))

@@ -61,6 +61,13 @@ def test_each_opset_matches_onnxruntime(op, axes, opset):
     assert_close(run_recurra(model, feeds)[0], run_onnxruntime(model, feeds)[0], 1e-6)
 
 
+@pytest.mark.parametrize("attributes", [{}, {"axes": [1], "keepdims": 0}], ids=str)
+@pytest.mark.parametrize("op", REDUCTIONS)
+def test_gradients_with_axes_as_an_attribute(op, attributes):
+    x = np.random.default_rng(0).uniform(0.5, 1.5, (2, 3, 2))
+    check_gradients(*op_model(op, [x], opset=10, **attributes))
+
+
 @pytest.mark.parametrize("op", REDUCTIONS)
 def test_no_axes_may_mean_no_reduction(op):
     x = np.float32([[0.5, 2], [3, 4]])
@@ -172,3 +179,8 @@ def test_reverse_and_exclusive_totals(op, reverse, exclusive):
     attributes = {"reverse": reverse, "exclusive": exclusive}
     assert_same(run_op(op, *inputs, **attributes), reference_op(op, *inputs, **attributes))
     check_gradients(*op_model(op, inputs, opset=26, **attributes))
+
+
+def test_top_k_gradient_with_k_as_an_attribute():
+    x = np.random.default_rng(0).standard_normal((3, 5))
+    check_gradients(*op_model("TopK", [x], opset=9, k=2, outputs=2))

@@ -74,7 +74,7 @@ class Reduce final : public Op {
       empty_means_none_ = attributes.flag("noop_with_empty_axes");
     } else {
       axes_ = attributes.get<std::vector<int64_t>>("axes", {});
-      if (attributes.node().input(1) != kNoValue) {
+      if (!attributes.node().gradient_of && attributes.node().input(1) != kNoValue) {
         fail("at opset ", attributes.opset(),
              " the axes are an attribute, not an input. Export the model again.");
       }
