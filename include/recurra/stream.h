@@ -1,1 +1,64 @@
 #pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "recurra/session.h"
+#include "recurra/tensor.h"
+
+namespace recurra {
+
+/// What a stream carries from step to step. Give either, or both.
+struct StreamOptions {
+  /// Maps each state output to the input that takes it on the next step. State starts as zeros.
+  std::map<std::string, std::string> state = {};
+  /// For a whole-sequence model: the time axis of each input that is fed in chunks. The stream
+  /// carries cell state and convolution history, and refuses a model that looks ahead.
+  std::map<std::string, int> time_axes = {};
+};
+
+/// A model fed piece by piece, made by Session::stream. It shares the session's weights, and may
+/// outlive it. One thread at a time may use a stream.
+///
+/// With `threads = 1`, a step whose inputs have the declared element types, and shapes that an
+/// earlier step had, makes no allocation, lock or system call. Nor does a reset.
+class Stream {
+ public:
+  /// Private to the engine.
+  class Impl;
+  explicit Stream(std::unique_ptr<Impl> impl) noexcept;
+  Impl& impl() const noexcept { return *impl_; }
+
+  Stream(Stream&& other) noexcept;
+  Stream& operator=(Stream&& other) noexcept;
+  ~Stream();
+
+  /// The model's inputs and outputs that are not state.
+  const std::vector<TensorInfo>& inputs() const noexcept;
+  const std::vector<TensorInfo>& outputs() const noexcept;
+
+  /// Takes one chunk, in the order of `inputs()`, and gives the outputs in the order of
+  /// `outputs()`. Their memory is the stream's, and lasts until the next step returns: clone what
+  /// must last longer. A step that throws leaves the state as it was.
+  std::span<const Tensor> step(std::span<const Tensor> inputs);
+  std::span<const Tensor> step(const Feeds& feeds);
+
+  /// Starts every row afresh. The next step may have another batch size.
+  void reset() noexcept;
+  /// Starts these rows of the batch afresh, and leaves the others as they are.
+  void reset(std::span<const std::int64_t> rows);
+
+  /// A copy of the state, by name; empty before the first step.
+  Feeds get_state() const;
+  /// Goes on from what `get_state` gave, in any stream of the same model and options.
+  void set_state(const Feeds& state);
+
+ private:
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace recurra

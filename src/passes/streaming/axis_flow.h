@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "ir/graph.h"
+
+// Follows one index, such as time or the batch row, through the ops of a graph.
+namespace recurra {
+
+/// Where an index lies in a tensor. A reshape may have merged it with others into one axis, of
+/// [outer, index, inner].
+struct AxisPosition {
+  int axis = 0;
+  int64_t inner = 1;
+
+  bool operator==(const AxisPosition&) const = default;
+};
+
+/// The op combines or moves positions along the axis.
+inline constexpr int kMixedAxis = -1;
+/// What the op does with the axis is not known.
+inline constexpr int kUntracedAxis = -2;
+
+/// The axis of an output whose position i depends only on position i of this axis of this input, or
+/// one of the two constants above. `types` are those of the graph's values.
+int output_axis(const Graph& graph, std::span<const TensorType> types, const Node& node, int input,
+                int axis, int output);
+
+/// Whether the op keeps its first input's elements in order, under another shape.
+bool is_reshape(const Node& node);
+/// Where a reshape puts an index of `extent` > 1 positions. Nothing if it is split over axes.
+std::optional<AxisPosition> reshaped_position(const Shape& from, const Shape& to, AxisPosition at,
+                                              int64_t extent);
+
+/// Whether the elements of this input have any effect, rather than its shape or type alone.
+bool reads_elements(const Node& node, int input);
+
+bool is_cell(const Node& node);
+/// The axis of a cell's X along which it recurs.
+int sequence_axis(const Node& cell);
+/// Whether the op slides a window over the axes after the first two.
+bool is_windowed(const Node& node);
+
+/// Whether the node is one of these ops of ONNX's, given with a space after each.
+bool is_any_of(const Node& node, std::string_view types);
+
+}  // namespace recurra

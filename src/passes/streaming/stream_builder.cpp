@@ -1,0 +1,141 @@
+#include "passes/streaming/stream_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace recurra {
+
+StreamBuilder::StreamBuilder(const Graph& graph, std::vector<Probe> probes, int64_t unit_frames)
+    : result_{.step = graph, .whole = graph},
+      probes_(std::move(probes)),
+      unit_frames_(unit_frames),
+      timings_(graph.values.size()) {
+  result_.step.nodes.clear();
+}
+
+const Timing& StreamBuilder::timing(ValueId value) const {
+  static constexpr Timing kOmitted;
+  return value == kNoValue ? kOmitted : timings_[value];
+}
+
+void StreamBuilder::set_timing(ValueId value, const Timing& timing) {
+  if (value != kNoValue) timings_[value] = timing;
+}
+
+void StreamBuilder::set_frames(const Node& node, ValueId value, Timing timing) {
+  if (value == kNoValue) return;
+  const auto extra_in = [&](const Probe& probe) {
+    return probe.types[value].shape[timing.at.axis] - timing.rate * probe.units;
+  };
+  const int64_t extra = extra_in(probes_[0]);
+  if (timing.lead < 0) {
+    refuse(node, "it looks ahead by ", -timing.lead, timing.lead == -1 ? " frame" : " frames",
+           "; a causal layer pads the start of time alone, by all that it consumes");
+  }
+  if (extra < 0 ||
+      std::ranges::any_of(probes_, [&](const Probe& p) { return extra_in(p) != extra; })) {
+    refuse(node, "it does not give a frame for each that it takes");
+  }
+  timing.lead = std::min(timing.lead, extra);
+  timing.trail = extra - timing.lead;
+  timing.is_uniform = false;
+  timings_[value] = timing;
+}
+
+std::vector<int64_t> StreamBuilder::fixed_ints(const Node& node, int input) {
+  const ValueId value = node.input(input);
+  if (value == kNoValue) return {};
+  if (timing(value).kind != Timing::Kind::kFixed || !probes_[0].values[value].defined()) {
+    refuse(node, "its input ", quote(graph().values[value].name),
+           " depends on data or on the sequence's length");
+  }
+  if (graph().constant(value) == nullptr) result_.is_specialised = true;
+  return to_ints(probes_[0].values[value]);
+}
+
+void StreamBuilder::require_fixed(const Node& node, int first) const {
+  for (std::size_t input = first; input < node.inputs.size(); ++input) {
+    if (timing(node.inputs[input]).kind != Timing::Kind::kFixed) {
+      refuse(node, "its input ", quote(graph().values[node.inputs[input]].name),
+             " depends on the whole sequence");
+    }
+  }
+}
+
+Timing StreamBuilder::plain_frames(const Node& node, int input) const {
+  const ValueId value = node.inputs[input];
+  const Timing& found = timing(value);
+  for (const Probe& probe : probes_) {
+    if (probe.types[value].shape[found.at.axis] != found.frames(probe)) {
+      refuse(node, "it works along an axis in which time is merged with something else");
+    }
+  }
+  return found;
+}
+
+bool StreamBuilder::is_zero(ValueId value) const {
+  if (value == kNoValue) return true;
+  if (value >= std::ssize(timings_) || !probes_[0].values[value].defined()) return false;
+  const Tensor& known = probes_[0].values[value];
+  const std::span bytes(static_cast<const char*>(known.raw()), known.bytes());
+  return std::ranges::all_of(bytes, [](char byte) { return byte == 0; });
+}
+
+ValueId StreamBuilder::ints(const std::vector<int64_t>& values) {
+  return step().add_constant(ints_tensor(values));
+}
+
+ValueId StreamBuilder::scalar(double number, DType dtype) {
+  return step().add_constant(scalar_tensor(number, dtype));
+}
+
+ValueId StreamBuilder::slice(ValueId value, int axis, int64_t start, int64_t end) {
+  return step().add_node("Slice", {value, ints({start}), ints({end}), ints({axis})});
+}
+
+Carried StreamBuilder::carry(AddedState state, ValueId initial) {
+  Graph& graph = step();
+  const auto add = [&](const AddedState& added) {
+    graph.inputs.push_back(graph.add_value(added.name));
+    graph.values.back().declared_dtype = added.dtype;
+    graph.outputs.push_back(kNoValue);
+    result_.states.push_back(added);
+    return Carried{graph.inputs.back(), graph.outputs.size() - 1};
+  };
+  state.dtype = type(state.like).dtype;
+  Carried carried = add(state);
+  if (is_zero(initial)) return carried;
+  // With a flag for each element, a reset is zeros here too, whatever the initial value needs.
+  state.name += "_started";
+  state.dtype = DType::kBool;
+  state.is_flag = true;
+  const Carried started = add(state);
+  set_next(started, graph.add_node("Or", {started.value, scalar(1, DType::kBool)}));
+  carried.value = graph.add_node("Where", {started.value, carried.value, initial});
+  return carried;
+}
+
+ValueId StreamBuilder::with_history(const Node& node, ValueId value, int64_t frames,
+                                    ValueId initial, std::string_view role) {
+  if (frames == 0) return value;
+  const Timing& time = timing(node.inputs[0]);
+  const int axis = time.at.axis;
+  const Carried history = carry(
+      {.name = state_name(node, role), .like = node.inputs[0], .axis = axis, .frames = frames},
+      initial);
+  const ValueId joined =
+      step().add_node("Concat", {history.value, value}, {{"axis", int64_t{axis}}});
+  // The next chunk starts with this one's extra frames, so its history ends before them.
+  const int64_t extra = time.lead + time.trail;
+  set_next(history, slice(joined, axis, -frames - extra, extra == 0 ? INT64_MAX : -extra));
+  return joined;
+}
+
+std::string StreamBuilder::state_name(const Node& node, std::string_view role) const {
+  const auto named = std::ranges::find_if(node.outputs, [](ValueId v) { return v != kNoValue; });
+  std::string name = message(graph().values[*named].name, ":", role);
+  while (result_.step.find_value(name) != kNoValue) name += "_";
+  return name;
+}
+
+}  // namespace recurra

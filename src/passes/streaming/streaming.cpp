@@ -1,0 +1,231 @@
+#include "passes/streaming/streaming.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/interrupt.h"
+#include "ops/attribute_reader.h"
+#include "passes/streaming/stream_builder.h"
+
+namespace recurra {
+namespace {
+
+using Kind = Timing::Kind;
+
+// The lengths that are probed, in units. Neighbours tell a size that follows the length from one
+// that follows its half.
+constexpr int64_t kProbeUnits[] = {5, 6, 11};
+// Frames in a unit, tried in turn: a graph with strides or long kernels runs only at some lengths.
+constexpr int64_t kUnitFrames[] = {1, 16, 240, 7680};
+constexpr int64_t kMostUnitFrames = int64_t{1} << 20;
+
+// Gives every cell and Scan the outputs that hold its final state.
+void add_final_states(Graph& graph) {
+  for (Node& node : graph.nodes) {
+    if (is_cell(node)) node.outputs.resize(node.is("LSTM") ? 3 : 2, kNoValue);
+    if (!is_cell(node) && !node.is("Scan")) continue;
+    for (std::size_t output = is_cell(node) ? 1 : 0; output < node.outputs.size(); ++output) {
+      if (node.outputs[output] == kNoValue) {
+        node.outputs[output] = graph.add_value(message(node.type, ":", graph.values.size()));
+      }
+    }
+  }
+}
+
+// Replaces an If by one of its branches.
+void inline_branch(Graph& graph, std::size_t index, bool condition) {
+  const Node choice = graph.nodes[index];
+  const auto branch =
+      AttributeReader(choice).require<Subgraph>(condition ? "then_branch" : "else_branch");
+  const auto first = static_cast<ValueId>(graph.values.size());
+  graph.values.insert(graph.values.end(), branch->values.begin(), branch->values.end());
+  const auto outer = [&](ValueId value) {
+    const auto captured = std::ranges::find(branch->inputs, value);
+    if (captured != branch->inputs.end())
+      return choice.inputs[1 + (captured - branch->inputs.begin())];
+    return value == kNoValue ? kNoValue : first + value;
+  };
+  std::vector<Node> nodes = branch->nodes;
+  for (Node& node : nodes) {
+    std::ranges::transform(node.inputs, node.inputs.begin(), outer);
+    std::ranges::transform(node.outputs, node.outputs.begin(), outer);
+  }
+  for (std::size_t i = 0; i < choice.outputs.size(); ++i) {
+    if (choice.outputs[i] == kNoValue) continue;
+    nodes.push_back({.type = "Identity",
+                     .inputs = {outer(branch->outputs[i])},
+                     .outputs = {choice.outputs[i]}});
+  }
+  const auto place = graph.nodes.erase(graph.nodes.begin() + static_cast<std::ptrdiff_t>(index));
+  graph.nodes.insert(place, nodes.begin(), nodes.end());
+  remove_dead_nodes(graph);
+  add_final_states(graph);
+}
+
+void check_outputs(StreamBuilder& builder) {
+  const Graph& graph = builder.graph();
+  const std::vector<int> producers = find_producers(graph);
+  for (const ValueId value : graph.outputs) {
+    const Timing& time = builder.timing(value);
+    const std::string name = quote(graph.values[value].name);
+    if (time.kind == Kind::kLength) {
+      builder.refuse(graph.nodes[producers[value]], "the output ", name,
+                     " depends on the sequence's length");
+    }
+    if (time.lead + time.trail != 0) {
+      builder.refuse(graph.nodes[producers[value]], "the output ", name, " has ",
+                     time.lead + time.trail, " frames of padding, which every chunk would repeat");
+    }
+    builder.result().output_time_axes.push_back(time.has_frames() ? time.at.axis : -1);
+  }
+  // A history would take in the frames past a row's length.
+  const auto is_history = [](const AddedState& state) { return state.axis >= 0; };
+  for (const Node& node : builder.step().nodes) {
+    if (is_cell(node) && node.input(4) != kNoValue &&
+        builder.timing(node.outputs[1]).kind == Kind::kLatest &&
+        std::ranges::any_of(builder.result().states, is_history)) {
+      builder.refuse(node, "it takes sequence_lens, which the model's convolutions cannot follow");
+    }
+  }
+}
+
+class Streamer {
+ public:
+  Streamer(Graph graph, std::span<const StreamedInput> inputs, const GraphOracle& oracle)
+      : graph_(std::move(graph)), inputs_(inputs), oracle_(&oracle) {
+    remove_dead_nodes(graph_);
+    add_final_states(graph_);
+  }
+
+  StreamingGraph for_any_length() {
+    std::string first_failure;
+    for (int64_t unit_frames : kUnitFrames) {
+      try {
+        while (unit_frames <= kMostUnitFrames) {
+          try {
+            StreamBuilder builder = trace(unit_frames, kProbeUnits);
+            check_outputs(builder);
+            builder.result().is_specialised |= is_specialised_;
+            return std::move(builder.result());
+          } catch (const NeedsLongerUnit& need) {
+            unit_frames *= std::min(need.factor, kMostUnitFrames + 1);
+          }
+        }
+        fail("the model cannot stream: its strides in time span more than ", kMostUnitFrames,
+             " frames. Run whole sequences with Session.run.");
+      } catch (const UnplannableError& error) {
+        if (first_failure.empty()) first_failure = error.what();
+      }
+    }
+    throw UnplannableError(first_failure);
+  }
+
+  // An export for one length has it written into its reshapes.
+  void open_reshapes(int64_t length) {
+    constexpr int64_t kWhole[] = {1};
+    const StreamBuilder builder = trace(length, kWhole);
+    for (Node& node : graph_.nodes) {
+      const Timing& time = builder.timing(node.output(0));
+      if (!node.is("Reshape") || !time.has_frames()) continue;
+      Shape shape = builder.type(node.outputs[0]).shape;
+      shape[time.at.axis] = -1;
+      node.inputs[1] = graph_.add_constant(ints_tensor({shape.begin(), shape.end()}));
+      node.attributes.erase("allowzero");
+    }
+    remove_dead_nodes(graph_);
+    add_final_states(graph_);
+    is_specialised_ = true;
+  }
+
+ private:
+  Probe probe(int64_t unit_frames, int64_t units) const {
+    std::vector<TensorType> types;
+    for (const StreamedInput& input : inputs_) {
+      types.push_back(input.type);
+      if (input.time_axis >= 0) types.back().shape[input.time_axis] = unit_frames * units;
+    }
+    try {
+      return make_probe(graph_, types, units, *oracle_);
+    } catch (const Error& error) {
+      throw UnplannableError(message(
+          "the model cannot stream, for it does not run with ", unit_frames * units,
+          " frames. Check time_axes, and export the model with that axis dynamic. The cause: ",
+          error.what()));
+    }
+  }
+
+  StreamBuilder start(int64_t unit_frames, std::span<const int64_t> lengths) const {
+    std::vector<Probe> probes;
+    for (const int64_t units : lengths) probes.push_back(probe(unit_frames, units));
+    StreamBuilder builder(graph_, std::move(probes), unit_frames);
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      const StreamedInput& input = inputs_[i];
+      builder.set_timing(
+          graph_.inputs[i],
+          input.time_axis < 0
+              ? Timing{.from_state = input.is_state}
+              : Timing{.kind = Kind::kFrames, .at = {input.time_axis}, .rate = unit_frames});
+    }
+    return builder;
+  }
+
+  // Applies the rules to every node. An If whose condition is settled is inlined on the way.
+  StreamBuilder trace(int64_t unit_frames, std::span<const int64_t> lengths) {
+    while (true) {
+      StreamBuilder builder = start(unit_frames, lengths);
+      std::size_t index = 0;
+      for (; index < graph_.nodes.size() && !is_settled_if(builder, graph_.nodes[index]); ++index) {
+        check_interrupt();
+        stream_node(builder, graph_.nodes[index]);
+      }
+      if (index == graph_.nodes.size()) return builder;
+      inline_branch(graph_, index, builder.fixed_ints(graph_.nodes[index], 0).at(0) != 0);
+      is_specialised_ = is_specialised_ || builder.result().is_specialised;
+    }
+  }
+
+  static bool is_settled_if(const StreamBuilder& builder, const Node& node) {
+    return node.is("If") && builder.timing(node.inputs[0]).kind == Kind::kFixed &&
+           builder.probes()[0].values[node.inputs[0]].defined();
+  }
+
+  Graph graph_;
+  std::span<const StreamedInput> inputs_;
+  const GraphOracle* oracle_;
+  bool is_specialised_ = false;
+};
+
+// The length that the model declares for its time axes, or -1.
+int64_t declared_length(const Graph& graph, std::span<const StreamedInput> inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto& shape = graph.values[graph.inputs[i]].declared_shape;
+    if (inputs[i].time_axis >= 0 && shape) return (*shape)[inputs[i].time_axis].size;
+  }
+  return -1;
+}
+
+}  // namespace
+
+StreamingGraph make_streaming(Graph graph, std::span<const StreamedInput> inputs,
+                              const GraphOracle& oracle) {
+  const int64_t length = declared_length(graph, inputs);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    auto& shape = graph.values[graph.inputs[i]].declared_shape;
+    if (inputs[i].time_axis >= 0 && shape) (*shape)[inputs[i].time_axis].size = -1;
+  }
+  if (length < 2) return Streamer(std::move(graph), inputs, oracle).for_any_length();
+  try {
+    return Streamer(graph, inputs, oracle).for_any_length();
+  } catch (const Error&) {
+    Streamer streamer(std::move(graph), inputs, oracle);
+    try {
+      streamer.open_reshapes(length);
+    } catch (const NeedsLongerUnit&) {
+      fail("the model cannot stream: its strides do not divide its fixed length of ", length,
+           ". Export it with a dynamic time axis.");
+    }
+    return streamer.for_any_length();
+  }
+}
+
+}  // namespace recurra

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "passes/streaming/batch_rows.h"
+#include "recurra/stream.h"
+
+namespace recurra {
+
+/// A stream's options, checked against a model's inputs and outputs.
+struct StreamPorts {
+  /// Throws if a name or an axis does not fit the model.
+  StreamPorts(std::span<const TensorInfo> model_inputs, std::span<const TensorInfo> model_outputs,
+              const StreamOptions& options);
+
+  /// The time axis of the model's input `index` when it has this rank, or -1 if it has none.
+  int time_axis(int index, int rank) const;
+
+  /// What the caller feeds and gets, and their positions among the model's inputs and outputs.
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  std::vector<int> input_slots;
+  std::vector<int> output_slots;
+  /// The model's own state.
+  std::vector<StatePort> states;
+  /// Each of the model's inputs, with its time axis open.
+  std::vector<TensorInfo> declared;
+  /// As given, for each of the model's inputs.
+  std::vector<std::optional<int>> time_axes;
+  bool has_time = false;
+  /// Equal for equal options.
+  std::string key;
+};
+
+}  // namespace recurra
