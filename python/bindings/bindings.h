@@ -8,6 +8,7 @@ namespace nb = nanobind;
 
 void bind_session(nb::module_& module);
 void bind_stream(nb::module_& module);
+void bind_inspect(nb::module_& module);
 void bind_trainer(nb::module_& module);
 void bind_popart(nb::module_& module);
 void bind_nn(nb::module_& module);

@@ -29,6 +29,7 @@ NB_MODULE(_core, module) {
 
   bind_session(module);
   bind_stream(module);
+  bind_inspect(module);
   bind_trainer(module);
   bind_popart(module);
   bind_nn(module);

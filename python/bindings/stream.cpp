@@ -8,18 +8,12 @@
 #include "bindings.h"
 #include "engine_call.h"
 #include "runtime/stream_impl.h"
+#include "text.h"
 
 namespace recurra::python {
 namespace {
 
 using namespace nb::literals;
-
-// Names in a model need not be UTF-8.
-nb::object to_text(const std::string& name) {
-  auto text = nb::steal(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "backslashreplace"));
-  if (!text.is_valid()) throw nb::python_error();
-  return text;
-}
 
 class PythonStream {
  public:

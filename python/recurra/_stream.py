@@ -42,7 +42,7 @@ class Stream(_core.Stream):
             raise Error(
                 "A stream needs something to carry. Give state={output: input} for a model with "
                 "state inputs, or time_axes={input: axis} for a whole-sequence model; "
-                "`recurra inspect` suggests which."
+                "`recurra inspect` lists likely state pairs."
             )
         axes = _checked("time_axes", time_axes, Integral, '{"x": 0}')
         if any(abs(axis) >= 2**31 for axis in axes.values()):

@@ -1,0 +1,30 @@
+"""Arguments and options that the commands which load a model share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from recurra._options import Limits
+
+DEFAULT_LIMITS = Limits()
+
+Model = Annotated[Path, typer.Argument(help="An ONNX file.", show_default=False)]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="FILE.npz of arrays named as the inputs, NAME=FILE.npy, or FILE.npy in the inputs' order.",
+        show_default=False,
+    ),
+]
+Threads = Annotated[int | None, typer.Option(help="The most threads.", show_default="all cores")]
+Precision = Annotated[str, typer.Option(help="fp32, bf16 or int8.")]
+MaxNesting = Annotated[
+    int, typer.Option(help="How deep subgraphs and functions may nest.", rich_help_panel="Limits")
+]
+MaxTensorBytes = Annotated[
+    int, typer.Option(help="The size of any one tensor.", rich_help_panel="Limits")
+]
+MaxLoopTrips = Annotated[
+    int, typer.Option(help="Iterations of Loop and Scan in one call.", rich_help_panel="Limits")
+]
