@@ -1,7 +1,8 @@
-// What recurra.nn runs: one pass of a TorchCell node, on PyTorch's memory, lent through DLPack.
+// What recurra.nn runs: one pass over a stack of layers, on PyTorch's memory, lent through DLPack.
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
@@ -10,30 +11,12 @@
 #include "engine_call.h"
 #include "openmp_pool.h"
 #include "runtime/session_impl.h"
+#include "stack_graph.h"
 
 namespace recurra::python {
 namespace {
 
 using Lent = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
-
-constexpr int kCellInputs = 14;
-constexpr int kCellOutputs = 4;
-
-// The graph's inputs are the node's, of which a call may leave any absent. Its outputs are those of
-// the node's that are `wanted`.
-Graph cell_graph(Attributes attributes, bool backward, const std::vector<bool>& wanted) {
-  Graph graph;
-  Node node{.type = "TorchCell", .attributes = std::move(attributes), .domain = kEngineDomain};
-  if (backward) node.gradient_of = GradientOf{kCellInputs, kCellOutputs};
-  for (int input = 0; input < kCellInputs + (backward ? 2 * kCellOutputs : 0); ++input) {
-    node.inputs.push_back(graph.inputs.emplace_back(graph.add_value()));
-  }
-  for (const bool is_wanted : wanted) {
-    node.outputs.push_back(is_wanted ? graph.outputs.emplace_back(graph.add_value()) : kNoValue);
-  }
-  graph.nodes.push_back(std::move(node));
-  return graph;
-}
 
 Tensor borrow(const Lent& lent) {
   const auto dtype = [&] {
@@ -56,28 +39,23 @@ std::vector<Tensor> borrow_all(const nb::list& capsules, std::vector<Lent>& keep
   return tensors;
 }
 
-class CellPass {
+class StackPass {
  public:
-  CellPass(const std::string& mode, int64_t directions, bool batch_first, bool backward,
-           const std::vector<bool>& wanted, const Options& options)
-      : session_(
-            cell_graph(
-                {{"mode", mode}, {"directions", directions}, {"batch_first", int64_t{batch_first}}},
-                backward, wanted),
-            {options}, /*optimize=*/false) {}
+  StackPass(Graph graph, const Options& options)
+      : session_(std::move(graph), {options}, /*optimize=*/false) {}
 
-  nb::object run(const nb::list& inputs, const nb::list& outputs) {
+  nb::list run(const nb::list& inputs, const nb::list& outputs) {
     std::vector<Lent> keep;
     const std::vector<Tensor> read = borrow_all(inputs, keep);
     const std::vector<Tensor> written = borrow_all(outputs, keep);
     if (read.size() != session_.inputs().size()) {
-      fail("The cell was given ", read.size(), " inputs. Give ", session_.inputs().size(), ".");
+      fail("The layers were given ", read.size(), " inputs. Give ", session_.inputs().size(), ".");
     }
-    Tensor saved;
+    std::vector<Tensor> made(session_.outputs().size());
     const auto sink = [&](int index, const TensorType& type) {
       if (std::cmp_greater_equal(index, written.size())) {
-        saved = Tensor(type.dtype, type.shape);
-        return saved.raw();
+        made[index] = Tensor(type.dtype, type.shape);
+        return made[index].raw();
       }
       const Tensor& tensor = written[index];
       if (TensorType{tensor.dtype(), tensor.shape()} != type) {
@@ -92,7 +70,11 @@ class CellPass {
       CallState state;
       session_.with_executor([&](Executor& executor) { executor.run(read, sink, state); });
     }
-    return to_array(std::move(saved));
+    nb::list arrays;
+    for (Tensor& tensor : made) {
+      if (tensor.defined()) arrays.append(to_array(std::move(tensor)));
+    }
+    return arrays;
   }
 
  private:
@@ -104,15 +86,27 @@ class CellPass {
 void bind_nn(nb::module_& module) {
   using namespace nb::literals;
 
-  nb::class_<CellPass>(module, "CellPass")
-      .def(nb::init<const std::string&, int64_t, bool, bool, const std::vector<bool>&,
-                    const Options&>(),
-           "mode"_a, "directions"_a, "batch_first"_a, "backward"_a, "wanted"_a, "options"_a)
-      .def("run", &CellPass::run, "inputs"_a, "outputs"_a,
-           "Takes DLPack capsules, or None for an absent input. If `outputs` is one short, gives "
-           "the last output as a new array.",
+  nb::class_<StackPass>(module, "StackPass")
+      .def("run", &StackPass::run, "inputs"_a, "outputs"_a,
+           "Takes DLPack capsules, or None for an absent input. Gives the outputs that come after "
+           "`outputs` as new arrays.",
            nb::sig("def run(self, inputs: list[typing.Any], outputs: list[typing.Any]) -> "
-                   "typing.Any"));
+                   "list[typing.Any]"));
+  nb::class_<Stack>(module, "Stack")
+      .def(nb::init<std::string, int, int, bool, bool, bool>(), "mode"_a, "layers"_a,
+           "directions"_a, "bias"_a, "projects"_a, "batch_first"_a)
+      .def(
+          "forward",
+          [](const Stack& stack, bool saves, const Options& options) {
+            return std::make_unique<StackPass>(forward_graph(stack, saves), options);
+          },
+          "saves"_a, "options"_a)
+      .def(
+          "backward",
+          [](const Stack& stack, const std::vector<bool>& wanted, const Options& options) {
+            return std::make_unique<StackPass>(backward_graph(stack, wanted), options);
+          },
+          "wanted"_a, "options"_a);
   module.def("find_openmp", &find_openmp, "library"_a);
 }
 

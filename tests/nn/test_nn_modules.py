@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.nn.utils import parametrizations
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils.checkpoint import checkpoint
@@ -158,13 +159,14 @@ def test_gradients_under_common_uses(name, use):
     assert_all_close(gradients(ours, use(ours, x)), wanted, 1e-4)
 
 
-def test_frozen_weights_get_no_gradient(name):
-    ours, peer = twins(name)
+@pytest.mark.parametrize("trained", ["bias_hh_l0", "weight_ih_l1", "weight_hh_l2"])
+def test_frozen_weights_get_no_gradient(name, trained):
+    ours, peer = twins(name, num_layers=3)
     for layer in (ours, peer):
-        layer.requires_grad_(False).bias_hh_l0.requires_grad_()
+        layer.requires_grad_(False).get_parameter(trained).requires_grad_()
         layer(sequence())[0].square().sum().backward()
     assert ours.weight_hh_l0.grad is None
-    assert_all_close([ours.bias_hh_l0.grad], [peer.bias_hh_l0.grad], 1e-4)
+    assert_all_close([ours.get_parameter(trained).grad], [peer.get_parameter(trained).grad], 1e-4)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -273,10 +275,25 @@ def test_exports_whole_cells(name, dynamo):
     np.testing.assert_allclose(y, peer(sequence())[0].detach(), rtol=0, atol=1e-5)
 
 
+def test_traces_but_does_not_script():
+    ours, peer = twins("GRU")
+    assert_all_close(torch.jit.trace(ours, sequence())(sequence()), peer(sequence()))
+    with pytest.raises(recurra.Error, match="TorchScript"):
+        torch.jit.script(torch.nn.Sequential(ours))
+
+
 def test_inside_a_compiled_function():
     ours, peer = twins("LSTM")
     compiled = torch.compile(lambda x: ours(x * 2)[0] + 1, backend="eager")
     assert_all_close([compiled(sequence())], [peer(sequence() * 2)[0] + 1])
+
+
+def test_other_kinds_of_derivative_are_refused():
+    ours, _ = twins("GRU")
+    with pytest.raises(RuntimeError, match="functorch"):
+        torch.func.grad(lambda x: ours(x)[0].sum())(sequence())
+    with forward_ad.dual_level(), torch.no_grad(), pytest.raises(NotImplementedError, match="jvp"):
+        ours(forward_ad.make_dual(sequence(), sequence()))
 
 
 def test_starts_no_threads_beside_pytorchs():

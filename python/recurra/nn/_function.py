@@ -1,6 +1,7 @@
-"""One layer as an autograd function over the engine's TorchCell op."""
+"""A stack of recurrent layers as one autograd function over the engine."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -19,25 +20,25 @@ _HALF_TYPES = (torch.float16, torch.bfloat16)
 _LIMITS = Limits(max_tensor_bytes=1 << 48)
 
 
-class Cell(NamedTuple):
-    """What all layers of a module have in common."""
+class Stack(NamedTuple):
+    """The arguments of `_core.Stack`."""
 
     mode: str
+    layers: int
     directions: int
-    hidden_size: int
-    proj_size: int
     bias: bool
+    projects: bool
     batch_first: bool
 
 
-def run_layer(
-    cell: Cell,
+def run_stack(
+    stack: Stack,
     x: Tensor,
     batch_sizes: Tensor | None,
     states: Sequence[Tensor],
-    weights: Sequence[Tensor],
+    weights: Sequence[Any],
 ) -> tuple[Tensor, list[Tensor]]:
-    """Gives the output and the final states. No `states` means zeros."""
+    """Gives the last layer's output, and the final states of all layers."""
     for tensor in (x, *states, *weights):
         if not tensor.is_cpu:
             raise Error(
@@ -47,76 +48,60 @@ def run_layer(
     dtype = weights[0].dtype
     if dtype in _HALF_TYPES:
         wide_states, wide_weights = [t.float() for t in states], [t.float() for t in weights]
-        y, final = run_layer(cell, x.float(), batch_sizes, wide_states, wide_weights)
+        y, final = run_stack(stack, x.float(), batch_sizes, wide_states, wide_weights)
         return y.to(dtype), [state.to(dtype) for state in final]
     if torch.is_autocast_enabled("cpu"):
         x, states = x.to(dtype), [state.to(dtype) for state in states]
-    if batch_sizes is not None and not states:  # The op takes a packed batch's size from h_0.
-        rows = int(batch_sizes[0])
-        states = [x.new_zeros(cell.directions, rows, cell.proj_size or cell.hidden_size)]
-
-    # The op's inputs, with None for those that this layer lacks.
-    inputs = [x, batch_sizes, *(*states, None, None)[:2]]
-    remaining = iter(weights)
-    for runs in (True, cell.directions == 2):
-        for has in (True, True, cell.bias, cell.bias, cell.proj_size > 0):
-            inputs.append(next(remaining) if runs and has else None)
-    y, *final = _Layer.apply(cell, torch.is_grad_enabled(), *inputs)  # type: ignore[no-untyped-call]
+    inputs = (x, batch_sizes, *states, *weights)
+    y, *final = _Layers.apply(stack, torch.is_grad_enabled(), *inputs)  # type: ignore[no-untyped-call]
     return y, final
 
 
-@functools.lru_cache(maxsize=32)
-def _cell_pass(
-    cell: Cell, threads: int, backward: bool, wanted: tuple[bool, ...]
-) -> _core.CellPass:
-    """Shared by all modules, and with it its plans and scratch memory. It holds no weights."""
-    options = engine_options(threads, limits=_LIMITS)
-    return _core.CellPass(cell.mode, cell.directions, cell.batch_first, backward, wanted, options)
+# All modules share the passes, and with them the plans and scratch memory. They hold no weights.
+@functools.lru_cache(maxsize=16)
+def _forward_pass(stack: Stack, threads: int, saves: bool) -> _core.StackPass:
+    return _core.Stack(*stack).forward(saves, engine_options(threads, limits=_LIMITS))
+
+
+@functools.lru_cache(maxsize=16)
+def _backward_pass(stack: Stack, threads: int, wanted: tuple[bool, ...]) -> _core.StackPass:
+    return _core.Stack(*stack).backward(wanted, engine_options(threads, limits=_LIMITS))
 
 
 def _lend(tensors: Sequence[Tensor | None]) -> list[object]:
     return [None if tensor is None else to_dlpack(tensor.contiguous()) for tensor in tensors]
 
 
-class _Layer(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, cell: Cell, recording: bool, *inputs: Any) -> tuple[Tensor, ...]:
-        x, batch_sizes, initial_h = inputs[:3]
-        if batch_sizes is None:
-            batch = x.shape[0 if cell.batch_first else 1]
-        else:
-            batch = initial_h.shape[1]
-        width, is_lstm = cell.proj_size or cell.hidden_size, cell.mode == "LSTM"
-        outputs = [
-            x.new_empty((*x.shape[:-1], cell.directions * width)),
-            x.new_empty((cell.directions, batch, width)),
-        ]
-        if is_lstm:
-            outputs.append(x.new_empty((cell.directions, batch, cell.hidden_size)))
+def _dense_like(tensor: Tensor) -> Tensor:
+    return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
-        ctx.cell, ctx.threads = cell, torch.get_num_threads()
-        saves = recording and any(ctx.needs_input_grad)
-        forward = _cell_pass(cell, ctx.threads, False, (True, True, is_lstm, saves))
-        saved = forward.run(_lend(inputs), _lend(outputs))
+
+class _Layers(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, stack: Stack, recording: bool, *inputs: Any) -> tuple[Tensor, ...]:
+        x, states = inputs[0], inputs[2 : 4 if stack.mode == "LSTM" else 3]
+        y = x.new_empty((*x.shape[:-1], stack.directions * states[0].shape[-1]))
+        outputs = (y, *map(_dense_like, states))
+        threads, saves = torch.get_num_threads(), recording and any(ctx.needs_input_grad)
+        saved = _forward_pass(stack, threads, saves).run(_lend(inputs), _lend(outputs))
         if saves:
-            ctx.save_for_backward(*inputs, torch.from_numpy(saved))
+            ctx.stack, ctx.threads = stack, threads
+            ctx.save_for_backward(*inputs, *map(torch.from_numpy, saved))
             ctx.set_materialize_grads(False)
-        return tuple(outputs)
+        return outputs
 
     @staticmethod
-    def backward(ctx: Any, *of_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
-        *inputs, saved = ctx.saved_tensors
-        wanted = ctx.needs_input_grad[2:]
-        if all(gradient is None for gradient in of_outputs):
-            return (None,) * len(ctx.needs_input_grad)
-        results = [x.new_empty(x.shape) for x, wants in zip(inputs, wanted, strict=True) if wants]
-        # Of the forward outputs, the op reads only what was saved for it.
-        read = [*inputs, None, None, None, saved, *(*of_outputs, None, None)[:4]]
-        _cell_pass(ctx.cell, ctx.threads, True, wanted).run(_lend(read), _lend(results))
+    def backward(ctx: Any, of_y: Tensor | None, *of_states: Any) -> tuple[Tensor | None, ...]:
+        saved, wanted = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        read = [*saved, of_y]
+        for state, gradient in zip(saved[2:], of_states, strict=False):
+            read.append(torch.zeros_like(state) if gradient is None else gradient)
+        results = [_dense_like(tensor) for tensor in itertools.compress(saved, wanted)]
+        _backward_pass(ctx.stack, ctx.threads, wanted).run(_lend(read), _lend(results))
         if torch.is_grad_enabled():
             results = _FirstDerivatives.apply(results, *read)  # type: ignore[no-untyped-call]
         each = iter(results)
-        return None, None, *(next(each) if wants else None for wants in wanted)
+        return None, None, *[next(each) if wants else None for wants in wanted]
 
 
 class _FirstDerivatives(torch.autograd.Function):

@@ -1,14 +1,14 @@
 """The modules. Each is PyTorch's own with another `forward`, so all else is inherited."""
 
 import warnings
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from recurra._core import Error
-from recurra.nn._function import Cell, run_layer
+from recurra.nn._function import Stack, run_stack
 
 _Module = TypeVar("_Module", bound=torch.nn.Module)
 
@@ -16,12 +16,18 @@ _Module = TypeVar("_Module", bound=torch.nn.Module)
 class _OnRecurra(torch.nn.RNNBase):
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         """As in PyTorch."""
-        if torch.jit.is_tracing() or torch.compiler.is_exporting():  # type: ignore[no-untyped-call]
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():
             # The graph is for another runtime, so it gets the standard operator.
             recorded: tuple[Any, Any] = super().forward(input, hx)
             return recorded
         run = torch.compiler.disable(_forward) if torch.compiler.is_compiling() else _forward
         return run(self, input, hx)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise Error(
+            "TorchScript cannot hold a layer of recurra.nn. Use torch.export or torch.jit.trace, "
+            "or script the layer from torch.nn, which takes the same state_dict."
+        )
 
 
 class LSTM(_OnRecurra, torch.nn.LSTM):
@@ -65,32 +71,32 @@ def convert(net: _Module) -> _Module:
 
 
 def _forward(module: torch.nn.RNNBase, input: Any, hx: Any) -> tuple[Any, Any]:
-    is_lstm = module.mode == "LSTM"
+    module._update_flat_weights()  # A weight may be replaced or computed between calls.
     output: Tensor | PackedSequence
     states = [] if hx is None else _as_states(module, hx)
     if isinstance(input, PackedSequence):
         _check(module, input.data, states, input.batch_sizes)
         states = _reordered(states, input.sorted_indices)
-        y, states = _run_stack(module, input.data, states, input.batch_sizes)
+        y, states = _run_layers(module, input.data, states, input.batch_sizes)
         output, states = input._replace(data=y), _reordered(states, input.unsorted_indices)
     elif not isinstance(input, Tensor):
         raise Error(f"The input is a {type(input).__name__}. Give a Tensor or a PackedSequence.")
     elif input.dim() == 3:
         _check(module, input, states, None)
-        output, states = _run_stack(module, input, states, None)
+        output, states = _run_layers(module, input, states, None)
     elif input.dim() == 2:
         if any(state.dim() != 2 for state in states):
             raise RuntimeError(f"For unbatched 2-D input, hx should also be 2-D: {_shapes(states)}")
         batch_axis = 0 if module.batch_first else 1
         x, states = input.unsqueeze(batch_axis), [state.unsqueeze(1) for state in states]
         _check(module, x, states, None)
-        y, states = _run_stack(module, x, states, None)
+        y, states = _run_layers(module, x, states, None)
         output, states = y.squeeze(batch_axis), [state.squeeze(1) for state in states]
     else:
         raise ValueError(
             f"{module.mode}: Expected input to be 2D or 3D, got {input.dim()}D instead"
         )
-    return output, tuple(states) if is_lstm else states[0]
+    return output, tuple(states) if module.mode == "LSTM" else states[0]
 
 
 def _shapes(states: list[Tensor]) -> str:
@@ -114,7 +120,6 @@ def _check(
     module: torch.nn.RNNBase, x: Tensor, states: list[Tensor], batch_sizes: Tensor | None
 ) -> None:
     """Mistakes that PyTorch refuses raise what they raise there."""
-    module._update_flat_weights()
     if states:
         hidden: Any = states if module.mode == "LSTM" else states[0]
         module.check_forward_args(x, hidden, batch_sizes)
@@ -124,31 +129,27 @@ def _check(
         raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
 
 
-def _run_stack(
+def _run_layers(
     module: torch.nn.RNNBase, x: Tensor, states: list[Tensor], batch_sizes: Tensor | None
 ) -> tuple[Tensor, list[Tensor]]:
-    """Gives the last layer's output, and the final states of all layers."""
     layers, directions = module.num_layers, 1 + module.bidirectional
-    cell = Cell(
-        module.mode,
-        directions,
-        module.hidden_size,
-        module.proj_size,
-        module.bias,
-        module.batch_first and batch_sizes is None,
-    )
-    # By name, since a weight may be replaced or computed between calls.
-    weights = [getattr(module, name) for name in module._flat_weights_names]
-    count = len(weights) // layers
-    if layers == 1:
-        return run_layer(cell, x, batch_sizes, states, weights)
-    initial = [state.split(directions) for state in states]
-    final = []
-    for layer in range(layers):
-        if layer > 0 and module.training and module.dropout > 0:
-            x = _dropout(x, module.dropout, cell.batch_first)
+    batch_first = module.batch_first and batch_sizes is None
+    stack = Stack(module.mode, layers, directions, module.bias, module.proj_size > 0, batch_first)
+    if not states:
+        shape = module.get_expected_hidden_size(x, batch_sizes)
+        states = [x.new_zeros(shape)]
+        if module.mode == "LSTM":
+            states.append(x.new_zeros((*shape[:2], module.hidden_size)))
+    weights = module._flat_weights
+    if not (module.training and module.dropout > 0):
+        return run_stack(stack, x, batch_sizes, states, weights)
+
+    count, final = len(weights) // layers, []
+    for layer, initial in enumerate(zip(*(s.split(directions) for s in states), strict=True)):
+        if layer > 0:
+            x = _dropout(x, module.dropout, batch_first)
         own_weights = weights[layer * count : (layer + 1) * count]
-        x, last = run_layer(cell, x, batch_sizes, [parts[layer] for parts in initial], own_weights)
+        x, last = run_stack(stack._replace(layers=1), x, batch_sizes, initial, own_weights)
         final.append(last)
     return x, [torch.cat(parts) for parts in zip(*final, strict=True)]
 
