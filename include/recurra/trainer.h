@@ -1,1 +1,156 @@
 #pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "recurra/optimizer.h"
+#include "recurra/options.h"
+#include "recurra/session.h"
+#include "recurra/tensor.h"
+
+namespace recurra {
+
+/// A loss, with the meaning and defaults of its namesake in torch.nn.functional. An option that the
+/// loss does not take must stay at its default.
+struct LossOptions {
+  /// "mse", "l1", "cross_entropy", "bce", "bce_with_logits" or "ctc"; or "mean", which takes no
+  /// target, for a model whose output is its loss.
+  std::string name = "mse";
+  /// Sum the terms, rather than average them.
+  bool sum = false;
+  /// cross_entropy and ctc: the output has been through Softmax already.
+  bool probabilities = false;
+
+  // cross_entropy
+  std::int64_t ignore_index = -100;
+  double label_smoothing = 0;
+  std::vector<double> class_weights;
+
+  // ctc
+  std::int64_t blank = 0;
+  bool zero_infinity = false;
+  bool batch_first = false;
+};
+
+/// This process's place among several that each train on a shard of every batch.
+struct ProcessGroup {
+  int rank = 0;
+  /// Replaces each tensor's elements by their sum over all processes, as MPI_Allreduce does. The
+  /// tensors are float32 or float64. Empty for a process that trains alone.
+  std::function<void(std::span<const Tensor>)> sum;
+};
+
+struct TrainerOptions : Options {
+  LossOptions loss;
+  OptimizerOptions optimizer;
+  /// Scales the gradients down to this Euclidean norm when they exceed it together.
+  std::optional<double> clip_norm;
+  /// The tensor that the loss judges. Empty means the first output.
+  std::string output;
+  /// Any float constants by name, or patterns with `*` over the model's weights. Without a value,
+  /// all the weights.
+  std::optional<std::vector<std::string>> trainable;
+  /// Names or patterns to take out of `trainable`.
+  std::vector<std::string> frozen;
+  /// For truncated backpropagation: outputs, and the inputs that take them on the next step.
+  std::map<std::string, std::string> state;
+  /// The same for a model without state inputs: each cell starts from its own final state.
+  bool carry_cell_state = false;
+  /// Compute activations again in the backward pass, which saves memory.
+  bool recompute = false;
+  /// Plan repeated identical subgraphs once, and call them.
+  bool outline = false;
+  /// Decides Dropout's masks.
+  std::uint64_t seed = 0;
+  ProcessGroup group;
+};
+
+/// What the judged tensor should have been.
+struct Target {
+  Target() = default;
+  Target(Tensor wanted) : values(std::move(wanted)) {}
+
+  /// Numbers in the judged tensor's shape; classes for cross_entropy; [batch, longest] for ctc.
+  Tensor values;
+  /// Optional, except for ctc: a weight for each term of the loss, or for its leading axes.
+  Tensor mask;
+  /// Optional, for ctc: each row's steps, and its labels.
+  Tensor input_lengths;
+  Tensor target_lengths;
+};
+
+struct LossValue {
+  double loss = 0;
+  /// How many terms a mean is over: the weight of this batch among others.
+  double terms = 0;
+};
+
+struct StepResult : LossValue {
+  /// Before clipping.
+  double gradient_norm = 0;
+  /// False if the loss or a gradient was not finite. Weights and all state are then as they were.
+  bool updated = false;
+};
+
+/// Trains a model's weights. Calls from several threads take turns. In a group, every process must
+/// make the same calls to the constructor, `resume`, `step`, `evaluate` and `gradients`.
+class Trainer {
+ public:
+  explicit Trainer(const std::filesystem::path& model, const TrainerOptions& options = {});
+  /// From a serialized ModelProto, which need not outlive the call.
+  explicit Trainer(std::span<const std::byte> model, const TrainerOptions& options = {});
+  Trainer(Trainer&& other) noexcept;
+  Trainer& operator=(Trainer&& other) noexcept;
+  ~Trainer();
+
+  /// One update. The loss is from before it.
+  StepResult step(const Feeds& feeds, const Target& target);
+  /// The gradients that `step` would find, before clipping, and those of the named inputs.
+  Feeds gradients(const Feeds& feeds, const Target& target,
+                  const std::vector<std::string>& inputs = {});
+  /// The loss with Dropout off. Carried state is read, and moves on only if `advance_state`.
+  LossValue evaluate(const Feeds& feeds, const Target& target, bool advance_state = false);
+  /// Makes carried state start from zeros again.
+  void reset_state();
+
+  const std::vector<TensorInfo>& inputs() const noexcept;
+  /// The names of the tensors that are trained.
+  const std::vector<std::string>& trainable() const noexcept;
+  /// Copies of those tensors; float32 for a float16 model.
+  Feeds weights() const;
+  /// Replaces any of them. The optimizer's state stays.
+  void set_weights(const Feeds& weights);
+  TrainerOptions options() const;
+  /// Changes hyperparameters, such as the learning rate, from the next step on.
+  void set_optimizer(const OptimizerOptions& optimizer);
+  /// The calls of `step` that gave a result, and those of them that made no update.
+  std::int64_t steps() const;
+  std::int64_t skipped_steps() const;
+  /// The working memory of the last step.
+  std::int64_t arena_bytes() const;
+
+  /// Writes the model with its current weights, for inference, atomically.
+  void save(const std::filesystem::path& path) const;
+  /// The same as a serialized ModelProto.
+  std::string serialize() const;
+
+  /// Private to the engine.
+  class Impl;
+  Impl& impl() const noexcept { return *impl_; }
+
+ private:
+  explicit Trainer(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace recurra

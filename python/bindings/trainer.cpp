@@ -1,7 +1,210 @@
+#include "recurra/trainer.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+
+#include "arrays.h"
 #include "bindings.h"
+#include "engine_call.h"
+#include "model_source.h"
+#include "runtime/training/trainer_impl.h"
 
 namespace recurra::python {
+namespace {
 
-void bind_trainer(nb::module_& /*module*/) {}
+using namespace nb::literals;
+using Arrays = nb::typed<nb::dict, nb::str, nb::any>;
+
+/// A call's arrays, borrowed. `target` is a tuple of Target's members, with None for those absent.
+struct Batch {
+  Batch(nb::handle arrays, const nb::tuple& parts) : feeds(borrow_all(arrays, keep)) {
+    const std::pair<Tensor*, const char*> members[] = {{&target.values, "target"},
+                                                       {&target.mask, "mask"},
+                                                       {&target.input_lengths, "input_lengths"},
+                                                       {&target.target_lengths, "target_lengths"}};
+    for (std::size_t index = 0; index < std::size(members); ++index) {
+      const nb::object part = parts[index];
+      if (!part.is_none()) *members[index].first = borrow_array(part, members[index].second, keep);
+    }
+  }
+
+  static Feeds borrow_all(nb::handle arrays, std::vector<nb::object>& keep) {
+    if (!nb::isinstance<nb::dict>(arrays) && !nb::hasattr(arrays, "keys")) {
+      fail("the feeds are not a mapping. Give a dict from the model's input names to arrays.");
+    }
+    Feeds feeds;
+    const nb::dict items;
+    if (PyDict_Update(items.ptr(), arrays.ptr()) < 0) throw nb::python_error();
+    for (const auto [key, value] : items) {
+      const std::string name = nb::str(key).c_str();
+      feeds[name] = borrow_array(value, name, keep);
+    }
+    return feeds;
+  }
+
+  std::vector<nb::object> keep;
+  Feeds feeds;
+  Target target;
+};
+
+Arrays to_arrays(const Feeds& tensors) {
+  nb::dict arrays;
+  for (const auto& [name, tensor] : tensors) {
+    arrays[nb::steal(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "replace"))] =
+        to_array(tensor);
+  }
+  return nb::borrow<Arrays>(arrays);
+}
+
+/// Runs `call` without the GIL, which no thread may hold while it waits for the trainer's lock.
+template <class Call>
+auto released(const Call& call) {
+  const EngineCall engine;
+  return call();
+}
+
+std::filesystem::path to_path(const nb::bytes& encoded) {
+  return {encoded.c_str(), encoded.c_str() + encoded.size()};
+}
+
+/// `sum` takes a list of arrays, and changes them in place.
+ProcessGroup make_group(int rank, const nb::callable& sum) {
+  // Copies of the group are made and dropped without the GIL.
+  const std::shared_ptr<PyObject> held(sum.inc_ref().ptr(), [](PyObject* object) {
+    const nb::gil_scoped_acquire gil;
+    Py_DECREF(object);
+  });
+  return {rank, [held](std::span<const Tensor> tensors) {
+            const nb::gil_scoped_acquire gil;
+            nb::list arrays;
+            for (const Tensor& tensor : tensors) arrays.append(to_array(tensor));
+            nb::handle(held.get())(arrays);
+          }};
+}
+
+void bind_options(nb::module_& module) {
+  nb::enum_<OptimizerKind>(module, "OptimizerKind")
+      .value("SGD", OptimizerKind::kSgd)
+      .value("Adam", OptimizerKind::kAdam)
+      .value("AdamW", OptimizerKind::kAdamW);
+  nb::class_<OptimizerOptions>(module, "OptimizerOptions")
+      .def(nb::init<>())
+      .def_rw("kind", &OptimizerOptions::kind)
+      .def_rw("lr", &OptimizerOptions::learning_rate)
+      .def_rw("weight_decay", &OptimizerOptions::weight_decay)
+      .def_rw("momentum", &OptimizerOptions::momentum)
+      .def_rw("dampening", &OptimizerOptions::dampening)
+      .def_rw("nesterov", &OptimizerOptions::nesterov)
+      .def_rw("beta1", &OptimizerOptions::beta1)
+      .def_rw("beta2", &OptimizerOptions::beta2)
+      .def_rw("eps", &OptimizerOptions::eps)
+      .def_rw("amsgrad", &OptimizerOptions::amsgrad)
+      .def("check", &check_optimizer);
+  nb::class_<LossOptions>(module, "LossOptions")
+      .def_rw("name", &LossOptions::name)
+      .def_rw("sum", &LossOptions::sum)
+      .def_rw("probabilities", &LossOptions::probabilities)
+      .def_rw("ignore_index", &LossOptions::ignore_index)
+      .def_rw("label_smoothing", &LossOptions::label_smoothing)
+      .def_rw("weight", &LossOptions::class_weights)
+      .def_rw("blank", &LossOptions::blank)
+      .def_rw("zero_infinity", &LossOptions::zero_infinity)
+      .def_rw("batch_first", &LossOptions::batch_first);
+  nb::class_<ProcessGroup>(module, "ProcessGroup")
+      .def(nb::init<>())
+      .def_static("over", &make_group, "rank"_a, "sum"_a);
+  nb::class_<TrainerOptions>(module, "TrainerOptions")
+      .def("__init__",
+           [](TrainerOptions* self, const Options& options) { new (self) TrainerOptions{options}; })
+      .def_rw("loss", &TrainerOptions::loss)
+      .def_rw("optimizer", &TrainerOptions::optimizer)
+      .def_rw("clip_norm", &TrainerOptions::clip_norm)
+      .def_rw("output", &TrainerOptions::output)
+      .def_rw("trainable", &TrainerOptions::trainable)
+      .def_rw("frozen", &TrainerOptions::frozen)
+      .def_rw("state", &TrainerOptions::state)
+      .def_rw("carry_cell_state", &TrainerOptions::carry_cell_state)
+      .def_rw("recompute", &TrainerOptions::recompute)
+      .def_rw("outline", &TrainerOptions::outline)
+      .def_rw("seed", &TrainerOptions::seed)
+      .def_rw("group", &TrainerOptions::group);
+}
+
+/// Gives the judged tensor's shape, if planning finds it, and the first cell's batch size.
+std::tuple<std::optional<std::vector<int64_t>>, int64_t> probe(
+    const Trainer& self, const std::map<std::string, std::vector<int64_t>>& sizes) {
+  std::map<std::string, Shape> shapes;
+  for (const auto& [name, dims] : sizes) shapes[name] = Shape(dims);
+  const EngineCall call;
+  const std::lock_guard lock(self.impl().mutex);
+  const auto [judged, cell_batch] = self.impl().probe(shapes);
+  if (judged.dtype == DType::kUndefined) return {std::nullopt, cell_batch};
+  return {std::vector(judged.shape.begin(), judged.shape.end()), cell_batch};
+}
+
+}  // namespace
+
+void bind_trainer(nb::module_& module) {
+  bind_options(module);
+  const nb::call_guard<EngineCall> without_gil;
+  nb::class_<Trainer>(module, "Trainer")
+      .def("__init__",
+           [](Trainer* self, nb::handle model, const TrainerOptions& options) {
+             load_model(model, [&](const auto& source) { new (self) Trainer(source, options); });
+           })
+      .def("step",
+           [](Trainer& self, nb::handle feeds, const nb::tuple& target) {
+             const Batch batch(feeds, target);
+             const auto result = released([&] { return self.step(batch.feeds, batch.target); });
+             return std::tuple(result.loss, result.terms, result.gradient_norm, result.updated);
+           })
+      .def("evaluate",
+           [](Trainer& self, nb::handle feeds, const nb::tuple& target, bool advance_state) {
+             const Batch batch(feeds, target);
+             const auto result =
+                 released([&] { return self.evaluate(batch.feeds, batch.target, advance_state); });
+             return std::tuple(result.loss, result.terms);
+           })
+      .def("gradients",
+           [](Trainer& self, nb::handle feeds, const nb::tuple& target,
+              const std::vector<std::string>& inputs) {
+             const Batch batch(feeds, target);
+             return to_arrays(
+                 released([&] { return self.gradients(batch.feeds, batch.target, inputs); }));
+           })
+      .def("weights",
+           [](const Trainer& self) { return to_arrays(released([&] { return self.weights(); })); })
+      .def("set_weights",
+           [](Trainer& self, nb::handle arrays) {
+             std::vector<nb::object> keep;
+             const Feeds weights = Batch::borrow_all(arrays, keep);
+             released([&] { self.set_weights(weights); });
+           })
+      .def("save",
+           [](const Trainer& self, const nb::bytes& path) {
+             released([&, file = to_path(path)] { self.save(file); });
+           })
+      .def("serialize",
+           [](const Trainer& self) {
+             const std::string bytes = released([&] { return self.serialize(); });
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def("probe", &probe)
+      .def("reset_state", &Trainer::reset_state, without_gil)
+      .def("set_optimizer", &Trainer::set_optimizer, without_gil)
+      .def("options", &Trainer::options, without_gil)
+      .def("steps", &Trainer::steps, without_gil)
+      .def("skipped_steps", &Trainer::skipped_steps, without_gil)
+      .def("arena_bytes", &Trainer::arena_bytes, without_gil)
+      .def("is_running", [](const Trainer& self) { return self.impl().is_running(); })
+      .def_prop_ro("inputs", &Trainer::inputs)
+      .def_prop_ro("trainable", &Trainer::trainable);
+}
 
 }  // namespace recurra::python

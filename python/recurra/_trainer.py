@@ -1,0 +1,218 @@
+"""Training a model."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from recurra import _core, optim
+from recurra._core import Error
+from recurra._model import ModelLike, model_source
+from recurra._options import Limits, engine_options
+from recurra._training import settings
+from recurra._training.group import Group, join
+from recurra._training.history import Position
+from recurra._training.targets import TargetParts, target_parts
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+    from numpy.typing import ArrayLike, NDArray
+
+_Path: TypeAlias = "str | os.PathLike[str]"
+_Feeds: TypeAlias = "Mapping[str, ArrayLike]"
+
+
+class Trainer:
+    """Trains an ONNX model's weights. Calls from several threads take turns.
+
+    Args:
+        model: A path, a serialized model or an `onnx.ModelProto`.
+        loss: "mse", "l1", "cross_entropy", "bce", "bce_with_logits" or "ctc", as in PyTorch; or
+            "mean" for a model whose output is its loss.
+        optimizer: One of `recurra.optim`. None means `Adam()`.
+        clip_norm: Scales the gradients down to this norm when they exceed it together.
+        trainable: Names of float constants, or patterns with `*` over the model's weights. None
+            means all the weights.
+        threads: The most threads for one step. None means the cores this process may use.
+        comm: An mpi4py communicator, whose ranks each give their shard of every batch.
+        seed: Decides Dropout's masks and the order of `fit`.
+        frozen: Names or patterns to take out of `trainable`.
+        output: The tensor that the loss judges. None means the first output.
+        loss_options: PyTorch's keyword arguments for the loss, such as `label_smoothing`.
+        state: For truncated backpropagation: a dict from each state output to the input that takes
+            it on the next step, or True to carry each cell's state inside the model.
+        recompute: Compute activations again in the backward pass, which saves memory.
+        outline: Plan repeated identical subgraphs once, and call them.
+        limits: Bounds on what the model may ask for.
+
+    Raises:
+        Error: The model is malformed, or an argument does not fit it.
+    """
+
+    optimizer: optim.Optimizer
+    """The settings of the next step. Change its attributes, or replace it."""
+
+    def __init__(
+        self,
+        model: ModelLike,
+        loss: str = "mse",
+        optimizer: optim.Optimizer | None = None,
+        clip_norm: float | None = None,
+        trainable: Iterable[str] | None = None,
+        threads: int | None = None,
+        comm: MPI.Intracomm | None = None,
+        seed: int = 0,
+        *,
+        frozen: Iterable[str] = (),
+        output: str | None = None,
+        loss_options: Mapping[str, Any] | None = None,
+        state: Mapping[str, str] | bool | None = None,
+        recompute: bool = False,
+        outline: bool = False,
+        limits: Limits | None = None,
+    ) -> None:
+        group = join(comm)
+        optimizer = optim.Adam() if optimizer is None else optimizer
+        options = _core.TrainerOptions(engine_options(threads, limits=limits))
+        settings.set_loss(options.loss, loss, loss_options)
+        settings.set_state(options, state)
+        options.optimizer = settings.optimizer_options(optimizer)
+        options.clip_norm = settings.clip_threshold(clip_norm)
+        if trainable is not None:
+            options.trainable = settings.name_list("trainable", trainable)
+        options.frozen = settings.name_list("frozen", frozen)
+        options.output = "" if output is None else str(output)
+        options.recompute, options.outline = bool(recompute), bool(outline)
+        options.seed = settings.whole_number("seed", seed, least=0)
+        if group is not None:
+            options.group = group.to_engine()
+        self._adopt(_core.Trainer(model_source(model), options), group, Position())
+        self.optimizer = optimizer
+
+    def _adopt(self, engine: _core.Trainer, group: Group | None, position: Position) -> None:
+        options = engine.options()
+        self._engine, self._group, self._position = engine, group, position
+        self._loss = options.loss.name
+        self.optimizer = optim.Optimizer._from_engine(options.optimizer)
+        self._applied = dataclasses.replace(self.optimizer)
+
+    def _apply_optimizer(self) -> None:
+        given, applied = self.optimizer, self._applied
+        if type(given) is not type(applied) or vars(given) != vars(applied):
+            options = settings.optimizer_options(given)
+            self._engine.set_optimizer(options)
+            self._applied = optim.Optimizer._from_engine(options)
+
+    def _step(self, feeds: _Feeds, target: TargetParts) -> tuple[float, float, float, bool]:
+        self._apply_optimizer()
+        return self._engine.step(feeds, target)
+
+    def step(self, feeds: _Feeds, target: Any = None, *, mask: ArrayLike | None = None) -> float:
+        """Makes one update, and gives the loss from before it.
+
+        If the loss or a gradient is not finite, nothing changes, and a RuntimeWarning says so.
+
+        Args:
+            feeds: The model's inputs.
+            target: Numbers in the output's shape; classes for "cross_entropy"; for "ctc" the
+                labels, or `(labels, input_lengths, target_lengths)`.
+            mask: A weight for each term of the loss, or for its leading axes. 0 leaves a term out.
+        """
+        loss, _, norm, updated = self._step(feeds, target_parts(self._loss, target, mask))
+        if not updated:
+            warnings.warn(
+                f"step {self.steps} was skipped, and the weights are unchanged: a loss of {loss} "
+                f"with a gradient norm of {norm} is not finite. Look for NaN in the data, or "
+                "lower the learning rate.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return loss
+
+    def gradients(
+        self,
+        feeds: _Feeds,
+        target: Any = None,
+        *,
+        mask: ArrayLike | None = None,
+        inputs: Iterable[str] | bool = False,
+    ) -> dict[str, NDArray[Any]]:
+        """The gradients that `step` would find, by name and before clipping. Nothing changes.
+
+        `inputs` adds those of the named inputs, or with True of all float inputs.
+        """
+        if isinstance(inputs, bool):
+            floats = [info.name for info in self._engine.inputs if info.dtype.startswith("float")]
+            inputs = floats if inputs else []
+        parts = target_parts(self._loss, target, mask)
+        return self._engine.gradients(feeds, parts, settings.name_list("inputs", inputs))
+
+    def evaluate(
+        self, feeds: _Feeds, target: Any = None, *, mask: ArrayLike | None = None
+    ) -> float:
+        """The loss with Dropout off. Nothing changes."""
+        return self._engine.evaluate(feeds, target_parts(self._loss, target, mask), False)[0]
+
+    def reset_state(self) -> None:
+        """Makes the carried state start from zeros, as at the start of a sequence."""
+        self._engine.reset_state()
+
+    def get_weights(self) -> dict[str, NDArray[Any]]:
+        """Copies of the trained tensors, by name; float32 for a float16 model."""
+        return self._engine.weights()
+
+    def set_weights(self, weights: _Feeds) -> None:
+        """Replaces any of the trained tensors. The optimizer's state stays."""
+        self._engine.set_weights(weights)
+
+    def save(self, path: _Path) -> None:
+        """Writes the model with its current weights, as plain ONNX for inference, atomically."""
+        self._engine.save(_encode(path))
+
+    def serialize(self) -> bytes:
+        """What `save` would write, which a Session takes."""
+        return self._engine.serialize()
+
+    @property
+    def lr(self) -> float:
+        """The learning rate of the next step. It can be set."""
+        return self.optimizer.lr
+
+    @lr.setter
+    def lr(self, rate: float) -> None:
+        # A copy, since other trainers may have been given the same object.
+        self.optimizer = dataclasses.replace(self.optimizer, lr=rate)
+
+    @property
+    def trainable(self) -> list[str]:
+        """The names of the tensors that are trained."""
+        return self._engine.trainable
+
+    @property
+    def steps(self) -> int:
+        """The steps taken, skipped ones included."""
+        return self._engine.steps()
+
+    @property
+    def skipped_steps(self) -> int:
+        """The steps that changed nothing, because a loss or gradient was not finite."""
+        return self._engine.skipped_steps()
+
+    @property
+    def epochs(self) -> int:
+        """The epochs that `fit` has finished."""
+        return self._position.epoch
+
+    @property
+    def arena_bytes(self) -> int:
+        """The working memory of the last step, which `recompute` lowers."""
+        return self._engine.arena_bytes()
+
+
+def _encode(path: _Path) -> bytes:
+    if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
+        raise Error(f"the path is {path!r:.80}. Give a file's name, as a str or a pathlib.Path.")
+    return os.fsencode(path)

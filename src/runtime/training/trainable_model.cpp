@@ -1,0 +1,119 @@
+#include "runtime/training/trainable_model.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "runtime/feeds.h"
+#include "runtime/program.h"
+#include "runtime/training/graph_edits.h"
+#include "runtime/training/weight_choice.h"
+
+namespace recurra {
+namespace {
+
+ValueId find_judged(const Graph& graph, const std::string& name) {
+  if (graph.outputs.empty()) fail("the model has no outputs. Export it again.");
+  if (name.empty()) return graph.outputs[0];
+  const ValueId value = graph.find_value(name);
+  if (value == kNoValue) {
+    std::vector<std::string> outputs;
+    for (const ValueId output : graph.outputs) outputs.push_back(quote(graph.values[output].name));
+    fail("the model has no tensor ", quote(name),
+         " for the loss to judge. Name one of its outputs (", outputs, ") or a node's output.");
+  }
+  return value;
+}
+
+Tensor repeat(const Tensor& tensor, const Shape& shape) {
+  Tensor result(tensor.dtype(), shape);
+  for (int64_t at = 0; at < result.bytes(); at += tensor.bytes()) {
+    std::memcpy(static_cast<char*>(result.raw()) + at, tensor.raw(), tensor.bytes());
+  }
+  return result;
+}
+
+}  // namespace
+
+TrainableModel::TrainableModel(Model model, const TrainerOptions& options, bool is_checkpoint)
+    : source_(model.source) {
+  require_ops(model.graph);
+  for (Value& value : model.graph.values) {
+    if (value.name.starts_with(kCheckpointPrefix)) value = {};
+  }
+  judged_ = find_judged(model.graph, options.output);
+  copies_ = tie_folded_copies(model);
+  if (!is_checkpoint) split_merged_weights(model, splits_);
+  graph_ = std::move(model.graph);
+
+  const auto constants = find_weight_uses(graph_);
+  for (const auto& [name, constant] : constants) {
+    if (constant.tensor.dtype() == DType::kFloat16) halves_.insert(name);
+  }
+  weight_names_ = choose_weights({.graph = graph_,
+                                  .judged = judged_,
+                                  .constants = constants,
+                                  .copies = copies_,
+                                  .can_save =
+                                      [&](const std::string& name) {
+                                        return splits_.extra_tensors.contains(name) ||
+                                               is_replaceable(*source_, name);
+                                      }},
+                                 options);
+
+  widen_half(graph_);
+  inputs_ = describe_values(graph_, graph_.inputs);
+  hoist_constants(graph_, {weight_names_.begin(), weight_names_.end()});
+  std::map<std::string_view, ValueId> ids;
+  for (ValueId id = 0; id < std::ssize(graph_.values); ++id) {
+    if (graph_.constant(id) != nullptr) ids.emplace(graph_.values[id].name, id);
+  }
+  for (const std::string& name : weight_names_)
+    buffers_.push_back(make_input(graph_, ids.at(name)));
+  expose_statistics();
+}
+
+void TrainableModel::expose_statistics() {
+  for (Node& node : graph_.nodes) {
+    if (!gathers_statistics(node)) continue;
+    node.outputs.resize(std::max<std::size_t>(node.outputs.size(), 3), kNoValue);
+    for (const int part : {0, 1}) {
+      const ValueId running = node.input(3 + part);
+      if (graph_.constant(running) == nullptr) continue;
+      if (const std::string& name = graph_.values[running].name;
+          !splits_.extra_tensors.contains(name) && !is_replaceable(*source_, name)) {
+        continue;
+      }
+      if (node.outputs[1 + part] == kNoValue) node.outputs[1 + part] = graph_.add_value();
+      buffers_.push_back(make_input(graph_, running));
+      next_statistics_.push_back(node.outputs[1 + part]);
+    }
+  }
+}
+
+const std::string& TrainableModel::buffer_name(std::size_t index) const {
+  return graph_.values[graph_.inputs[inputs_.size() + index]].name;
+}
+
+ModelEdits TrainableModel::edits(bool for_inference) const {
+  ModelEdits edits = splits_;
+  edits.drop_prefix = kCheckpointPrefix;
+  for (std::size_t index = 0; index < buffers_.size(); ++index) {
+    const std::string& name = buffer_name(index);
+    if (const auto split = edits.extra_tensors.find(name); split != edits.extra_tensors.end()) {
+      split->second = convert(buffers_[index], split->second.dtype());
+    } else {
+      edits.constants[name] = buffers_[index];
+    }
+    for (const FoldedCopy& copy : copies_) {
+      if (copy.original != name) continue;
+      const Tensor& weight = buffers_[index];
+      edits.constants[copy.name] =
+          copy.shape == weight.shape() ? weight : repeat(weight, copy.shape);
+    }
+  }
+  if (for_inference) use_inference_mode(graph_, *source_, edits);
+  return edits;
+}
+
+}  // namespace recurra

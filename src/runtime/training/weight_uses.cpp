@@ -1,0 +1,229 @@
+#include "runtime/training/weight_uses.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <initializer_list>
+#include <utility>
+
+#include "base/interrupt.h"
+
+namespace recurra {
+namespace {
+
+/// A constant, and the read through which it reached a value.
+struct Origin {
+  std::pair<const std::string, FloatConstant>* constant;
+  bool uniform;
+  int node = -1;
+  int input = -1;
+};
+
+/// What kind of layer a value has just left.
+enum class Stage : std::uint8_t { kOther, kWeighted, kNormalised };
+
+struct Trace {
+  /// Whether the value depends on the elements of an input.
+  bool is_data = false;
+  Stage stage = Stage::kOther;
+  /// The last weight that the data met and that no exporter would take for another.
+  std::string_view layer;
+  /// For a value that is not data.
+  std::vector<Origin> origins;
+};
+
+bool is_any(const Node& node, std::initializer_list<std::string_view> types) {
+  return std::ranges::find(types, node.type) != types.end();
+}
+
+bool moves_elements(const Node& node) {
+  return is_any(node, {"Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten",
+                       "Slice", "Split", "Concat", "Cast", "Expand", "Tile", "Gather", "Pad"});
+}
+
+/// For what use alone cannot tell from a buffer: a free vector that scales or shifts.
+bool is_named_as_weight(std::string_view name) {
+  name = name.substr(name.find_last_of("./") + 1);
+  return std::ranges::any_of(std::array{"weight", "bias", "gamma", "beta"},
+                             [&](const char* word) { return name.starts_with(word); });
+}
+
+/// The role of a constant that is added to data, or multiplies it.
+Role elementwise_role(const Node& node, const Origin& origin, Stage data) {
+  const Tensor& tensor = origin.constant->second.tensor;
+  const bool is_bias = node.type == "Add" && data == Stage::kWeighted;
+  // A layer of one output has a bias of one element, but never a scalar.
+  if (tensor.shape().rank() == 0 || (tensor.elements() == 1 && !is_bias)) return Role::kFixed;
+  const bool is_gain = node.type == "Mul" && data == Stage::kNormalised;
+  // A bias has one axis that matters; a mask or a table of positions has more.
+  const bool is_vector = std::ranges::max(tensor.shape()) == tensor.elements();
+  return ((is_bias || is_gain) && is_vector) || is_named_as_weight(origin.constant->first)
+             ? Role::kVector
+             : Role::kFixed;
+}
+
+Role role_of(const Node& node, int input, const Origin& origin, Stage data) {
+  if (is_any(node, {"LSTM", "GRU", "RNN"})) {
+    if (input == 5 || input == 6) return origin.uniform ? Role::kFixed : Role::kVector;
+    if (input == 1 || input == 2) return Role::kMatrix;
+    return input == 3 || input == 7 ? Role::kVector : Role::kFixed;
+  }
+  if (is_any(node, {"MatMul", "Einsum"})) return Role::kMatrix;
+  if (is_any(node, {"Gemm", "Conv", "ConvTranspose"})) {
+    return input < 2 ? Role::kMatrix : Role::kVector;
+  }
+  if (node.type == "Gather") return input == 0 ? Role::kMatrix : Role::kFixed;
+  if (node.type == "PRelu" || node.type.ends_with("Normalization")) {
+    return input == 1 || input == 2 ? Role::kVector : Role::kFixed;
+  }
+  return is_any(node, {"Add", "Mul"}) ? elementwise_role(node, origin, data) : Role::kFixed;
+}
+
+class Tracer {
+ public:
+  std::map<std::string, FloatConstant> trace_model(const Graph& graph) && {
+    trace_graph(graph, {}, true);
+    return std::move(constants_);
+  }
+
+ private:
+  /// `captured` describes the graph's last inputs. The others are data.
+  void trace_graph(const Graph& graph, std::span<const Trace> captured, bool is_main) {
+    std::vector<Trace> traces(graph.values.size());
+    for (std::size_t index = 0; index < graph.inputs.size(); ++index) {
+      const std::size_t from_end = graph.inputs.size() - index;
+      traces[graph.inputs[index]] = from_end <= captured.size()
+                                        ? captured[captured.size() - from_end]
+                                        : Trace{.is_data = true};
+    }
+    for (std::size_t id = 0; id < graph.values.size(); ++id) {
+      const Value& value = graph.values[id];
+      if (!is_float(value.constant.dtype()) || value.constant.elements() == 0) continue;
+      const FloatConstant constant = {value.constant, value.is_initializer};
+      traces[id].origins = {
+          {&*constants_.emplace(value.name, constant).first, is_uniform(value.constant)}};
+    }
+    for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+      check_interrupt();
+      const Node& node = graph.nodes[index];
+      std::vector<Trace> inputs;
+      for (const ValueId id : node.inputs) {
+        inputs.push_back(id == kNoValue ? Trace{} : traces[id]);
+        for (Origin& origin : inputs.back().origins) {
+          if (origin.input >= 0) continue;
+          origin.node = is_main ? index : -1;
+          origin.input = static_cast<int>(inputs.size()) - 1;
+        }
+      }
+      const Trace result = trace_node(node, inputs);
+      for (const ValueId id : node.outputs) {
+        if (id != kNoValue) traces[id] = result;
+      }
+    }
+  }
+
+  Trace trace_node(const Node& node, std::span<const Trace> inputs) {
+    if (is_any(node, {"Shape", "Size"})) return {};
+    if (const auto found = node.attributes.find("captures"); found != node.attributes.end()) {
+      const auto* count = std::get_if<int64_t>(&found->second);
+      const int64_t captures = count ? std::clamp<int64_t>(*count, 0, std::ssize(inputs)) : 0;
+      for (const auto& [name, attribute] : node.attributes) {
+        if (const auto* body = std::get_if<Subgraph>(&attribute)) {
+          trace_graph(**body, inputs.last(captures), false);
+        }
+      }
+      meet_data(node, inputs.first(inputs.size() - captures));
+      return {.is_data = true};
+    }
+    return std::ranges::any_of(inputs, &Trace::is_data) ? meet_data(node, inputs)
+                                                        : join_constants(node, inputs);
+  }
+
+  static Trace join_constants(const Node& node, std::span<const Trace> inputs) {
+    Trace result;
+    for (const Trace& input : inputs) {
+      for (const Origin& origin : input.origins) {
+        // In arithmetic on weights, a uniform tensor is a scale or a zero state.
+        if (origin.uniform && !moves_elements(node)) {
+          if (node.type != "Add") record(origin, Role::kFixed, "");
+        } else if (std::ranges::none_of(result.origins, [&](const Origin& seen) {
+                     return seen.constant == origin.constant && seen.node == origin.node &&
+                            seen.input == origin.input;
+                   })) {
+          result.origins.push_back(origin);
+        }
+      }
+    }
+    return result;
+  }
+
+  Trace meet_data(const Node& node, std::span<const Trace> inputs) {
+    Trace result = {.is_data = true};
+    Stage stage = Stage::kOther;
+    for (const Trace& input : inputs) {
+      if (stage == Stage::kOther) stage = input.stage;
+      if (result.layer.empty()) result.layer = input.layer;
+    }
+    for (int index = 0; index < std::ssize(inputs); ++index) {
+      for (const Origin& origin : inputs[index].origins) {
+        if (!origin.uniform && role_of(node, index, origin, stage) == Role::kMatrix) {
+          result.layer = origin.constant->first;
+        }
+      }
+    }
+    bool has_weight = false;
+    for (int index = 0; index < std::ssize(inputs); ++index) {
+      const int slot = is_any(node, {"Add", "Mul"}) ? 0 : index;
+      for (const Origin& origin : inputs[index].origins) {
+        const Role role = role_of(node, index, origin, stage);
+        has_weight = has_weight || role != Role::kFixed;
+        record(origin, role, message(node.type, " ", slot, " after ", result.layer));
+      }
+    }
+    result.stage = stage_after(node, inputs, stage, has_weight);
+    // Two norms in a row are two layers, though neither has a weight that tells them apart.
+    if (node.type.ends_with("Normalization") && has_weight) {
+      const auto next = message("norm ", norm_layers_.size());
+      result.layer = norm_layers_.emplace(result.layer, next).first->second;
+    }
+    return result;
+  }
+
+  static Stage stage_after(const Node& node, std::span<const Trace> inputs, Stage before,
+                           bool has_weight) {
+    if (has_weight) {
+      return is_any(node, {"MatMul", "Einsum", "Gemm", "Conv", "ConvTranspose", "Add", "Mul"})
+                 ? Stage::kWeighted
+                 : Stage::kOther;
+    }
+    const bool of_data_alone = std::ranges::all_of(inputs, &Trace::is_data);
+    if (node.type == "Reciprocal" || node.type.ends_with("Normalization") ||
+        (of_data_alone && node.type == "Div") ||
+        (of_data_alone && node.type == "Mul" && before == Stage::kNormalised)) {
+      return Stage::kNormalised;
+    }
+    return moves_elements(node) || node.type == "Add" ? before : Stage::kOther;
+  }
+
+  static void record(const Origin& origin, Role role, std::string purpose) {
+    origin.constant->second.uses.push_back(
+        {role, origin.node, origin.input, role == Role::kFixed ? "" : std::move(purpose)});
+  }
+
+  std::map<std::string, FloatConstant> constants_;
+  std::map<std::string_view, std::string> norm_layers_;
+};
+
+}  // namespace
+
+std::map<std::string, FloatConstant> find_weight_uses(const Graph& graph) {
+  return Tracer().trace_model(graph);
+}
+
+bool is_uniform(const Tensor& tensor) {
+  const int64_t step = size_of(tensor.dtype());
+  const auto* bytes = static_cast<const char*>(tensor.raw());
+  return tensor.elements() <= 1 || std::memcmp(bytes, bytes + step, tensor.bytes() - step) == 0;
+}
+
+}  // namespace recurra
