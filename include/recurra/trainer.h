@@ -108,6 +108,9 @@ class Trainer {
   explicit Trainer(const std::filesystem::path& model, const TrainerOptions& options = {});
   /// From a serialized ModelProto, which need not outlive the call.
   explicit Trainer(std::span<const std::byte> model, const TrainerOptions& options = {});
+  /// Goes on from a checkpoint. `attachments`, unless null, receives those that were stored.
+  static Trainer resume(const std::filesystem::path& checkpoint, const Options& options = {},
+                        const ProcessGroup& group = {}, Feeds* attachments = nullptr);
   Trainer(Trainer&& other) noexcept;
   Trainer& operator=(Trainer&& other) noexcept;
   ~Trainer();
@@ -142,6 +145,9 @@ class Trainer {
   void save(const std::filesystem::path& path) const;
   /// The same as a serialized ModelProto.
   std::string serialize() const;
+  /// Writes, atomically, a valid model that also holds all that `resume` needs, and any tensors of
+  /// the caller's.
+  void checkpoint(const std::filesystem::path& path, const Feeds& attachments = {}) const;
 
   /// Private to the engine.
   class Impl;

@@ -136,6 +136,14 @@ void bind_options(nb::module_& module) {
       .def_rw("group", &TrainerOptions::group);
 }
 
+std::tuple<Trainer, Arrays> resume(const nb::bytes& path, const Options& options,
+                                   const ProcessGroup& group) {
+  Feeds attachments;
+  Trainer trainer = released(
+      [&, file = to_path(path)] { return Trainer::resume(file, options, group, &attachments); });
+  return {std::move(trainer), to_arrays(attachments)};
+}
+
 /// Gives the judged tensor's shape, if planning finds it, and the first cell's batch size.
 std::tuple<std::optional<std::vector<int64_t>>, int64_t> probe(
     const Trainer& self, const std::map<std::string, std::vector<int64_t>>& sizes) {
@@ -158,6 +166,7 @@ void bind_trainer(nb::module_& module) {
            [](Trainer* self, nb::handle model, const TrainerOptions& options) {
              load_model(model, [&](const auto& source) { new (self) Trainer(source, options); });
            })
+      .def_static("resume", &resume)
       .def("step",
            [](Trainer& self, nb::handle feeds, const nb::tuple& target) {
              const Batch batch(feeds, target);
@@ -194,6 +203,12 @@ void bind_trainer(nb::module_& module) {
            [](const Trainer& self) {
              const std::string bytes = released([&] { return self.serialize(); });
              return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def("checkpoint",
+           [](const Trainer& self, const nb::bytes& path, nb::handle arrays) {
+             std::vector<nb::object> keep;
+             const Feeds attachments = Batch::borrow_all(arrays, keep);
+             released([&, file = to_path(path)] { self.checkpoint(file, attachments); });
            })
       .def("probe", &probe)
       .def("reset_state", &Trainer::reset_state, without_gil)

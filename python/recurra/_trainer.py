@@ -92,6 +92,30 @@ class Trainer:
         self._adopt(_core.Trainer(model_source(model), options), group, Position())
         self.optimizer = optimizer
 
+    @classmethod
+    def resume(
+        cls,
+        path: _Path,
+        *,
+        threads: int | None = None,
+        comm: MPI.Intracomm | None = None,
+        limits: Limits | None = None,
+    ) -> Trainer:
+        """The trainer that wrote a checkpoint, as it was then.
+
+        Raises:
+            Error: The file is no checkpoint, is damaged, or is of a newer format.
+        """
+        group = join(comm)
+        engine, attachments = _core.Trainer.resume(
+            _encode(path),
+            engine_options(threads, limits=limits),
+            _core.ProcessGroup() if group is None else group.to_engine(),
+        )
+        trainer = cls.__new__(cls)
+        trainer._adopt(engine, group, Position.from_arrays(attachments))
+        return trainer
+
     def _adopt(self, engine: _core.Trainer, group: Group | None, position: Position) -> None:
         options = engine.options()
         self._engine, self._group, self._position = engine, group, position
@@ -175,6 +199,11 @@ class Trainer:
     def serialize(self) -> bytes:
         """What `save` would write, which a Session takes."""
         return self._engine.serialize()
+
+    def checkpoint(self, path: _Path) -> None:
+        """Writes, atomically, a valid ONNX model that also holds all that `resume` needs."""
+        self._apply_optimizer()
+        self._engine.checkpoint(_encode(path), self._position.to_arrays())
 
     @property
     def lr(self) -> float:

@@ -26,6 +26,13 @@ Trainer::Trainer(const std::filesystem::path& model, const TrainerOptions& optio
 Trainer::Trainer(std::span<const std::byte> model, const TrainerOptions& options)
     : Trainer(load(model, options)) {}
 
+Trainer Trainer::resume(const std::filesystem::path& checkpoint, const Options& options,
+                        const ProcessGroup& group, Feeds* attachments) {
+  Feeds unwanted;
+  return Trainer(read_checkpoint(read_model(checkpoint, options.limits, ReadFor::kSaving), options,
+                                 group, attachments != nullptr ? *attachments : unwanted));
+}
+
 Trainer::Trainer(Trainer&& other) noexcept = default;
 Trainer& Trainer::operator=(Trainer&& other) noexcept = default;
 Trainer::~Trainer() = default;
@@ -125,6 +132,11 @@ void Trainer::save(const std::filesystem::path& path) const {
 std::string Trainer::serialize() const {
   const Lock lock(impl_->mutex);
   return serialize_model(impl_->model.source(), impl_->model.edits(true));
+}
+
+void Trainer::checkpoint(const std::filesystem::path& path, const Feeds& attachments) const {
+  const Lock lock(impl_->mutex);
+  write_checkpoint(*impl_, path, attachments);
 }
 
 }  // namespace recurra

@@ -83,4 +83,10 @@ class Trainer::Impl {
   std::atomic<bool> running_ = false;
 };
 
+/// Restores a trainer, and gives the attachments. `model` was read for saving.
+std::unique_ptr<Trainer::Impl> read_checkpoint(Model model, const Options& options,
+                                               const ProcessGroup& group, Feeds& attachments);
+void write_checkpoint(const Trainer::Impl& trainer, const std::filesystem::path& path,
+                      const Feeds& attachments);
+
 }  // namespace recurra
