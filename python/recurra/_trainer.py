@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from recurra import _core, optim
@@ -13,8 +13,9 @@ from recurra._core import Error
 from recurra._model import ModelLike, model_source
 from recurra._options import Limits, engine_options
 from recurra._training import settings
+from recurra._training.batches import Batches
 from recurra._training.group import Group, join
-from recurra._training.history import Position
+from recurra._training.history import History, Position
 from recurra._training.targets import TargetParts, target_parts
 
 if TYPE_CHECKING:
@@ -179,6 +180,83 @@ class Trainer:
     ) -> float:
         """The loss with Dropout off. Nothing changes."""
         return self._engine.evaluate(feeds, target_parts(self._loss, target, mask), False)[0]
+
+    def fit(
+        self,
+        feeds: _Feeds,
+        targets: Any = None,
+        epochs: int = 1,
+        batch_size: int | None = None,
+        validation: tuple[Any, ...] | None = None,
+        *,
+        mask: ArrayLike | None = None,
+        shuffle: bool = True,
+        patience: int | None = None,
+        truncate: int | None = None,
+        batch_axis: int | Mapping[str, int] | None = None,
+        checkpoint: _Path | None = None,
+        on_epoch: Callable[[History], object] | None = None,
+        progress: bool = True,
+    ) -> History:
+        """Trains on a whole data set. Ctrl-C makes it return, and the next call goes on from there.
+
+        Args:
+            feeds: The inputs of all samples, with the axes that the model takes.
+            targets: Their targets, as for `step`.
+            epochs: How many more passes to make over the data.
+            batch_size: None means 32, or the one size that the model takes.
+            validation: `(feeds, targets)` or `(feeds, targets, mask)`, judged after each epoch.
+            mask: As for `step`.
+            shuffle: Take the samples in a new order in each epoch.
+            patience: Stop after this many epochs without a lower validation loss, and go back to
+                the weights that had the lowest.
+            truncate: Update after every so many time steps, carrying `state` between them.
+            batch_axis: Where the samples lie, if the model does not show it: one axis for all
+                feeds, or a dict by their names and "target".
+            checkpoint: A file to write after each epoch, and on Ctrl-C.
+            on_epoch: Called with the history after each epoch, for example to set `lr`.
+            progress: Show a bar and each epoch's losses on standard error.
+
+        Returns:
+            A dict of lists, with an entry for each epoch under "loss", "lr" and "val_loss". Its
+            `stopped` is "finished", "early" or "interrupted", and `plot(path)` draws it.
+        """
+        from recurra._training.fit import Fit
+
+        epochs = settings.whole_number("epochs", epochs, least=0)
+        batch_size, patience, truncate = (
+            None if value is None else settings.whole_number(name, value)
+            for name, value in (
+                ("batch_size", batch_size),
+                ("patience", patience),
+                ("truncate", truncate),
+            )
+        )
+        options = self._engine.options()
+        if truncate is not None and not (options.state or options.carry_cell_state):
+            raise Error("truncate needs state to carry. Give the Trainer state=True, or its names.")
+        if validation is None and patience is not None:
+            raise Error("patience watches the validation loss. Give validation=(feeds, targets).")
+        if validation is not None and not (
+            isinstance(validation, tuple | list) and len(validation) in (2, 3)
+        ):
+            raise Error("validation is not (feeds, targets) or (feeds, targets, mask). Make it so.")
+
+        def cut(inputs: object, wanted: object, weights: object = None) -> Batches:
+            return Batches(
+                self._engine,
+                inputs,
+                target_parts(self._loss, wanted, weights),
+                batch_size=batch_size,
+                batch_axis=batch_axis,
+                window=truncate,
+                group=self._group,
+            )
+
+        training = cut(feeds, targets, mask)
+        held_out = None if validation is None else cut(*validation)
+        fit = Fit(self, training, held_out, bool(shuffle), patience, checkpoint, on_epoch)
+        return fit.run(epochs, bool(progress))
 
     def reset_state(self) -> None:
         """Makes the carried state start from zeros, as at the start of a sequence."""

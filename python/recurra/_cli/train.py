@@ -1,2 +1,146 @@
-def train() -> None:
-    raise NotImplementedError
+"""`recurra train`."""
+
+from __future__ import annotations
+
+import enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import recurra
+from recurra._cli.arrays import read_feeds
+from recurra._cli.text import quote
+from recurra._core import Error
+
+if TYPE_CHECKING:
+    from recurra._trainer import Trainer
+
+_INTERRUPTED = 130
+
+
+class _Optimizer(enum.StrEnum):
+    adam = "adam"
+    adamw = "adamw"
+    sgd = "sgd"
+
+
+def _read_data(trainer: Trainer, arguments: list[str]) -> tuple[dict[str, Any], Any, Any]:
+    """Feeds, target and mask. An array that is named as one of the model's inputs is a feed."""
+    inputs = [info.name for info in trainer._engine.inputs]
+    arrays = read_feeds(arguments, list(dict.fromkeys([*inputs, "target"])))
+    feeds = {name: arrays.pop(name) for name in inputs if name in arrays}
+    mask = arrays.pop("mask", None)
+    lengths = (arrays.pop("input_lengths", None), arrays.pop("target_lengths", None))
+    if len(arrays) > 1 or (not arrays and trainer._loss != "mean"):
+        raise Error(
+            f"the data must hold the model's inputs ({', '.join(map(quote, inputs))}) and one more "
+            f"array, the target, but the others are: {', '.join(map(quote, arrays)) or 'none'}."
+        )
+    target: Any = next(iter(arrays.values()), None)
+    if any(given is not None for given in lengths):
+        if trainer._loss != "ctc":
+            raise Error("input_lengths and target_lengths are for the ctc loss. Give a mask.")
+        target = (target, *lengths)
+    return feeds, target, mask
+
+
+def _require_folder(path: Path | None) -> None:
+    """Finds out before training, not after it, that the result has nowhere to go."""
+    if path is not None and (path.is_dir() or not path.absolute().parent.is_dir()):
+        raise Error(f"cannot write {quote(str(path))}. Name a file in a folder that exists.")
+
+
+def _option(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, show_default=False)
+
+
+def train(
+    model: Annotated[Path, typer.Argument(help="An ONNX file; with --resume, a checkpoint.")],
+    data: Annotated[
+        list[str],
+        typer.Argument(
+            help="FILE.npz or NAME=FILE.npy, holding the model's inputs, the target, and perhaps "
+            "mask, input_lengths and target_lengths."
+        ),
+    ],
+    output: Annotated[
+        Path | None, _option("The trained model. Default: MODEL.trained.onnx.", "--output", "-o")
+    ] = None,
+    loss: Annotated[
+        str | None, _option("mse (default), l1, cross_entropy, bce, bce_with_logits, ctc or mean.")
+    ] = None,
+    optimizer: Annotated[_Optimizer | None, _option("Default: adam.")] = None,
+    lr: Annotated[float | None, _option("The learning rate. Default: 0.001.")] = None,
+    momentum: Annotated[float | None, _option("For sgd.")] = None,
+    weight_decay: Annotated[float | None, _option("As in PyTorch.")] = None,
+    clip_norm: Annotated[float | None, _option("The largest norm of the gradients.")] = None,
+    freeze: Annotated[list[str] | None, _option("A name or * pattern not to train.")] = None,
+    seed: Annotated[int | None, _option("For shuffling and Dropout. Default: 0.")] = None,
+    epochs: Annotated[int, typer.Option(min=1, help="In all, a checkpoint's included.")] = 10,
+    batch_size: Annotated[int | None, _option("Default: 32, or the model's own.")] = None,
+    batch_axis: Annotated[
+        int | None, _option("The feeds' axis of samples. Default: found.")
+    ] = None,
+    shuffle: Annotated[bool, typer.Option(help="Take a new order in each epoch.")] = True,
+    validation: Annotated[list[str] | None, _option("Held-out data, in the same form.")] = None,
+    patience: Annotated[int | None, _option("Stop after this many epochs without gain.")] = None,
+    checkpoint: Annotated[Path | None, _option("Written after each epoch and on Ctrl-C.")] = None,
+    resume: Annotated[bool, _option("Go on from MODEL, with its settings.", "--resume")] = False,
+    plot: Annotated[Path | None, _option("An image of the losses. Needs matplotlib.")] = None,
+    threads: Annotated[int | None, _option("Default: the cores available.")] = None,
+) -> None:
+    """Train a model on arrays, and save it as ONNX. Ctrl-C saves the work so far."""
+    from recurra._training.history import new_figure
+
+    output = output or model.with_suffix(".trained.onnx")
+    for path in (output, checkpoint, plot):
+        _require_folder(path)
+    if plot is not None:
+        new_figure()
+    rule = {"momentum": momentum, "weight_decay": weight_decay}
+    chosen = {"loss": loss, "clip_norm": clip_norm, "frozen": freeze or None, "seed": seed}
+    if resume:
+        if optimizer or any(value is not None for value in (rule | chosen).values()):
+            raise Error("a checkpoint holds its settings. With --resume, only --lr can change.")
+        trainer = recurra.Trainer.resume(model, threads=threads)
+        checkpoint = checkpoint or model
+    else:
+        if momentum is not None and optimizer != _Optimizer.sgd:
+            raise Error("--momentum is for sgd. Add --optimizer sgd.")
+        kinds = {"adam": recurra.optim.Adam, "adamw": recurra.optim.AdamW, "sgd": recurra.optim.SGD}
+        made = kinds[optimizer or "adam"](**_given(rule))
+        trainer = recurra.Trainer(model, optimizer=made, threads=threads, **_given(chosen))
+    if lr is not None:
+        trainer.lr = lr
+
+    feeds, target, mask = _read_data(trainer, data)
+    history = trainer.fit(
+        feeds,
+        target,
+        max(epochs - trainer.epochs, 0),
+        batch_size,
+        _read_data(trainer, validation) if validation else None,
+        mask=mask,
+        shuffle=shuffle,
+        patience=patience,
+        batch_axis=batch_axis,
+        checkpoint=checkpoint,
+    )
+    if trainer.steps == trainer.skipped_steps > 0:
+        raise Error("no step had a finite loss, so nothing was saved. Look for NaN in the data.")
+    trainer.save(output)
+    typer.echo(f"Saved {output}")
+    if history.stopped == "interrupted":
+        if checkpoint is None:
+            checkpoint = output.with_suffix(".checkpoint.onnx")
+            trainer.checkpoint(checkpoint)
+        typer.echo(f"To go on, give {checkpoint} as the model, with --resume.")
+    if plot is not None:
+        history.plot(plot)
+    if history.stopped == "interrupted":
+        raise typer.Exit(_INTERRUPTED)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,107 @@
+"""What each rank of test_data_parallel.py runs: the function that the argument names."""
+
+import signal
+import sys
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+import recurra
+from support.training import assert_same_weights, recurrent_model, sequences
+
+COMM = MPI.COMM_WORLD
+RANK = COMM.Get_rank()
+
+
+def trainers(**options):
+    """A trainer of the group, whose ranks start from different weights, and one that is alone."""
+    options |= {"optimizer": recurra.optim.Adam(0.01), "clip_norm": 0.2, "threads": 1}
+    together = recurra.Trainer(recurrent_model(dtype="f8", seed=RANK), comm=COMM, **options)
+    return together, recurra.Trainer(recurrent_model(dtype="f8"), **options)
+
+
+def assert_all_close(got, wanted):
+    assert wanted and got.keys() == wanted.keys()
+    for name in wanted:
+        np.testing.assert_allclose(got[name], wanted[name], rtol=0, atol=1e-12, err_msg=name)
+
+
+def steps():
+    feeds, target = sequences(dtype="f8")
+    classes = target.argmax(-1)
+    classes[:, :3] = classes[2:, 7] = -100
+    cases = [
+        ({}, target),
+        ({"loss_options": {"reduction": "sum"}}, target),
+        ({"loss": "cross_entropy"}, classes),
+    ]
+    for options, wanted in cases:
+        together, alone = trainers(**options)
+        for cut in (5, 3, 0, 10, 9):
+            rows = slice(cut) if RANK == 0 else slice(cut, None)
+            shard = ({"x": feeds["x"][:, rows]}, wanted[:, rows])
+            whole = alone.gradients(feeds, wanted, inputs=True)
+            assert_all_close(
+                together.gradients(*shard, inputs=True), whole | {"x": whole["x"][:, rows]}
+            )
+            assert together.evaluate(*shard) == pytest.approx(alone.evaluate(feeds, wanted), 1e-12)
+            assert together.step(*shard) == pytest.approx(alone.step(feeds, wanted), 1e-12)
+        assert_all_close(together.get_weights(), alone.get_weights())
+
+    together, untouched = trainers()
+    with pytest.warns(RuntimeWarning, match="skipped"):
+        together.step(feeds, target * (np.nan if RANK == 1 else 1))
+    assert_same_weights(together, untouched)
+
+
+def fit():
+    data, held_out = sequences(samples=9, dtype="f8"), sequences(samples=5, dtype="f8", seed=1)
+    rows = slice(2) if RANK == 0 else slice(2, None)
+    shard = ({"x": data[0]["x"][:, rows]}, data[1][:, rows])
+    options = {"batch_size": 4, "validation": held_out, "progress": False}
+    for given in (data, shard):
+        together, alone = trainers()
+        first = together.fit(*given, epochs=1, checkpoint="last.onnx", **options)
+        COMM.Barrier()
+        together = recurra.Trainer.resume("last.onnx", comm=COMM)
+        rest = together.fit(*given, epochs=2, **options)
+        whole = alone.fit(*data, epochs=3, **options)
+        assert_all_close({key: first[key] + rest[key] for key in whole}, whole)
+        assert_all_close(together.get_weights(), alone.get_weights())
+
+    def ctrl_c_on_one_rank(_):
+        if RANK == 1:
+            signal.raise_signal(signal.SIGINT)
+
+    history = together.fit(*data, epochs=50, on_epoch=ctrl_c_on_one_rank, **options)
+    assert (history.stopped, len(history["loss"])) == ("interrupted", 1)
+
+
+def fail_on_rank_one(failure):
+    trainer, _ = trainers()
+    trainer.step(*sequences())
+    if RANK == 1:
+        failure(trainer)
+    trainer.step(*sequences())
+
+
+def bad_feed():
+    fail_on_rank_one(lambda trainer: trainer.step({}, [0]))
+
+
+def quiet_exit():
+    fail_on_rank_one(lambda _: sys.exit(0))
+
+
+def killed():
+    fail_on_rank_one(lambda _: signal.raise_signal(signal.SIGKILL))
+
+
+def other_model():
+    recurra.Trainer(recurrent_model(hidden=4 + RANK), comm=COMM)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
+    print("passed")

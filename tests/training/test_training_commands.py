@@ -1,0 +1,98 @@
+"""`recurra train` and `recurra demo`."""
+
+import re
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import recurra
+from support.training import assert_same_weights, recurrent_model, sequences
+
+COMMAND = [sys.executable, "-m", "recurra"]
+
+
+def run(folder, arguments, command=COMMAND):
+    return subprocess.run(
+        [*command, *arguments.split()], cwd=folder, capture_output=True, text=True, timeout=120
+    )
+
+
+@pytest.fixture
+def folder(tmp_path):
+    feeds, target = sequences()
+    onnx.save(recurrent_model(), tmp_path / "model.onnx")
+    np.savez(tmp_path / "data.npz", **feeds, y=target)
+    np.save(tmp_path / "x.npy", feeds["x"])
+    np.save(tmp_path / "y.npy", target)
+    return tmp_path
+
+
+def test_train_does_what_fit_does(folder):
+    result = run(
+        folder,
+        "train model.onnx x.npy y.npy --loss l1 --optimizer sgd --lr 0.1 --momentum 0.9 --epochs 3 "
+        "--batch-size 4 --clip-norm 0.5 --freeze R --seed 7 --validation data.npz --plot loss.svg",
+    )
+    assert result.returncode == 0, result.stderr
+    optimizer = recurra.optim.SGD(0.1, momentum=0.9)
+    wanted = recurra.Trainer(recurrent_model(), "l1", optimizer, 0.5, seed=7, frozen=["R"])
+    wanted.fit(*sequences(), epochs=3, batch_size=4)
+    assert (folder / "model.trained.onnx").read_bytes() == wanted.serialize()
+    assert "epoch 3/3" in result.stderr and "<svg" in (folder / "loss.svg").read_text()
+
+
+def test_ctrl_c_saves_the_model_and_a_checkpoint_to_resume(folder):
+    arguments = "train model.onnx data.npz -o out.onnx --batch-size 3 --epochs 100000000".split()  # noqa: SIM905
+    with subprocess.Popen([*COMMAND, *arguments], cwd=folder, stderr=subprocess.PIPE) as process:
+        assert b"epoch 1/" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        process.communicate(timeout=60)
+    assert process.returncode == 130
+    kept = recurra.Trainer.resume(folder / "out.checkpoint.onnx")
+    assert_same_weights(kept, recurra.Trainer(folder / "out.onnx"))
+
+    epochs = kept.epochs + 2
+    options = f"--resume -o out.onnx --batch-size 3 --epochs {epochs}"
+    assert run(folder, f"train out.checkpoint.onnx data.npz {options}").returncode == 0
+    unbroken = recurra.Trainer(recurrent_model())
+    unbroken.fit(*sequences(), epochs=epochs, batch_size=3, progress=False)
+    assert_same_weights(unbroken, recurra.Trainer(folder / "out.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ("x.npy", "one more array, the target"),
+        ("data.npz -o nowhere/out.onnx", "folder that exists"),
+        ("data.npz --resume", "not a checkpoint"),
+        ("data.npz --resume --loss l1", "only --lr"),
+        ("data.npz --momentum 0.9", "for sgd"),
+    ],
+)
+def test_train_explains_a_mistake(folder, arguments, text):
+    result = run(folder, f"train model.onnx {arguments}")
+    assert result.returncode == 1
+    assert text in result.stderr and "Traceback" not in result.stderr
+
+
+def test_the_demo_learns_and_agrees_with_onnxruntime(tmp_path):
+    result = run(tmp_path, "demo --steps 100")
+    assert result.returncode == 0, result.stderr
+    # Guessing by the letters' frequencies alone has a loss above 3.
+    assert float(re.search(r"loss ([\d.]+)", result.stderr)[1]) < 2.5
+    assert "The class " in result.stdout and "ONNX Runtime gives the same" in result.stdout
+    onnx.checker.check_model(tmp_path / "recurra-demo.onnx", full_check=True)
+
+
+def test_the_demo_needs_neither_pytorch_nor_onnxruntime(tmp_path):
+    program = (
+        "import sys; sys.modules.update(torch=None, onnxruntime=None); "
+        "from recurra._cli import main; main()"
+    )
+    result = run(tmp_path, "demo --steps 2 -o m.onnx", [sys.executable, "-c", program])
+    assert result.returncode == 0, result.stderr
+    assert (tmp_path / "m.onnx").exists()
