@@ -63,6 +63,15 @@ nb::list profile(const Session& session, nb::handle feeds) {
   return rows;
 }
 
+int64_t arena_bytes(const Session& session, nb::handle feeds) {
+  std::vector<nb::object> keep;
+  const std::vector<Tensor> inputs = borrow_feeds(feeds, session.inputs(), keep);
+  const EngineCall call;
+  Executor executor(session.impl()->program());
+  executor.run(inputs);
+  return executor.arena_bytes();
+}
+
 nb::list describe(const std::vector<TensorInfo>& infos) {
   nb::list list;
   for (const TensorInfo& info : infos) list.append(nb::cast(info, nb::rv_policy::copy));
@@ -154,6 +163,7 @@ void bind_session(nb::module_& module) {
           "model"_a, "options"_a, "wanted"_a)
       .def("run", &run, "names"_a.none(), "feeds"_a.none(),
            nb::sig("def run(self, names: object, feeds: object) -> list[typing.Any]"))
+      .def("arena_bytes", &arena_bytes, "feeds"_a)
       .def("profile", &profile, "feeds"_a,
            "Each step's op type, node name, whether it is a copy, output shape and seconds.",
            nb::sig(

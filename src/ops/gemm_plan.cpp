@@ -4,8 +4,7 @@
 
 #include "base/interrupt.h"
 #include "base/parallel.h"
-#include "kernels/gemm.h"
-#include "kernels/isa.h"
+#include "kernels/narrow_gemm.h"
 
 namespace recurra {
 namespace {
@@ -49,8 +48,7 @@ Operand distinct_matrices(Operand b) {
 
 // Gives [batch..., packed elements], broadcast as b is.
 template <class T>
-Operand pack_matrices(PlanContext& ctx, const Operand& b) {
-  const GemmKernels<T>& gemm = kernels<GemmKernels<T>>();
+Operand pack_matrices(PlanContext& ctx, const GemmKernels<T>& gemm, const Operand& b) {
   const Operand source = distinct_matrices(b);
   const int64_t depth = b.shape[b.rank() - 2];
   const int64_t columns = b.shape.back();
@@ -143,14 +141,15 @@ struct GemmStep {
 template <class T>
 void plan_typed(PlanContext& ctx, const Operand& a, const Operand& b, const Operand& start,
                 const Operand& c) {
-  const GemmKernels<T>& gemm = kernels<GemmKernels<T>>();
   const int64_t rows = c.shape[c.rank() - 2];
   const int64_t columns = c.shape.back();
   const int64_t depth = a.shape.back();
   // Packing a b that changes pays only if many rows then read it.
   const bool packed =
       depth > 0 && columns > 2 && (ctx.is_known(b) || (rows >= 96 && depth > 32 && columns > 16));
-  const Operand right = packed ? pack_matrices<T>(ctx, b) : b;
+  const GemmKernels<T>& gemm = gemm_for_weights<T>(
+      packed && ctx.is_known(b) ? ctx.settings().precision : Precision::kFp32, depth);
+  const Operand right = packed ? pack_matrices(ctx, gemm, b) : b;
   const Batches batches{batch_part(c.shape), {a.strides, right.strides, start.strides, c.strides}};
   Matrix<T> first = matrix_of<T>(start);
   if (columns == 1) first.column_stride = 0;

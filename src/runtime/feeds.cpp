@@ -33,9 +33,12 @@ int64_t find_loss(const Tensor& feed, const Tensor& converted) {
   const std::vector<double> before = to_doubles(feed);
   const std::vector<double> after = to_doubles(converted);
   const bool rounds = is_float(converted.dtype());
+  // The largest 64-bit integers round up to these in double, so saturation would pass unseen.
+  const double top = converted.dtype() == DType::kUint64 ? 0x1p64 : 0x1p63;
   for (int64_t index = 0; index < std::ssize(before); ++index) {
-    if (rounds ? std::isfinite(before[index]) && !std::isfinite(after[index])
-               : before[index] != after[index])
+    const double value = before[index];
+    if (rounds ? std::isfinite(value) && !std::isfinite(after[index])
+               : value != after[index] || value >= top)
       return index;
   }
   return -1;

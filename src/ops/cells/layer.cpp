@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "kernels/isa.h"
+#include "kernels/narrow_gemm.h"
 #include "kernels/recurrence/recurrence.h"
 
 namespace recurra {
@@ -132,7 +133,9 @@ class PassPlanner {
     constexpr int64_t kFewTokens = 4;
     const bool constant = ctx_->is_known(plain);
     if (!constant && layout.tokens <= kFewTokens) form = Form::kPlain;
-    const GateWeights<T> weights{.gemm = &kernels<GemmKernels<T>>(),
+    const Precision precision =
+        constant && form == Form::kForForward ? ctx_->settings().precision : Precision::kFp32;
+    const GateWeights<T> weights{.gemm = &gemm_for_weights<T>(precision, plain.shape[1]),
                                  .form = form,
                                  .gates = gates,
                                  .units = plain.shape[0] / gates,

@@ -1,0 +1,90 @@
+#include "kernels/gemm.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+#include <vector>
+
+#include "kernels/isa.h"
+#include "kernels/narrow_gemm.h"
+
+namespace recurra {
+namespace {
+
+using std::int64_t;
+
+// Multiplies seeded random matrices of many shapes and layouts, and holds the results against sums
+// in double. `tolerance` is relative to the size that a result typically has.
+template <class T>
+void check_products(const GemmKernels<T>& gemm, bool packed, double tolerance) {
+  constexpr int64_t kRows[] = {1, 2, 3, 4, 5, 6, 7, 8, 13, 25, 55, 103};
+  constexpr int64_t kColumns[] = {1, 2, 5, 8, 16, 23, 40, 64, 131};
+  constexpr int64_t kDepths[] = {1, 3, 16, 33, 70, 257, 515};
+  constexpr T kGuard = 12345;
+  std::mt19937 random(7);
+  const auto pick = [&](const auto& from) { return from[random() % std::size(from)]; };
+  const auto values = [&](int64_t count) {
+    std::vector<T> result(count);
+    for (T& value : result) value = std::uniform_real_distribution<T>(-1, 1)(random);
+    return result;
+  };
+  for (int trial = 0; trial < 150; ++trial) {
+    const int64_t rows = pick(kRows);
+    const int64_t columns = pick(kColumns);
+    const int64_t depth = pick(kDepths);
+    SCOPED_TRACE(testing::Message()
+                 << "trial " << trial << ": " << rows << "x" << depth << "x" << columns);
+    const std::vector<T> as = values(rows * depth);
+    const std::vector<T> bs = values(depth * columns);
+    const std::vector<T> starts = values(rows * columns);
+    const Matrix<T> a =
+        random() % 3 != 0 ? Matrix<T>{as.data(), depth, 1} : Matrix<T>{as.data(), 1, rows};
+    const Matrix<T> b =
+        random() % 2 != 0 ? Matrix<T>{bs.data(), columns, 1} : Matrix<T>{bs.data(), 1, depth};
+    const Matrix<T> kinds[] = {
+        {}, {starts.data(), 0, 1}, {starts.data(), 1, 0}, {starts.data(), columns, 1}};
+    const Matrix<T> start = pick(kinds);
+    std::vector<T> c(rows * (columns + 1), kGuard);
+    Product<T> product{rows,  columns,          depth, a, {}, c.data(), columns + 1,
+                       start, random() % 2 != 0};
+    if (packed) {
+      std::vector<T> panels(gemm.packed_elements(depth, columns));
+      gemm.pack(b, depth, columns, panels.data());
+      product.b = gemm.panels(panels.data(), depth);
+      gemm.multiply(product);
+    } else {
+      gemm.multiply_unpacked(product, b);
+    }
+    const auto at = [](Matrix<T> m, int64_t i, int64_t j) -> double {
+      return m.data == nullptr ? 0 : m.data[i * m.row_stride + j * m.column_stride];
+    };
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; ++j) {
+        double wanted = at(start, i, j);
+        for (int64_t k = 0; k < depth; ++k) wanted += at(a, i, k) * at(b, k, j);
+        ASSERT_NEAR(c[i * (columns + 1) + j], wanted, tolerance * std::sqrt(depth))
+            << i << "," << j;
+      }
+      ASSERT_EQ(c[i * (columns + 1) + columns], kGuard);
+    }
+  }
+}
+
+TEST(Gemm, PackedFloat) { check_products(kernels<GemmKernels<float>>(), true, 2e-6); }
+TEST(Gemm, UnpackedFloat) { check_products(kernels<GemmKernels<float>>(), false, 2e-6); }
+TEST(Gemm, PackedDouble) { check_products(kernels<GemmKernels<double>>(), true, 1e-14); }
+TEST(Gemm, UnpackedDouble) { check_products(kernels<GemmKernels<double>>(), false, 1e-14); }
+
+// Each factor is off by at most 2^-9 in bf16, and by 1/126 and 1/254 of its range in int8.
+TEST(Gemm, Bf16) {
+  check_products(gemm_for_weights<float>(Precision::kBf16, 512), true, 6e-3);
+  check_products(kernels<NarrowGemmKernels>().bf16, true, 6e-3);
+}
+TEST(Gemm, Int8) {
+  check_products(gemm_for_weights<float>(Precision::kInt8, 512), true, 2e-2);
+  check_products(kernels<NarrowGemmKernels>().int8, true, 2e-2);
+}
+
+}  // namespace
+}  // namespace recurra
