@@ -62,7 +62,7 @@ Tensor borrow_array(nb::handle object, std::string_view what, std::vector<nb::ob
       return Tensor::borrow(type.dtype, shape, PyArray_DATA(array));
     }
   }
-  fail("Input ", quote(what), " is a ", nb::inst_name(object).c_str(), " with elements of type ",
+  fail("Input ", quote(what), " is a ", Py_TYPE(object.ptr())->tp_name, " with elements of type ",
        nb::str(keep.back().attr("dtype")).c_str(),
        ". Give an array of floats, integers or booleans.");
 }
@@ -76,7 +76,7 @@ std::vector<Tensor> borrow_feeds(nb::handle feeds, std::span<const TensorInfo> d
                                  std::vector<nb::object>& keep) {
   const bool is_dict = PyDict_Check(feeds.ptr());
   if (!is_dict && !nb::hasattr(feeds, "keys")) {
-    fail("The feeds are a ", nb::inst_name(feeds).c_str(),
+    fail("The feeds are a ", Py_TYPE(feeds.ptr())->tp_name,
          ". Give a dict from input names to arrays.");
   }
   const auto dict = is_dict ? nb::borrow<nb::dict>(feeds) : nb::dict();

@@ -18,7 +18,7 @@ using namespace nb::literals;
 std::vector<int> find_all(std::span<const TensorInfo> declared, nb::handle names,
                           std::string_view role) {
   if (nb::isinstance<nb::str>(names) || !nb::isinstance<nb::iterable>(names)) {
-    fail("The ", role, " names are a ", nb::inst_name(names).c_str(),
+    fail("The ", role, " names are a ", Py_TYPE(names.ptr())->tp_name,
          ". Give a list of names, or None for all.");
   }
   std::vector<int> positions;

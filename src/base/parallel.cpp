@@ -16,6 +16,7 @@
 
 #include "base/borrowed_pool.h"
 #include "base/denormals.h"
+#include "base/interrupt.h"
 #include "base/memory.h"
 
 namespace recurra {
@@ -45,14 +46,35 @@ bool await(const Condition& condition, std::chrono::microseconds patience) {
   return true;
 }
 
-std::exception_ptr attempt(Task task, int index) noexcept {
-  try {
-    task(index);
-    return nullptr;
-  } catch (...) {
-    return std::current_exception();
+// One call of parallel_run. The first exception is kept, and tells the other tasks to stop.
+class Job {
+ public:
+  explicit Job(Task task) : task_(task) {}
+
+  void run(int index) noexcept {
+    guard([&] { task_(index); });
   }
-}
+  void poll_interrupt() noexcept { guard(&check_interrupt); }
+  void rethrow() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  template <class Body>
+  void guard(const Body& body) noexcept {
+    if (failed_.load(std::memory_order_relaxed)) return;
+    try {
+      const AbandonScope scope(failed_);
+      body();
+    } catch (...) {
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+  }
+
+  Task task_;
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr error_;
+};
 
 // A thread and its mailbox, which holds one task. Whoever moves it out of kPosted runs the task.
 class alignas(2 * kCacheLineBytes) Worker {
@@ -61,8 +83,8 @@ class alignas(2 * kCacheLineBytes) Worker {
     std::thread([this] { serve(); }).detach();
   }
 
-  void post(const Task& task) {
-    task_ = &task;
+  void post(Job& job) {
+    job_ = &job;
     state_.store(kPosted);
     if (asleep_.load()) {
       const std::scoped_lock lock(mutex_);
@@ -71,15 +93,16 @@ class alignas(2 * kCacheLineBytes) Worker {
     }
   }
 
-  std::exception_ptr finish() {
+  void finish() {
     if (state_.load(std::memory_order_relaxed) == kPosted && claim(kIdle)) {
-      return attempt(*task_, index_);
+      job_->run(index_);
+      return;
     }
     const auto idle = [this] { return state_.load(std::memory_order_acquire) == kIdle; };
     if (!await(idle, std::chrono::milliseconds(20))) {
-      while (!idle()) std::this_thread::sleep_for(std::chrono::microseconds(200));
+      for (; !idle(); job_->poll_interrupt())
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
     }
-    return std::exchange(error_, nullptr);
   }
 
  private:
@@ -100,7 +123,7 @@ class alignas(2 * kCacheLineBytes) Worker {
         wake_.wait(lock, [&] { return posted() || !asleep_.load(); });
         asleep_.store(false);
       } else if (claim(kRunning)) {
-        error_ = attempt(*task_, index_);
+        job_->run(index_);
         state_.store(kIdle, std::memory_order_release);
       }
     }
@@ -109,8 +132,7 @@ class alignas(2 * kCacheLineBytes) Worker {
   std::atomic<State> state_ = kIdle;
   std::atomic<bool> asleep_ = false;
   int index_;
-  const Task* task_ = nullptr;
-  std::exception_ptr error_;
+  Job* job_ = nullptr;
   std::mutex mutex_;
   std::condition_variable wake_;
 };
@@ -156,25 +178,23 @@ int useful_threads(int threads, double multiply_adds) {
 }
 
 void parallel_run(int count, Task task) {
-  if (count > 1 && borrowed_run != nullptr) {
-    borrowed_run(count, task);
-    return;
-  }
-  Pool* const pool = count > 1 ? process_pool() : nullptr;
-  if (pool == nullptr || pool->busy.exchange(true, std::memory_order_acquire)) {
+  Pool* const pool = count > 1 && borrowed_run == nullptr ? process_pool() : nullptr;
+  if (count <= 1 || (pool != nullptr && pool->busy.exchange(true, std::memory_order_acquire))) {
     for (int index = 0; index < count; ++index) task(index);
     return;
   }
-  const int helpers = hire(*pool, count - 1);
-  for (int index = 0; index < helpers; ++index) pool->workers[index]->post(task);
-  std::exception_ptr error = attempt(task, 0);
-  for (int index = 1; index < count; ++index) {
-    const auto outcome =
-        index <= helpers ? pool->workers[index - 1]->finish() : attempt(task, index);
-    if (!error) error = outcome;
+  Job job(task);
+  if (pool == nullptr) {
+    borrowed_run(count, [&](int index) { job.run(index); });
+  } else {
+    const int helpers = hire(*pool, count - 1);
+    for (int index = 0; index < helpers; ++index) pool->workers[index]->post(job);
+    job.run(0);
+    for (int index = helpers + 1; index < count; ++index) job.run(index);
+    for (int index = 0; index < helpers; ++index) pool->workers[index]->finish();
+    pool->busy.store(false, std::memory_order_release);
   }
-  pool->busy.store(false, std::memory_order_release);
-  if (error) std::rethrow_exception(error);
+  job.rethrow();
 }
 
 void parallel_ranges(int threads, std::int64_t size, std::int64_t grain,

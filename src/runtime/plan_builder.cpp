@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/convert.h"
 #include "kernels/copy.h"
+#include "kernels/isa.h"
 
 namespace recurra {
 namespace {
@@ -190,9 +192,15 @@ Operand PlanBuilder::cast(const Operand& operand, DType dtype) {
   const Operand from = dense(operand);
   return derive(name_of(dtype), {from}, [&] {
     const Operand to = allocate(dtype, from.shape);
-    step({from}, {to}, [count = from.elements(), source = from.dtype, dtype](const StepArgs& args) {
-      convert(args.in(0), source, args.out(0), dtype, count);
-    });
+    const auto fast = kernels<ConvertKernels>().find(from.dtype, dtype);
+    step({from}, {to},
+         [fast, count = from.elements(), source = from.dtype, dtype](const StepArgs& args) {
+           if (fast != nullptr) {
+             fast(args.in(0), args.out(0), count);
+           } else {
+             convert(args.in(0), source, args.out(0), dtype, count);
+           }
+         });
     return to;
   });
 }

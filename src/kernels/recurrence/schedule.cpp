@@ -71,20 +71,18 @@ void Schedule::fill(const CellLayout& layout, Lengths given) {
   is_ragged = offsets[layout.steps] != layout.steps * layout.batch;
 }
 
-Part::Part(const CellLayout& layout, const Schedule& schedule, int index,
-           const std::atomic<bool>& abandoned)
+Part::Part(const CellLayout& layout, const Schedule& schedule, int index)
     : direction(index / layout.slices),
       slice(index % layout.slices),
       first(slice_start(layout, schedule, slice)),
       rows(slice_start(layout, schedule, slice + 1) - first),
       layout_(&layout),
-      schedule_(&schedule),
-      abandoned_(&abandoned) {}
+      schedule_(&schedule) {}
 
 void Part::for_each_chunk(bool descending, int64_t capacity,
                           FunctionRef<void(const Chunk&)> visit) const {
   const int64_t count = steps();
-  for (int64_t done = 0; done < count && !abandoned_->load(std::memory_order_relaxed);) {
+  for (int64_t done = 0; done < count;) {
     if (done != 0) check_interrupt();
     const int64_t start = done;
     int64_t tokens = 0;
@@ -99,15 +97,9 @@ void Part::for_each_chunk(bool descending, int64_t capacity,
 
 void run_parts(const CellLayout& layout, const Schedule& schedule,
                FunctionRef<void(const Part&, int thread)> run) {
-  std::atomic<bool> abandoned = false;
   parallel_run(layout.part_threads, [&](int thread) {
-    try {
-      for (int index = thread; index < layout.parts(); index += layout.part_threads) {
-        run(Part(layout, schedule, index, abandoned), thread);
-      }
-    } catch (...) {
-      abandoned.store(true, std::memory_order_relaxed);
-      throw;
+    for (int index = thread; index < layout.parts(); index += layout.part_threads) {
+      run(Part(layout, schedule, index), thread);
     }
   });
 }

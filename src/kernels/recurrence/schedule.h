@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 
 #include "base/function_ref.h"
@@ -60,8 +59,7 @@ struct Chunk {
 /// One direction of the sorted rows [first, first + rows).
 class Part {
  public:
-  Part(const CellLayout& layout, const Schedule& schedule, int index,
-       const std::atomic<bool>& abandoned);
+  Part(const CellLayout& layout, const Schedule& schedule, int index);
 
   int direction;
   int slice;
@@ -88,7 +86,7 @@ class Part {
   }
 
   /// Visits chunks of up to `capacity` tokens, which is at least the batch, from either end. Polls
-  /// for an interrupt, and stops early once another part has failed.
+  /// for an interrupt.
   void for_each_chunk(bool descending, int64_t capacity,
                       FunctionRef<void(const Chunk&)> visit) const;
 
@@ -173,7 +171,6 @@ class Part {
  private:
   const CellLayout* layout_;
   const Schedule* schedule_;
-  const std::atomic<bool>* abandoned_;
 };
 
 /// Runs every part of a layout, on its threads.

@@ -32,7 +32,7 @@ struct SplitExp {
   const SplitExp e = split_exp(x);
   // Between 88.38 and 88.72 the scale, 2^128, overflows though the result does not.
   const Floats top = (e.fraction + 1.0F) * 0x1p127F * 2.0F;
-  return e.scale > 0x1p127F ? top : e.scale * e.fraction + e.scale;
+  return e.scale > 0x1p127F ? top : (e.fraction + 1.0F) * e.scale;
 }
 
 [[gnu::always_inline]] inline Floats sigmoid(Floats x) {
