@@ -63,7 +63,7 @@ Tensor borrow_array(nb::handle object, std::string_view what, std::vector<nb::ob
     }
   }
   fail("Input ", quote(what), " is a ", Py_TYPE(object.ptr())->tp_name, " with elements of type ",
-       nb::str(keep.back().attr("dtype")).c_str(),
+       nb::str(nb::handle(reinterpret_cast<PyObject*>(PyArray_DESCR(array)))).c_str(),
        ". Give an array of floats, integers or booleans.");
 }
 

@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   using namespace recurra;
   using namespace recurra::python;
 
+  nb::set_leak_warnings(false);  // what a daemon thread holds at exit is no leak
   import_numpy();
   const nb::exception<Error> error(module, "Error");
   error.attr("__module__") = "recurra";

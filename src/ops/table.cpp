@@ -42,8 +42,9 @@ void Op::plan_gradient(PlanContext& /*ctx*/, const Gradients& /*gradients*/) con
 }
 
 std::span<const OpDef> op_table() {
-  static const OpRows kRows = collect_rows();
-  return kRows;
+  // Never destroyed: another thread may still be planning while the process exits.
+  static const OpRows* const kRows = new OpRows(collect_rows());
+  return *kRows;
 }
 
 const OpDef* find_op(std::string_view type) {

@@ -3,7 +3,6 @@
 #include "passes/fuse_elementwise.h"
 #include "passes/fuse_linear.h"
 #include "passes/fuse_tensor.h"
-#include "passes/loop_invariants.h"
 #include "passes/simplify.h"
 #include "runtime/executor.h"
 #include "runtime/planner.h"
@@ -27,7 +26,6 @@ void simplify(Graph& graph, const Settings& settings) {
     const Program program(part, exact);
     return Executor(program).run({});
   });
-  fuse(graph, &capture_loop_invariants);
 }
 
 void optimize_for_inference(Graph& graph, const Settings& settings) {

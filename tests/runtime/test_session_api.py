@@ -153,3 +153,14 @@ def test_the_instruction_set_can_be_capped():
     code = "import recurra; print(recurra._core.active_isa())"
     assert run_python(code, RECURRA_ISA="baseline").stdout.strip() == "baseline"
     assert 'RECURRA_ISA is "sse9"' in run_python(code, RECURRA_ISA="sse9").stderr
+
+
+def test_the_interpreter_exits_cleanly_past_a_daemon_thread_in_a_call():
+    model = op_model("Neg", [X])[0].SerializeToString()
+    result = run_python(
+        f"import threading, time, recurra; session = recurra.Session({model!r})\n"
+        "def serve():\n"
+        "    while True: session.run(None, {'x0': [[1.0]]})\n"
+        "threading.Thread(target=serve, daemon=True).start(); time.sleep(0.1)"
+    )
+    assert (result.returncode, result.stderr) == (0, "")
