@@ -58,7 +58,7 @@ def configure(kind: str) -> Path:
             f"g++-{OTHER_ARCHITECTURE.replace('_', '-')}-linux-gnu", _CROSS_COMPILER
         )
     folder = ROOT / "build" / kind
-    options = ("-G", "Ninja", "--log-level=WARNING", "--no-warn-unused-cli", *_OPTIONS[kind])
+    options = ("-G", "Ninja", "--log-level=WARNING", *_OPTIONS[kind])
     run("cmake", "-S", ROOT, "-B", folder, *options, env=compiler_cache())
     return folder
 

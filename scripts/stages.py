@@ -21,7 +21,14 @@ from scripts.environment import (
 STAGES: dict[str, Callable[[], None]] = {}
 
 # The folders whose tests reach code that differs between instruction sets.
-_KERNEL_TESTS = ("tests/nn",)
+_KERNEL_TESTS = (
+    "tests/cells",
+    "tests/linear",
+    "tests/math",
+    "tests/tensor",
+    "tests/nn/test_nn_answers.py",
+)
+_WHEEL_TESTS = "tests/packaging/test_python_packages.py"
 _ACCEPTANCE_TESTS = 55
 _BRIEF = "--gtest_brief=1"
 
@@ -66,9 +73,10 @@ def _shared() -> Path:
     raise NotApplicableError("there is no ../shared, and RECURRA_SHARED is not set")
 
 
-def _run_sanitized(program: Path, *arguments: str) -> None:
+def _run_sanitized(*command: str | Path) -> None:
     instrumented = next(name for name in _instruction_sets() if name != "avx512")
     variables = {
+        "PYTHONPATH": f"{ROOT / 'python'}:{ROOT / 'tests'}",
         "RECURRA_ISA": instrumented,
         "ASAN_OPTIONS": "allocator_may_return_null=1",
         "TSAN_OPTIONS": "allocator_may_return_null=1:halt_on_error=1:die_after_fork=0",
@@ -80,7 +88,7 @@ def _run_sanitized(program: Path, *arguments: str) -> None:
         run(*fixed_addresses, "true")
     except StepError:
         fixed_addresses = []
-    run(*fixed_addresses, program, *arguments, env=variables)
+    run(*fixed_addresses, *command, env=variables)
 
 
 @stage
@@ -193,7 +201,9 @@ def tsan() -> None:
 @stage
 def fuzz() -> None:
     """a short, seeded run of the fuzzer under ASan and UBSan"""
-    _run_sanitized(build_program("asan", "recurra_fuzz"))
+    build_extension()
+    worker = build_program("asan", "recurra_fuzz")
+    _run_sanitized(PYTHON, "tests/fuzz/fuzz.py", worker, "--cases", "5000")
 
 
 @stage
@@ -205,7 +215,19 @@ def tidy() -> None:
 
 
 @stage
-def packages() -> None:
-    """the wheel, the sdist, a git URL and the CMake package, each installed and used"""
-    folder = builds.build("release", "recurra")
-    _pytest("tests/packaging", cwd=ROOT, RECURRA_BUILD=str(folder), **builds.compiler_cache())
+def library() -> None:
+    """the CMake package, installed, then found and linked by other projects"""
+    prefix, example = ROOT / "build" / "installed", ROOT / "build" / "cpp_stream"
+    shutil.rmtree(prefix, ignore_errors=True)
+    run("cmake", "--install", builds.build("release", "recurra"), "--prefix", prefix)
+    found_there = f"-DCMAKE_PREFIX_PATH={prefix}"
+    run("cmake", "-S", "examples/cpp_stream", "-B", example, "-G", "Ninja", found_there)
+    run("cmake", "--build", example)
+    variables = {"RECURRA_PREFIX": str(prefix), "RECURRA_STREAM_WAV": str(example / "stream_wav")}
+    _pytest("tests/packaging", f"--ignore={_WHEEL_TESTS}", cwd=ROOT, **variables)
+
+
+@stage
+def wheel() -> None:
+    """the wheel, the sdist and a git URL, each installed in a clean environment and run"""
+    _pytest(_WHEEL_TESTS, "--durations=5", cwd=ROOT, **builds.compiler_cache())
