@@ -133,6 +133,19 @@ template <class V>
   return high < x ? high : x;
 }
 
+// x86's minimum and maximum mean just that, but against a constant GCC compares and blends instead.
+#if defined(__AVX2__) && RECURRA_VECTOR_BYTES == 32
+[[gnu::always_inline]] inline Floats at_least(Floats x, Floats low) {
+  return _mm256_max_ps(low, x);
+}
+[[gnu::always_inline]] inline Floats at_most(Floats x, Floats high) {
+  return _mm256_min_ps(high, x);
+}
+#elif defined(__SSE2__) && RECURRA_VECTOR_BYTES == 16
+[[gnu::always_inline]] inline Floats at_least(Floats x, Floats low) { return _mm_max_ps(low, x); }
+[[gnu::always_inline]] inline Floats at_most(Floats x, Floats high) { return _mm_min_ps(high, x); }
+#endif
+
 template <class T>
 [[gnu::always_inline]] inline T sum_lanes(Vec<T> value) {
   T lanes[kLanesOf<T>];
