@@ -15,7 +15,38 @@ Graph optimized(Graph graph, const Settings& settings) {
   return graph;
 }
 
+// As infer_types, but where planning stops, as at a Loop, it runs the graph on zeros.
+std::vector<TensorType> observe_types(const Graph& graph, std::span<const TensorType> inputs,
+                                      const Settings& settings) {
+  std::vector<TensorType> types = infer_types(graph, inputs, settings);
+  Graph observed = graph;
+  observed.outputs.clear();
+  for (const Node& node : graph.nodes) {
+    for (const ValueId value : node.outputs) {
+      if (value != kNoValue && types[value].dtype == DType::kUndefined)
+        observed.outputs.push_back(value);
+    }
+  }
+  if (observed.outputs.empty()) return types;
+  std::vector<Tensor> zeros;
+  for (const TensorType& input : inputs) zeros.push_back(zeros_within(input, settings.limits));
+  const Program program(observed, settings);
+  const std::vector<Tensor> values = Executor(program).run(zeros);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    types[observed.outputs[i]] = {values[i].dtype(), values[i].shape()};
+  return types;
+}
+
 }  // namespace
+
+Tensor zeros_within(const TensorType& type, const Limits& limits) {
+  if (type.shape.elements() * size_of(type.dtype) > limits.max_tensor_bytes) {
+    fail("The stream needs a tensor of shape ", type.shape, ", which takes more than ",
+         limits.max_tensor_bytes,
+         " bytes. If you trust the model, raise the limit max_tensor_bytes.");
+  }
+  return Tensor::zeros(type.dtype, type.shape);
+}
 
 StreamProgram::StreamProgram(const Session::Impl& session) : session_(&session) {}
 
@@ -61,7 +92,7 @@ StreamCache::Entry StreamProgram::for_types(Session::Impl& session, const Stream
   const Settings& settings = session.program().settings();
   const GraphOracle oracle{.infer_types =
                                [&](const Graph& graph, std::span<const TensorType> given) {
-                                 return infer_types(graph, given, settings);
+                                 return observe_types(graph, given, settings);
                                },
                            .evaluate =
                                [&](const Graph& graph) {
@@ -74,9 +105,18 @@ StreamCache::Entry StreamProgram::for_types(Session::Impl& session, const Stream
   });
 }
 
+std::vector<TensorType> StreamProgram::output_types(std::span<const TensorType> inputs) const {
+  const std::vector<TensorType> types =
+      observe_types(streaming_.whole, inputs, program().settings());
+  std::vector<TensorType> outputs;
+  for (const ValueId value : streaming_.whole.outputs) outputs.push_back(types[value]);
+  return outputs;
+}
+
 std::vector<TensorType> StreamProgram::added_types(std::span<const TensorType> inputs) const {
   if (streaming_.states.empty()) return {};
-  const std::vector<TensorType> types = infer_types(streaming_.whole, inputs, program().settings());
+  const std::vector<TensorType> types =
+      observe_types(streaming_.whole, inputs, program().settings());
   std::vector<TensorType> added;
   for (const AddedState& state : streaming_.states) {
     Shape& shape = added.emplace_back(TensorType{state.dtype, types[state.like].shape}).shape;

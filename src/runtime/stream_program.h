@@ -12,6 +12,9 @@
 
 namespace recurra {
 
+/// Throws if the tensor would pass the limit on its size.
+Tensor zeros_within(const TensorType& type, const Limits& limits);
+
 /// The program that takes a stream's chunks. Streams of one session and options share it.
 class StreamProgram {
  public:
@@ -36,6 +39,8 @@ class StreamProgram {
   const std::vector<AddedState>& added_states() const { return streaming_.states; }
   /// Their types, given those of the model's inputs.
   std::vector<TensorType> added_types(std::span<const TensorType> inputs) const;
+  /// The types of the model's outputs, given those of its inputs. It needs time axes.
+  std::vector<TensorType> output_types(std::span<const TensorType> inputs) const;
   /// The time axis of one of the model's outputs, or -1.
   int output_time_axis(int index) const {
     return own_program_ ? streaming_.output_time_axes[index] : -1;

@@ -8,7 +8,7 @@
 
 namespace recurra {
 
-void check_chunk(const StreamPorts& ports, std::span<const Tensor> feeds, int64_t multiple) {
+int64_t check_chunk(const StreamPorts& ports, std::span<const Tensor> feeds, int64_t multiple) {
   int first = -1;
   int64_t length = 0;
   for (int feed = 0; feed < std::ssize(feeds); ++feed) {
@@ -27,6 +27,7 @@ void check_chunk(const StreamPorts& ports, std::span<const Tensor> feeds, int64_
     fail("Input ", quote(ports.inputs[first].name), " has ", length,
          " frames, and the model takes strides in time. Feed a multiple of ", multiple, " frames.");
   }
+  return length;
 }
 
 StreamState::StreamState(StreamCache::Entry program, const StreamPorts& ports,
@@ -39,32 +40,31 @@ StreamState::StreamState(StreamCache::Entry program, const StreamPorts& ports,
   const Graph& graph = program_->graph();
   time_axes_.assign(graph.inputs.size(), -1);
   for (const int slot : ports.input_slots) {
-    time_axes_[slot] = ports.time_axis(slot, types_[slot].shape.rank());
+    const int axis = time_axes_[slot] = ports.time_axis(slot, types_[slot].shape.rank());
+    if (axis >= 0 && types_[slot].shape[axis] == 0)
+      types_[slot].shape[axis] = program_->chunk_multiple();
   }
   const std::vector<TensorType> added = program_->added_types(types_);
   auto output = static_cast<int>(graph.outputs.size() - added.size());
   for (std::size_t i = 0; i < added.size(); ++i) {
     state_ports_.push_back(
-        {static_cast<int>(types_.size()), output++, program_->added_states()[i].is_flag});
+        {static_cast<int>(types_.size()), output++, true, program_->added_states()[i].is_flag});
     types_.push_back(added[i]);
   }
-  // Planning comes before allocating, for it holds the sizes against the limits.
-  rows_ = find_batch_rows(graph, infer_types(graph, types_, program_->program().settings()),
-                          time_axes_, state_ports_);
+
+  rows_ = find_batch_rows(
+      graph, infer_types(graph, types_, program_->program().settings()), time_axes_, state_ports_,
+      [&](std::span<const TensorType> own) { return program_->added_types(own); });
 
   inputs_.resize(types_.size());
   routes_.resize(graph.outputs.size());
   for (int i = 0; i < std::ssize(ports.output_slots); ++i) routes_[ports.output_slots[i]] = i;
-  const int64_t most_bytes = program_->program().settings().limits.max_tensor_bytes;
+  const Limits& limits = program_->program().settings().limits;
   for (const StatePort& port : state_ports_) {
-    const auto& [dtype, shape] = types_[port.input];
+    const TensorType& type = types_[port.input];
     const std::string& name = graph.values[graph.inputs[port.input]].name;
-    if (shape.elements() * size_of(dtype) > most_bytes) {
-      fail("State ", quote(name), " of shape ", shape, " takes more than ", most_bytes,
-           " bytes. If you trust the model, raise the limit max_tensor_bytes.");
-    }
     routes_[port.output] = ~static_cast<int>(states_.size());
-    states_.push_back({name, {Tensor::zeros(dtype, shape), Tensor(dtype, shape)}});
+    states_.push_back({name, {zeros_within(type, limits), zeros_within(type, limits)}});
   }
 }
 
@@ -102,7 +102,19 @@ void StreamState::check_feeds(std::span<const Tensor> feeds) const {
       fail_resized(feed, shape);
     }
   }
-  if (ports_->has_time) check_chunk(*ports_, feeds, program_->chunk_multiple());
+}
+
+bool StreamState::give_no_frames(OutputSink sink) {
+  const auto lacks_time = [&](int slot) { return program_->output_time_axis(slot) < 0; };
+  if (std::ranges::any_of(ports_->output_slots, lacks_time)) return false;
+  if (output_types_.empty())
+    output_types_ = program_->output_types(std::span(types_).first(ports_->declared.size()));
+  for (const int slot : ports_->output_slots) {
+    TensorType& type = output_types_[slot];
+    type.shape[program_->output_time_axis(slot)] = 0;
+    sink(routes_[slot], type);
+  }
+  return true;
 }
 
 void* StreamState::output_memory(int index, const TensorType& type, OutputSink sink) {
@@ -120,6 +132,9 @@ void* StreamState::output_memory(int index, const TensorType& type, OutputSink s
 
 void StreamState::advance(std::span<const Tensor> feeds, OutputSink sink) {
   check_feeds(feeds);
+  if (ports_->has_time && check_chunk(*ports_, feeds, program_->chunk_multiple()) == 0 &&
+      give_no_frames(sink))
+    return;
   const auto lend = [&](int slot, const Tensor& tensor) {
     inputs_[slot] = Tensor::borrow(tensor.dtype(), tensor.shape(), tensor.raw());
   };

@@ -39,6 +39,8 @@ class StreamState {
   bool fits(int feed, const Shape& shape) const;
   void check_feeds(std::span<const Tensor> feeds) const;
   [[noreturn]] void fail_resized(int feed, const Shape& shape) const;
+  /// Answers an empty chunk, which a convolution would refuse, if every output has a time axis.
+  bool give_no_frames(OutputSink sink);
   void* output_memory(int index, const TensorType& type, OutputSink sink);
 
   StreamCache::Entry program_;
@@ -46,6 +48,8 @@ class StreamState {
   Executor executor_;
   /// Of the program's inputs.
   std::vector<TensorType> types_;
+  /// Of the model's outputs, once an empty chunk has come.
+  std::vector<TensorType> output_types_;
   std::vector<int> time_axes_;
   std::vector<Tensor> inputs_;
   std::vector<StatePort> state_ports_;
@@ -57,7 +61,7 @@ class StreamState {
   std::uint64_t steps_ = 0;
 };
 
-/// Throws if the feeds differ in their length in time, or if that is no multiple of `multiple`.
-void check_chunk(const StreamPorts& ports, std::span<const Tensor> feeds, int64_t multiple);
+/// The feeds' length in time. Throws if they differ in it, or if it is no multiple of `multiple`.
+int64_t check_chunk(const StreamPorts& ports, std::span<const Tensor> feeds, int64_t multiple);
 
 }  // namespace recurra

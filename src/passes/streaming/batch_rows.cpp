@@ -22,8 +22,8 @@ struct Candidate {
 class RowFinder {
  public:
   RowFinder(const Graph& graph, std::span<const TensorType> types, std::span<const int> time_axes,
-            std::span<const StatePort> states)
-      : graph_(&graph), types_(types), states_(states) {
+            std::span<const StatePort> states, const AddedTypes& added_types)
+      : graph_(&graph), types_(types), states_(states), added_types_(&added_types) {
     for (int input = 0; input < std::ssize(graph.inputs); ++input) {
       if (std::ranges::find(states, input, &StatePort::input) != states.end()) continue;
       for (int axis = 0; axis < shape_of(input).rank(); ++axis) {
@@ -37,8 +37,7 @@ class RowFinder {
     for (const Candidate candidate : candidates_) {
       if (std::optional<BatchRows> rows = attempt(candidate)) return *rows;
     }
-    const auto is_single = [&](Candidate c) { return size_of(c) == 1; };
-    return {.count = candidates_.empty() || std::ranges::any_of(candidates_, is_single) ? 1 : 0};
+    return {.count = has_one_row() ? 1 : 0};
   }
 
  private:
@@ -60,6 +59,18 @@ class RowFinder {
       if (test(Candidate{input, axis})) axes.push_back(axis);
     }
     return axes;
+  }
+
+  // For a model in which no axis leads to every state: whether that is for want of a batch.
+  bool has_one_row() const {
+    bool has_cell = false;
+    for (const Node& node : graph_->nodes) {
+      if (!is_cell(node) || types_[node.inputs[0]].dtype == DType::kUndefined) continue;
+      has_cell = true;
+      if (types_[node.inputs[0]].shape[1 - sequence_axis(node)] == 1) return true;
+    }
+    const auto is_single = [&](Candidate c) { return c.axis == 0 && size_of(c) == 1; };
+    return candidates_.empty() || (!has_cell && std::ranges::any_of(candidates_, is_single));
   }
 
   int unlikeliness(Candidate candidate) const {
@@ -114,9 +125,37 @@ class RowFinder {
     return trails;
   }
 
-  // Where the trail is lost, as in a subgraph, the declared shapes decide.
-  std::optional<AxisPosition> guess(Candidate start, int state_input) const {
+  // The axis of an added state that grows by one with the batch, or -1.
+  int growing_axis(Candidate start, int state_input) const {
+    std::vector<TensorType> inputs;
+    const auto own =
+        std::ssize(graph_->inputs) - std::ranges::count(states_, true, &StatePort::is_added);
+    for (int input = 0; input < own; ++input) {
+      TensorType& type = inputs.emplace_back(types_[graph_->inputs[input]]);
+      const auto is_batch = [&](Candidate c) {
+        return (c.input == start.input && c.axis == start.axis) || share_name(c, start);
+      };
+      for (const int axis : axes_where(input, is_batch)) ++type.shape[axis];
+    }
+    try {
+      const Shape grown = (*added_types_)(inputs)[state_input - own].shape;
+      const std::vector<int> axes = axes_where(state_input, [&](Candidate c) {
+        return size_of(c) == size_of(start) && grown[c.axis] == size_of(c) + 1;
+      });
+      return axes.size() == 1 ? axes[0] : -1;
+    } catch (const Error&) {
+      return -1;  // The model takes no other size.
+    }
+  }
+
+  // Where the trail is lost, as in a subgraph, the shapes decide.
+  std::optional<AxisPosition> guess(Candidate start, const StatePort& state) const {
     const int64_t count = size_of(start);
+    const int state_input = state.input;
+    if (state.is_added) {
+      const int axis = count == 1 ? 0 : growing_axis(start, state_input);
+      if (axis >= 0) return AxisPosition{axis};
+    }
     const bool is_declared = graph_->values[graph_->inputs[state_input]].declared_shape.has_value();
     const bool is_open = is_declared && open_dim(start) != nullptr;
     const std::vector<int> axes = axes_where(state_input, [&](Candidate c) {
@@ -132,15 +171,14 @@ class RowFinder {
     const std::vector<Trail> trails = follow(start);
     for (const StatePort& state : states_) {
       const Trail& trail = trails[graph_->outputs[state.output]];
-      const bool is_added = !graph_->values[graph_->inputs[state.input]].declared_shape;
+
       std::optional<AxisPosition> at;
       if (state.is_flag) {
         at = rows.in_states.back();
-      } else if (trail.kind == Kind::kFound ||
-                 (rows.count == 1 && is_added && trail.kind != Kind::kMixed)) {
+      } else if (trail.kind == Kind::kFound) {
         at = trail.at;
       } else if (trail.kind != Kind::kMixed) {
-        at = guess(start, state.input);
+        at = guess(start, state);
       }
       if (!at) return std::nullopt;
       rows.in_states.push_back(*at);
@@ -151,14 +189,16 @@ class RowFinder {
   const Graph* graph_;
   std::span<const TensorType> types_;
   std::span<const StatePort> states_;
+  const AddedTypes* added_types_;
   std::vector<Candidate> candidates_;
 };
 
 }  // namespace
 
 BatchRows find_batch_rows(const Graph& graph, std::span<const TensorType> types,
-                          std::span<const int> time_axes, std::span<const StatePort> states) {
-  return RowFinder(graph, types, time_axes, states).find();
+                          std::span<const int> time_axes, std::span<const StatePort> states,
+                          const AddedTypes& added_types) {
+  return RowFinder(graph, types, time_axes, states, added_types).find();
 }
 
 }  // namespace recurra

@@ -187,6 +187,10 @@ void stream_each_frame(StreamBuilder& builder, const Node& node) {
 
 bool stream_along_time(StreamBuilder& builder, const Node& node) {
   if (node.is("Concat")) return stream_concat(builder, node);
+  if (node.is("Loop")) {
+    stream_loop(builder, node);
+    return true;
+  }
   if (node.is("Scan")) return stream_scan(builder, node);
   if (!builder.timing(node.inputs[0]).has_frames()) return false;
   if (is_cell(node)) return stream_cell(builder, node);
@@ -200,15 +204,6 @@ bool stream_along_time(StreamBuilder& builder, const Node& node) {
 }  // namespace
 
 void stream_node(StreamBuilder& builder, const Node& node) {
-  for (const ValueId value : node.outputs) {
-    const auto is_untyped = [&](const Probe& probe) {
-      return probe.types[value].dtype == DType::kUndefined;
-    };
-    if (value != kNoValue && std::ranges::any_of(builder.probes(), is_untyped)) {
-      builder.refuse(
-          node, "its shapes or branches depend on data, so time cannot be followed through it");
-    }
-  }
   if (find_input(builder, node, Kind::kFrames) < 0) {
     stream_without_frames(builder, node);
     return;
@@ -224,6 +219,10 @@ void stream_node(StreamBuilder& builder, const Node& node) {
     if (const int input = find_input(builder, node, Kind::kLength); input >= 0) {
       builder.refuse(node, "its input ", name(input),
                      " depends on the sequence's length or on positions in it");
+    }
+    if (is_shape_input(node, 1) && !builder.probes()[0].values[node.inputs[1]].defined()) {
+      builder.refuse(node, "its shape ", name(1),
+                     " depends on data, so time cannot be followed through it");
     }
     if (is_reshape(node) && builder.timing(node.inputs[0]).has_frames()) {
       stream_reshape(builder, node);

@@ -11,7 +11,7 @@ namespace recurra {
 
 /// What the streaming pass needs of the runtime.
 struct GraphOracle {
-  /// The type of every value, for inputs of these types.
+  /// The type of every value, for inputs of these types; for zeros, where that depends on data.
   std::function<std::vector<TensorType>(const Graph&, std::span<const TensorType>)> infer_types;
   Evaluator evaluate;
 };

@@ -1,6 +1,5 @@
 // Ops that carry a value from frame to frame.
 
-#include <algorithm>
 #include <utility>
 
 #include "ops/attribute_reader.h"
@@ -11,30 +10,9 @@ namespace recurra {
 namespace {
 
 using Ints = std::vector<int64_t>;
-using Kind = Timing::Kind;
 
 constexpr int kSequenceLens = 4;
 constexpr int kInitialH = 5;
-
-// A recurrence must see each frame once, so it can take none that the next chunk repeats.
-Timing exact_frames(const StreamBuilder& builder, const Node& node, int input) {
-  Timing time = builder.plain_frames(node, input);
-  if (time.lead + time.trail != 0) builder.refuse(node, "it recurs over padding in time");
-  time.is_uniform = false;
-  return time;
-}
-
-// Makes an input start from the node's output of the chunk before, unless the model does so itself.
-void carry_state(StreamBuilder& builder, Node& node, std::size_t input, std::size_t output,
-                 std::string_view role) {
-  builder.set_timing(node.outputs[output], {.kind = Kind::kLatest});
-  if (builder.timing(node.input(input)).from_state) return;
-  const Carried state = builder.carry(
-      {.name = builder.state_name(node, role), .like = node.outputs[output]}, node.input(input));
-  builder.set_next(state, node.outputs[output]);
-  node.inputs.resize(std::max(node.inputs.size(), input + 1), kNoValue);
-  node.inputs[input] = state.value;
-}
 
 // Lengths that are fed count the frames of each chunk. Any others must mean "all frames".
 void drop_full_lengths(const StreamBuilder& builder, Node& cell, const Timing& time) {
@@ -59,13 +37,13 @@ bool stream_cell(StreamBuilder& builder, const Node& node) {
   if (direction != "forward") {
     builder.refuse(node, "its direction is ", direction, ", so it looks ahead");
   }
-  const Timing time = exact_frames(builder, node, 0);
+  const Timing time = builder.exact_frames(node, 0);
   Node streamed = node;
   drop_full_lengths(builder, streamed, time);
   builder.require_fixed(streamed, 1);
   builder.set_timing(node.outputs[0], time);
-  carry_state(builder, streamed, kInitialH, 1, "h");
-  if (node.is("LSTM")) carry_state(builder, streamed, kInitialH + 1, 2, "c");
+  builder.carry_output(streamed, kInitialH, 1, "h");
+  if (node.is("LSTM")) builder.carry_output(streamed, kInitialH + 1, 2, "c");
   builder.emit(std::move(streamed));
   return true;
 }
@@ -94,11 +72,11 @@ bool stream_scan(StreamBuilder& builder, const Node& node) {
     if (!found.has_frames() || found.at.axis != axis_of("scan_input_axes", i, value)) return false;
     if (element("scan_input_directions", i) != 0)
       builder.refuse(node, "it scans backwards, so it looks ahead");
-    time = exact_frames(builder, node, states + i);
+    time = builder.exact_frames(node, states + i);
   }
   builder.require_fixed(others, 0);
   Node streamed = node;
-  for (int i = 0; i < states; ++i) carry_state(builder, streamed, i, i, message("state", i));
+  for (int i = 0; i < states; ++i) builder.carry_output(streamed, i, i, message("state", i));
   for (int i = 0; states + i < std::ssize(node.outputs); ++i) {
     const ValueId value = node.outputs[states + i];
     if (value == kNoValue) continue;
@@ -117,7 +95,7 @@ bool stream_cumsum(StreamBuilder& builder, const Node& node) {
   if (axis != builder.timing(x).at.axis) return false;
   AttributeReader attributes(node);
   if (attributes.flag("reverse")) builder.refuse(node, "it sums backwards, so it looks ahead");
-  builder.set_timing(node.outputs[0], exact_frames(builder, node, 0));
+  builder.set_timing(node.outputs[0], builder.exact_frames(node, 0));
 
   Graph& graph = builder.step();
   const Carried total = builder.carry(

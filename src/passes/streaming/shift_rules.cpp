@@ -29,10 +29,8 @@ struct Bound {
 };
 
 Bound constant_bound(int64_t value) {
-  // Exporters write "the end" as the largest 32-bit or 64-bit number, or as a billion.
-  constexpr int64_t kEnd = 1'000'000'000;
-  if (value >= kEnd) return {0, true};
-  if (value <= -kEnd) return {0, false};
+  if (value >= kEndOfAnySequence) return {0, true};
+  if (value <= -kEndOfAnySequence) return {0, false};
   return {value < 0 ? -value : value, value < 0};
 }
 

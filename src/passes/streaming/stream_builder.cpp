@@ -73,6 +73,13 @@ Timing StreamBuilder::plain_frames(const Node& node, int input) const {
   return found;
 }
 
+Timing StreamBuilder::exact_frames(const Node& node, int input) const {
+  Timing time = plain_frames(node, input);
+  if (time.lead + time.trail != 0) refuse(node, "it recurs over padding in time");
+  time.is_uniform = false;
+  return time;
+}
+
 bool StreamBuilder::is_zero(ValueId value) const {
   if (value == kNoValue) return true;
   if (value >= std::ssize(timings_) || !probes_[0].values[value].defined()) return false;
@@ -129,6 +136,17 @@ ValueId StreamBuilder::with_history(const Node& node, ValueId value, int64_t fra
   const int64_t extra = time.lead + time.trail;
   set_next(history, slice(joined, axis, -frames - extra, extra == 0 ? INT64_MAX : -extra));
   return joined;
+}
+
+void StreamBuilder::carry_output(Node& node, std::size_t input, std::size_t output,
+                                 std::string_view role) {
+  set_timing(node.outputs[output], {.kind = Timing::Kind::kLatest});
+  if (timing(node.input(input)).from_state) return;
+  const Carried state =
+      carry({.name = state_name(node, role), .like = node.outputs[output]}, node.input(input));
+  set_next(state, node.outputs[output]);
+  node.inputs.resize(std::max(node.inputs.size(), input + 1), kNoValue);
+  node.inputs[input] = state.value;
 }
 
 std::string StreamBuilder::state_name(const Node& node, std::string_view role) const {

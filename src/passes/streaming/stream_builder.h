@@ -38,6 +38,9 @@ struct Timing {
   int64_t frames(const Probe& probe) const { return rate * probe.units + lead + trail; }
 };
 
+/// Exporters write "no end" as the largest 32-bit or 64-bit number, or as a billion.
+inline constexpr int64_t kEndOfAnySequence = 1'000'000'000;
+
 /// Thrown when a stride does not divide the probes' lengths.
 struct NeedsLongerUnit {
   int64_t factor;
@@ -73,6 +76,8 @@ class StreamBuilder {
   void require_fixed(const Node& node, int first) const;
   /// The timing of an input whose time axis is not merged with another.
   Timing plain_frames(const Node& node, int input) const;
+  /// The same for a recurrence, which must see each frame once: none that the next chunk repeats.
+  Timing exact_frames(const Node& node, int input) const;
   bool is_zero(ValueId value) const;
 
   template <class... Parts>
@@ -94,6 +99,8 @@ class StreamBuilder {
   /// before it. Those start as `initial`.
   ValueId with_history(const Node& node, ValueId value, int64_t frames, ValueId initial,
                        std::string_view role = "history");
+  /// Makes an input start from the node's output of the chunk before, unless the model does so.
+  void carry_output(Node& node, std::size_t input, std::size_t output, std::string_view role);
   /// A name for a state of this node.
   std::string state_name(const Node& node, std::string_view role) const;
 
@@ -116,6 +123,7 @@ bool stream_gather(StreamBuilder& builder, const Node& node);
 bool stream_cell(StreamBuilder& builder, const Node& node);
 bool stream_scan(StreamBuilder& builder, const Node& node);
 bool stream_cumsum(StreamBuilder& builder, const Node& node);
+void stream_loop(StreamBuilder& builder, const Node& node);
 
 /// The rule for any node.
 void stream_node(StreamBuilder& builder, const Node& node);

@@ -19,11 +19,31 @@ constexpr int64_t kProbeUnits[] = {5, 6, 11};
 constexpr int64_t kUnitFrames[] = {1, 16, 240, 7680};
 constexpr int64_t kMostUnitFrames = int64_t{1} << 20;
 
-// Gives every cell and Scan the outputs that hold its final state.
+// Gives a Loop that stacks nothing an output of one element a trip, so that the probes count them.
+void count_trips(Node& loop) {
+  AttributeReader attributes(loop);
+  Graph body = *attributes.require<Subgraph>("body");
+  if (std::ssize(body.outputs) + 1 ==
+      std::ssize(body.inputs) - attributes.get<int64_t>("captures", 0)) {
+    body.outputs.push_back(body.add_constant(scalar_tensor(0, DType::kBool)));
+  }
+  loop.outputs.resize(body.outputs.size() - 1, kNoValue);
+  loop.attributes["body"] = std::make_shared<const Graph>(std::move(body));
+}
+
+// Gives every recurrence the outputs that hold its final state.
 void add_final_states(Graph& graph) {
   for (Node& node : graph.nodes) {
-    if (is_cell(node)) node.outputs.resize(node.is("LSTM") ? 3 : 2, kNoValue);
-    if (!is_cell(node) && !node.is("Scan")) continue;
+    if (is_cell(node)) {
+      node.outputs.resize(node.is("LSTM") ? 3 : 2, kNoValue);
+    } else if (node.is("Loop")) {
+      count_trips(node);
+    } else if (node.is("Scan")) {
+      node.outputs.resize(AttributeReader(node).require<Subgraph>("body")->outputs.size(),
+                          kNoValue);
+    } else {
+      continue;
+    }
     for (std::size_t output = is_cell(node) ? 1 : 0; output < node.outputs.size(); ++output) {
       if (node.outputs[output] == kNoValue) {
         node.outputs[output] = graph.add_value(message(node.type, ":", graph.values.size()));
