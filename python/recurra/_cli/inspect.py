@@ -7,18 +7,19 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 from numpy.typing import NDArray
 
 from recurra import _core
 from recurra._cli import model_options as common
 from recurra._cli.arrays import read_feeds
+from recurra._cli.sample_feeds import sample_feeds
 from recurra._cli.state_pairs import Port, likely_state_pairs
 from recurra._cli.text import print_table, printable, quote
 from recurra._core import Error
 from recurra._model import model_source
 from recurra._options import Limits, engine_options
+from recurra._session import Session
 
 _PROFILE_SECONDS = 0.3
 _MOST_PROFILED_CALLS = 200
@@ -67,16 +68,6 @@ def _print_facts(facts: Mapping[str, Any], inputs: Sequence[Port]) -> None:
         _section("Unsupported types", ([problem] for problem in facts["unsupported_types"]))
 
 
-def _stand_in(port: Port, limits: Limits) -> NDArray[Any]:
-    """Noise for a float input and ones for any other, with each open size 1."""
-    shape = [d if isinstance(d, int) else 1 for d in port.shape or []]
-    if np.prod(shape, dtype=np.float64) * np.dtype(port.dtype).itemsize > limits.max_tensor_bytes:
-        raise Error(f"Input {quote(port.name)} of shape {shape} passes the limit max_tensor_bytes.")
-    if port.dtype.startswith("float"):
-        return np.asarray(np.random.default_rng(0).random(shape, np.float32), port.dtype)
-    return np.ones(shape, port.dtype)
-
-
 def _print_profile(session: _core.Session, feeds: Mapping[str, NDArray[Any]]) -> None:
     session.run(None, feeds)
     calls = [session.profile(feeds)]
@@ -112,6 +103,9 @@ def inspect(
         bool,
         typer.Option("--profile", help="Time each step of the plan. Inputs not given are made up."),
     ] = False,
+    shape: Annotated[
+        list[str] | None, typer.Option(help="The shape of a made-up input, as in x=100,1,40.")
+    ] = None,
     threads: common.Threads = None,
     precision: common.Precision = "fp32",
     max_nesting: common.MaxNesting = common.DEFAULT_LIMITS.max_nesting,
@@ -119,8 +113,8 @@ def inspect(
     max_loop_trips: common.MaxLoopTrips = common.DEFAULT_LIMITS.max_loop_trips,
 ) -> None:
     """Show a model's inputs, outputs, cells, likely state pairs and missing ops."""
-    if inputs and not profile:
-        raise Error("Input files serve only the profile. Add --profile, or leave them out.")
+    if (inputs or shape) and not profile:
+        raise Error("Inputs and shapes serve only the profile. Add --profile, or leave them out.")
     limits = Limits(
         max_nesting=max_nesting, max_tensor_bytes=max_tensor_bytes, max_loop_trips=max_loop_trips
     )
@@ -130,11 +124,12 @@ def inspect(
     _print_facts(facts, ports)
     if not profile:
         return
-    session = _core.Session(model_source(model), options)
+    session = Session(model, threads, precision, limits=limits)
     given = read_feeds(inputs or [], [port.name for port in ports], limits)
-    made_up = {port.name: _stand_in(port, limits) for port in ports if port.name not in given}
+    feeds = sample_feeds(session.get_inputs(), given, shape or [])
+    made_up = [name for name in feeds if name not in given]
     try:
-        _print_profile(session, given | made_up)
+        _print_profile(session._engine, feeds)
     except Error as error:
         if not made_up:
             raise
