@@ -1,0 +1,56 @@
+"""The models that the fuzzer mutates, each with its feeds."""
+
+import warnings
+
+import numpy as np
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from support.function_models import FUNCTIONS
+from support.sequence_models import CAUSAL, NOT_CAUSAL, sequence_model, signal
+
+from recurra import _core, backend
+
+MOST_SEED_BYTES = 20_000
+
+
+def as_tensor(name, value):
+    array = numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+    return numpy_helper.from_array(array, name)
+
+
+def single_op_seeds():
+    """The node tests that the onnx package generates, grouped by op."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = load_model_tests(kind="node")
+    groups = {}
+    for case in cases:
+        if backend.is_compatible(case.model):
+            graph = case.model.graph
+            feeds = [
+                as_tensor(i.name, x) for i, x in zip(graph.input, case.data_sets[0][0], strict=True)
+            ]
+            op = graph.node[0].op_type if len(graph.node) == 1 else "several ops"
+            groups.setdefault(op, []).append((case.model, feeds))
+
+    def size(seed):
+        return sum(feed.ByteSize() for feed in seed[1])
+
+    return {
+        op: [seed for seed in seeds if size(seed) <= MOST_SEED_BYTES] or [min(seeds, key=size)]
+        for op, seeds in groups.items()
+    }
+
+
+def seed_groups():
+    """Lists of seeds. Each list gets an equal share of the cases."""
+    groups = list(single_op_seeds().values())
+    feeds = [as_tensor("x", signal(np.random.default_rng(0), 2, 5))]
+    # These reach the fusions, the cells' fast paths and the streaming pass.
+    groups += [[(sequence_model(body), feeds)] for body in CAUSAL.values()] * 3
+    groups += [[(sequence_model(body), feeds) for body in NOT_CAUSAL.values()]] * 10
+    groups += [[(model, feeds) for model, _ in FUNCTIONS.values()]] * 5
+    reached = {node.op_type for group in groups for model, _ in group for node in model.graph.node}
+    missed = {op.type for op in _core.op_table() if not op.internal} - reached
+    assert not missed, f"no seed has {sorted(missed)}"
+    return groups

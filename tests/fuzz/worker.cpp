@@ -1,0 +1,146 @@
+// Takes models through load, plan, run, gradients, streaming and saving, for fuzz.py.
+//
+// A case on standard input is two messages, each after its length in four bytes: a model, and a
+// model whose initializers are the feeds. The answer is one line: the stages that succeeded. The
+// only failure allowed is recurra::Error, with a message that is plain text.
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <optional>
+
+#include "onnx/model.h"
+#include "onnx/writer.h"
+#include "passes/autodiff.h"
+#include "recurra/recurra.h"
+#include "runtime/session_impl.h"
+
+namespace recurra {
+namespace {
+
+// Low enough for any case to end within a second or two under the sanitizers.
+constexpr Limits kLimits{.max_nesting = 16, .max_tensor_bytes = 1 << 20, .max_loop_trips = 200};
+
+std::optional<std::vector<std::byte>> read_message() {
+  std::uint32_t size = 0;
+  if (std::fread(&size, sizeof size, 1, stdin) != 1) return std::nullopt;
+  std::vector<std::byte> bytes(size);
+  if (size != 0 && std::fread(bytes.data(), size, 1, stdin) != 1) return std::nullopt;
+  return bytes;
+}
+
+[[noreturn]] void report(const char* finding, const char* detail) {
+  std::fprintf(stderr, "SUMMARY: %s\n%s\n", finding, detail);
+  std::abort();
+}
+
+bool stage(const char* name, const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    const std::string_view text = error.what();
+    if (std::ranges::any_of(text, [](unsigned char c) { return c < ' ' || c == 0x7f; })) {
+      report("a control character in a message", quote(text).c_str());
+    }
+    return false;
+  }
+  std::printf("%s ", name);
+  return true;
+}
+
+// Reads every element, for the sanitizer to see that they exist.
+void touch(std::span<const Tensor> tensors) {
+  for (const Tensor& tensor : tensors) {
+    if (tensor.defined()) static_cast<void>(tensor.clone());
+  }
+}
+
+Feeds feeds_for(std::span<const TensorInfo> inputs, const Graph& given) {
+  Feeds feeds;
+  for (const TensorInfo& input : inputs) {
+    if (const Tensor* feed = given.constant(given.find_value(input.name)))
+      feeds[input.name] = *feed;
+  }
+  return feeds;
+}
+
+void run_gradients(Graph graph, const SessionOptions& options, const Graph& given) {
+  std::vector<ValueId> wanted;
+  for (const ValueId input : graph.inputs) {
+    if (is_float(graph.values[input].declared_dtype)) wanted.push_back(input);
+  }
+  const Seed seed{graph.outputs[0]};
+  graph.outputs = append_gradients(graph, {&seed, 1}, wanted);
+  const Session session(std::make_shared<Session::Impl>(std::move(graph), options, false));
+  touch(session.run(feeds_for(session.inputs(), given)));
+}
+
+void run_stream(const Session& session, const Graph& given, std::size_t choice) {
+  const std::vector<TensorInfo>& inputs = session.inputs();
+  StreamOptions options;
+  if (choice % 4 != 0) options.time_axes[inputs[0].name] = static_cast<int>(choice / 4 % 3);
+  if (choice % 4 < 2 && inputs.size() > 1)
+    options.state[session.outputs().back().name] = inputs.back().name;
+  Stream stream = session.stream(options);
+  const Feeds feeds = feeds_for(stream.inputs(), given);
+  touch(stream.step(feeds));
+  Stream twin = session.stream(options);
+  twin.set_state(stream.get_state());
+  touch(twin.step(feeds));
+  const int64_t row = 0;
+  twin.reset({&row, 1});
+  touch(twin.step(feeds));
+}
+
+void save_and_reload(const Model& model) {
+  ModelEdits edits;
+  for (const Value& value : model.graph.values) {
+    if (value.constant.defined() && is_replaceable(*model.source, value.name)) {
+      edits.constants[value.name] = value.constant;
+    }
+  }
+  const std::string saved = serialize_model(*model.source, edits);
+  try {
+    read_model(std::as_bytes(std::span(saved)), kLimits);
+  } catch (const Error& error) {
+    report("a saved model does not load", error.what());
+  }
+}
+
+void run_case(std::span<const std::byte> bytes, std::span<const std::byte> feed_bytes) {
+  Model model;
+  if (!stage("read", [&] { model = read_model(bytes, kLimits, ReadFor::kSaving); })) return;
+  stage("save", [&] { save_and_reload(model); });
+
+  // The case's own bytes choose the options, so that it can be replayed.
+  const std::size_t choice =
+      std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  constexpr Precision kPrecisions[] = {Precision::kFp32, Precision::kFp32, Precision::kBf16,
+                                       Precision::kInt8};
+  const SessionOptions options{
+      {.threads = 1, .precision = kPrecisions[choice % 4], .limits = kLimits}, choice / 4 % 4 == 0};
+  std::optional<Session> session;
+  if (!stage("load", [&] { session.emplace(bytes, options); })) return;
+  const Graph given = read_model(feed_bytes, {}).graph;
+  const bool runs = stage("run", [&] {
+    for (int call = 0; call < 2; ++call) touch(session->run(feeds_for(session->inputs(), given)));
+  });
+  if (session->inputs().empty()) return;
+  if (runs)
+    stage("gradients",
+          [&] { run_gradients(model.graph, {{.threads = 1, .limits = kLimits}}, given); });
+  stage("stream", [&] { run_stream(*session, given, choice / 16); });
+}
+
+}  // namespace
+}  // namespace recurra
+
+// NOLINTNEXTLINE(bugprone-exception-escape): an exception that escapes is a finding.
+int main() {
+  while (const auto model = recurra::read_message()) {
+    recurra::run_case(*model, recurra::read_message().value_or(std::vector<std::byte>()));
+    std::puts("");
+    std::fflush(stdout);
+  }
+}
