@@ -56,6 +56,16 @@ struct ConvBlock {
   T* panel;
 };
 
+/// A second output row that shares inputs with that of a block. The block's taps are those of both:
+/// the first row takes those before `shared_end`, and this one those from `shared_begin` on.
+struct TwinRow {
+  std::int64_t shared_begin;
+  std::int64_t shared_end;
+  /// This row's weight for an input comes this many before the first row's.
+  std::int64_t weight_lag;
+  std::int64_t y_offset;
+};
+
 /// Copies rows to a buffer in which every tap reads consecutive elements and padding is stored:
 /// to[channel][row][i] = from[channel][row][start + i * stride], or 0 outside [0, width).
 /// Up to one vector past the last row is overwritten.
@@ -83,6 +93,8 @@ struct ConvPositionKernels {
   std::int64_t tile_vectors;
   void (*stage)(const RowStaging<T>& staging);
   void (*across_positions)(const ConvBlock<T>& block);
+  /// For whole vectors, and groups of one output channel. Null for double.
+  void (*twin_rows)(const ConvBlock<T>& block, const TwinRow& twin);
 };
 
 /// Convolution with neighbouring output channels in the lanes, and in y. Weights are packed as

@@ -5,8 +5,8 @@
 namespace recurra::RECURRA_ISA {
 namespace {
 
-constexpr int kTileSpots = kRegisters == 32 ? 8 : 6;
-constexpr int kTileVectors = kRegisters == 32 ? 3 : 2;
+constexpr int kTileSpots = 6;
+constexpr int kTileVectors = kRegisters / 8;
 
 // One vector of a value per channel, or zeros.
 template <class T>
@@ -65,37 +65,47 @@ template <class T, int kSpots, int kVectors>
   }
 }
 
+// Tiles of kSpots, ended by up to two of at least three, so that none waits on its own sums.
+template <class T, int kSpots, int kVectors>
+void all_spots(const ConvBlock<T>& block, int64_t channel) {
+  const Spot* spots = block.spots;
+  const Spot* end = spots + block.spot_count;
+  if constexpr (kSpots == kTileSpots) {
+    const int64_t spare = block.spot_count % kSpots;
+    const int64_t left = spare == 0 || spare > 3 ? spare : spare + kSpots;
+    tiles<T, kSpots, kVectors>(block, spots, end - left, channel);
+    for (spots = end - left; spots != end;) {
+      const int64_t count = end - spots > kSpots ? 4 : end - spots;
+      constexpr decltype(&tiles<T, 3, 1>) kLast[] = {tiles<T, 3, kVectors>, tiles<T, 4, kVectors>,
+                                                     tiles<T, 5, kVectors>};
+      kLast[count - 3](block, spots, spots + count, channel);
+      spots += count;
+    }
+  } else {
+    tiles<T, kSpots, kVectors>(block, spots, end, channel);
+  }
+}
+
 // Every channel from `channel` on, in tiles of kVectors and then narrower ones.
 template <class T, int kSpots, int kVectors>
-void all_channels(const ConvBlock<T>& block, const Spot* spots, int64_t count,
-                  int64_t channel = 0) {
+void all_channels(const ConvBlock<T>& block, int64_t channel = 0) {
   constexpr int64_t kStep = kLanesOf<T>;
   for (; channel + (kVectors - 1) * kStep < block.outputs; channel += kVectors * kStep) {
-    tiles<T, kSpots, kVectors>(block, spots, spots + count, channel);
+    all_spots<T, kSpots, kVectors>(block, channel);
   }
-  if constexpr (kVectors > 1)
-    all_channels<T, kSpots, (kVectors + 1) / 2>(block, spots, count, channel);
+  if constexpr (kVectors > 1) all_channels<T, kSpots, (kVectors + 1) / 2>(block, channel);
 }
 
 template <class T>
 void across_channels(const ConvBlock<T>& block) {
-  const Spot* spots = block.spots;
-  int64_t left = block.spot_count;
-  const auto take = [&](auto run, int64_t count) {
-    if (count > 0) run(block, spots, count, 0);
-    spots += count;
-    left -= count;
-  };
   if constexpr (sizeof(T) == 4) {
-    if (left >= kTileSpots && (left > 8 || left == kTileSpots)) {
-      take(all_channels<T, kTileSpots, kTileVectors>, left - left % kTileSpots);
-    }
-    take(all_channels<T, 4, 3>, left == 5 ? 0 : left - left % 4);
-    take(all_channels<T, 3, 3>, left - left % 3);
-    take(all_channels<T, 2, 4>, left - left % 2);
-    take(all_channels<T, 1, 8>, left);
+    constexpr int kWide = kRegisters == 32 ? 4 : 3;
+    static constexpr decltype(&all_channels<T, 1, 1>) kBySpots[] = {
+        all_channels<T, 1, 8>, all_channels<T, 2, 4>, all_channels<T, 3, kWide>,
+        all_channels<T, 4, kWide>, all_channels<T, kTileSpots, kTileVectors>};
+    kBySpots[at_most<int64_t>(block.spot_count, 5) - 1](block, 0);
   } else {
-    take(all_channels<T, 1, 2>, left);
+    all_channels<T, 1, 2>(block);
   }
 }
 

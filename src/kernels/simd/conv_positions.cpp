@@ -8,8 +8,6 @@ namespace {
 
 constexpr int kTileRows = kRegisters == 32 ? 8 : 4;
 constexpr int kTileVectors = 3;
-// A group of one output channel has no inputs to share, and hides latency with more positions.
-constexpr int kLoneVectors = 6;
 
 enum class Source : std::uint8_t { kTaps, kTapsIntoPanel, kPanel };
 
@@ -106,26 +104,89 @@ template <class T, int kVectors>
   }
 }
 
+// Calls run(width, spots) on tiles of up to `widest` spots. The last two share theirs evenly.
+template <class T, class Run>
+void for_each_tile(const ConvBlock<T>& block, int64_t widest, const Run& run) {
+  for (int64_t left = block.spot_count; left > 0;) {
+    const int64_t width = left >= 2 * widest ? widest : left > widest ? (left + 1) / 2 : left;
+    run(width, block.spots + (block.spot_count - left));
+    left -= width;
+  }
+}
+
+// Five or six channels in one tile, so that x is read once.
+template <class T, int kVectors>
+void few_channels(const ConvBlock<T>& block, const Spot* spots) {
+  const auto run = block.outputs == 5 ? tiles<T, 5, kVectors, Source::kTaps>
+                                      : tiles<T, 6, kVectors, Source::kTaps>;
+  for (int64_t group = 0; group < block.groups; ++group) {
+    run(block, block.x + group * block.x_group_stride, spots, group * block.outputs,
+        (group + 1) * block.outputs);
+  }
+}
+
 template <class T>
 void across_positions(const ConvBlock<T>& block) {
-  if constexpr (sizeof(T) == 4) {
-    using Tiles = void (*)(const ConvBlock<T>&, const Spot*);
-    static constexpr Tiles kLone[kLoneVectors] = {lone_channels<T, 1>, lone_channels<T, 2>,
-                                                  lone_channels<T, 3>, lone_channels<T, 4>,
-                                                  lone_channels<T, 5>, lone_channels<T, 6>};
-    static constexpr Tiles kAll[kTileVectors] = {all_channels<T, 1>, all_channels<T, 2>,
-                                                 all_channels<T, 3>};
-    const Tiles* by_width = block.outputs == 1 ? kLone : kAll;
-    const int64_t widest = block.outputs == 1 ? kLoneVectors : kTileVectors;
-    for (int64_t left = block.spot_count; left > 0;) {
-      // The last two tiles share their spots evenly.
-      const int64_t width = left >= 2 * widest ? widest : left > widest ? (left + 1) / 2 : left;
-      by_width[width - 1](block, block.spots + (block.spot_count - left));
-      left -= width;
-    }
+  using Tiles = void (*)(const ConvBlock<T>&, const Spot*);
+  const auto run = [&]<int kWidest>(const Tiles(&by_width)[kWidest]) {
+    for_each_tile(block, kWidest,
+                  [&](int64_t width, const Spot* spots) { by_width[width - 1](block, spots); });
+  };
+  if constexpr (sizeof(T) == 8) {
+    run({all_channels<T, 1>});
+  } else if (block.outputs == 1) {
+    // With no inputs to share, more positions hide the latency.
+    run({lone_channels<T, 1>, lone_channels<T, 2>, lone_channels<T, 3>, lone_channels<T, 4>,
+         lone_channels<T, 5>, lone_channels<T, 6>});
+  } else if (block.outputs == 5 || block.outputs == 6) {
+    run({all_channels<T, 1>, few_channels<T, 2>});
   } else {
-    for (int64_t i = 0; i < block.spot_count; ++i) all_channels<T, 1>(block, block.spots + i);
+    run({all_channels<T, 1>, all_channels<T, 2>, all_channels<T, kTileVectors>});
   }
+}
+
+// A depthwise convolution is bound by its loads, most of which straddle vectors. Here each load
+// serves two rows of the output.
+template <int kVectors>
+void twin_tiles(const ConvBlock<float>& block, const TwinRow& twin, const Spot* spots) {
+  const int64_t* taps = block.taps;
+  int64_t x_offsets[kVectors];
+  for_each_index<kVectors>([&](int v) RECURRA_INLINE_LAMBDA { x_offsets[v] = spots[v].x; });
+  for (int64_t group = 0; group < block.groups; ++group) {
+    const float* x = block.x + group * block.x_group_stride;
+    const float* weights = block.weights + group * block.weight_stride;
+    const Floats bias = block.bias != nullptr ? splat(block.bias[group]) : Floats{};
+    ConvTile<float, 2, kVectors> tile;
+    tile.each([&](Floats& sum, int, int) RECURRA_INLINE_LAMBDA { sum = bias; });
+    int64_t k = 0;
+    const auto sum_until = [&](int64_t end, bool first, bool second) RECURRA_INLINE_LAMBDA {
+      for (const int64_t lag = twin.weight_lag; k < end; ++k) {
+        const float* from = x + taps[k];
+        const Floats upper = first ? splat(weights[k]) : Floats{};
+        const Floats lower = second ? splat(weights[k - lag]) : Floats{};
+        for_each_index<kVectors>([&](int v) RECURRA_INLINE_LAMBDA {
+          const Floats input = load_once(from + x_offsets[v]);
+          if (first) tile.sums[0][v] += upper * input;
+          if (second) tile.sums[1][v] += lower * input;
+        });
+      }
+    };
+    sum_until(twin.shared_begin, true, false);
+    sum_until(twin.shared_end, true, true);
+    sum_until(block.depth, false, true);
+    const int64_t rows[] = {group * block.y_channel_stride,
+                            group * block.y_channel_stride + twin.y_offset};
+    tile.finish(
+        block, [&](int row, int v) RECURRA_INLINE_LAMBDA { return rows[row] + spots[v].y; },
+        [&](int, int) RECURRA_INLINE_LAMBDA { return splat(block.slopes[group]); });
+  }
+}
+
+void twin_rows(const ConvBlock<float>& block, const TwinRow& twin) {
+  static constexpr decltype(&twin_tiles<1>) kByWidth[] = {
+      twin_tiles<1>, twin_tiles<2>, twin_tiles<3>, twin_tiles<4>, twin_tiles<5>};
+  for_each_tile(block, 5,
+                [&](int64_t width, const Spot* spots) { kByWidth[width - 1](block, twin, spots); });
 }
 
 // `copy(from, to)` fills the elements [begin, end) of a row, and may add a vector of zeros.
@@ -181,9 +242,9 @@ void stage(const RowStaging<T>& s) {
 
 namespace recurra {
 
-RECURRA_KERNEL_TABLE(ConvPositionKernels<float>,
-                     {simd::kLanes, simd::kTileVectors, simd::stage, simd::across_positions})
+RECURRA_KERNEL_TABLE(ConvPositionKernels<float>, {simd::kLanes, simd::kTileVectors, simd::stage,
+                                                  simd::across_positions, simd::twin_rows})
 RECURRA_KERNEL_TABLE(ConvPositionKernels<double>,
-                     {simd::kLanesOf<double>, 1, simd::stage, simd::across_positions})
+                     {simd::kLanesOf<double>, 1, simd::stage, simd::across_positions, nullptr})
 
 }  // namespace recurra

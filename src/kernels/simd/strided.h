@@ -12,10 +12,24 @@ template <class T, int... kLane>
   constexpr int kCount = kLanesOf<T>;
   if constexpr (sizeof...(kLane) < kCount) {
     return load_alternate<T, kLane..., sizeof...(kLane)>(from);
+  } else if constexpr (kVectorBytes == 32 && sizeof(T) == 4) {
+    // Within halves, then in pairs: a permutation of single lanes across halves is slower.
+    const auto pairs =
+        Vec<double>(__builtin_shufflevector(load(from), load(from + 7), 0, 2, 9, 11, 4, 6, 13, 15));
+    return Vec<T>(__builtin_shufflevector(pairs, pairs, 0, 2, 1, 3));
   } else {
     return __builtin_shufflevector(load(from), load(from + kCount - 1),
                                    (2 * kLane + (2 * kLane < kCount ? 0 : 1))...);
   }
+}
+
+/// A load into a register, which the compiler cannot repeat as an operand of each of its uses.
+[[gnu::always_inline]] inline Floats load_once(const float* from) {
+  Floats value = load(from);
+#if defined(__x86_64__)
+  asm("" : "+v"(value));
+#endif
+  return value;
 }
 
 /// A store that the compiler cannot turn, with its loop, into a call of memset or memcpy, which

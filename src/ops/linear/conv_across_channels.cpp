@@ -10,28 +10,10 @@
 namespace recurra {
 namespace {
 
-// A whole number of tiles of every height.
+// A whole number of tiles.
 constexpr int64_t kMaxSpots = 96;
 // With fewer positions in a row, reading the weights once per row costs more than padding does.
-constexpr int64_t kShortRow = 8;
-
-// [groups][vectors][rows][columns][channels][lanes]
-Operand pack_weights(PlanContext& ctx, const Operand& w, int64_t groups, int64_t lanes) {
-  return ctx.derive(message("conv lanes ", groups), {w}, [&] {
-    const int64_t outputs = w.shape[0] / groups;
-    Shape shape{groups, outputs, w.shape[1], w.shape[2], w.shape[3]};
-    Operand grouped = ctx.reshape(w, shape);
-    if (outputs % lanes != 0) {
-      shape[1] = round_up(outputs, lanes);
-      const Operand padded = ctx.zeros(w.dtype, shape);
-      ctx.copy(grouped, padded.sliced(1, 0, outputs));
-      grouped = padded;
-    }
-    shape[1] /= lanes;
-    shape.insert(2, lanes);
-    return ctx.dense(ctx.reshape(grouped, shape).transposed({0, 1, 4, 5, 3, 2}));
-  });
-}
+constexpr int64_t kShortRow = 12;
 
 // Positions are numbered by row, then batch item, then column, so that those of one block mostly
 // take the same rows of taps.
@@ -124,50 +106,74 @@ struct ChannelsStep {
   static constexpr int64_t kDepthwise = INT64_MIN;
 };
 
-Operand with_channels_last(PlanContext& ctx, const Operand& x) {
-  return ctx.dense(x.transposed({0, 2, 3, 1})).transposed({0, 3, 1, 2});
-}
+bool is_one_per_lane(const Convolution& conv) { return conv.is_depthwise() && conv.groups > 1; }
 
 }  // namespace
 
+Operand with_channels_last(PlanContext& ctx, const Operand& x) {
+  return x ? ctx.dense(x.transposed({0, 2, 3, 1})).transposed({0, 3, 1, 2}) : x;
+}
+
+Operand pack_across_channels(PlanContext& ctx, const Operand& w, int64_t groups) {
+  return ctx.derive(message("conv lanes ", groups), {w}, [&] {
+    const int64_t lanes = lanes_of(w.dtype);
+    const int64_t outputs = w.shape[0] / groups;
+    Shape shape{groups, outputs, w.shape[1], w.shape[2], w.shape[3]};
+    Operand grouped = ctx.reshape(w, shape);
+    if (outputs % lanes != 0) {
+      shape[1] = round_up(outputs, lanes);
+      const Operand padded = ctx.zeros(w.dtype, shape);
+      ctx.copy(grouped, padded.sliced(1, 0, outputs));
+      grouped = padded;
+    }
+    shape[1] /= lanes;
+    shape.insert(2, lanes);
+    return ctx.dense(ctx.reshape(grouped, shape).transposed({0, 1, 4, 5, 3, 2}));
+  });
+}
+
 Operand plan_across_channels(PlanContext& ctx, Convolution conv) {
+  const Operand weights =
+      pack_across_channels(ctx, conv.w, is_one_per_lane(conv) ? 1 : conv.groups);
+  return plan_packed_channels(ctx, std::move(conv), weights);
+}
+
+Operand plan_packed_channels(PlanContext& ctx, Convolution conv, const Operand& weights) {
   const Operand y = allocate_channels_last(ctx, conv.x.dtype, conv.result_shape());
-  const bool depthwise = conv.is_depthwise() && conv.groups > 1;
+  const bool depthwise = is_one_per_lane(conv);
   const WindowAxis rows = conv.window[0];
   const bool stores_rows = !depthwise && rows.output > 1 && y.shape[0] * y.shape[3] < kShortRow;
   const TapRange used{rows.taps(rows.output - 1).begin, rows.taps(0).end};
   Operand x = store_padding(ctx, conv.x, conv.window, stores_rows ? 0 : 1,
                             depthwise || is_channels_last(conv.x));
   if (depthwise && !is_channels_last(x)) x = with_channels_last(ctx, x);
-  const Operand residual = conv.residual ? with_channels_last(ctx, conv.residual) : Operand{};
+  const Operand residual = with_channels_last(ctx, conv.residual);
   const int64_t groups = depthwise ? 1 : conv.groups;
 
   dispatch_float(y.dtype, [&]<class T>() {
     const auto& table = kernels<ConvChannelKernels<T>>();
-    const int64_t lanes = kernels<ConvPositionKernels<T>>().lanes;
-    const Operand weights = pack_weights(ctx, conv.w, groups, lanes);
     const double work =
         static_cast<double>(y.elements() / y.shape[1]) * static_cast<double>(conv.w.elements());
-    ctx.step(
-        {x, weights, conv.bias, conv.slopes, residual}, {y},
-        ChannelsStep<T>{.kernel = depthwise ? table.depthwise : table.across_channels,
-                        .lanes = lanes,
-                        .rows = conv.window[0],
-                        .columns = conv.window[1],
-                        .stores_rows = stores_rows,
-                        .used = used,
-                        .batch = y.shape[0],
-                        .groups = groups,
-                        .outputs = y.shape[1] / groups,
-                        .x_group_stride = depthwise ? ChannelsStep<T>::kDepthwise
-                                                    : conv.w.shape[1] * x.strides[1],
-                        .x = {x.strides[0], x.strides[2], x.strides[3]},
-                        .y = {y.strides[0], y.strides[2], y.strides[3]},
-                        .activation = conv.activation,
-                        .threads = useful_threads(ctx.settings().threads, work),
-                        .taps = tap_offsets(conv, x.strides[1], x.strides[2], [&](int64_t tap) {
-                          return tap * conv.window[1].dilation * x.strides[3];
-                        })});
+    ctx.step({x, weights, conv.bias, conv.slopes, residual}, {y},
+             ChannelsStep<T>{.kernel = depthwise ? table.depthwise : table.across_channels,
+                             .lanes = lanes_of(y.dtype),
+                             .rows = conv.window[0],
+                             .columns = conv.window[1],
+                             .stores_rows = stores_rows,
+                             .used = used,
+                             .batch = y.shape[0],
+                             .groups = groups,
+                             .outputs = y.shape[1] / groups,
+                             .x_group_stride = depthwise ? ChannelsStep<T>::kDepthwise
+                                                         : conv.w.shape[1] * x.strides[1],
+                             .x = {x.strides[0], x.strides[2], x.strides[3]},
+                             .y = {y.strides[0], y.strides[2], y.strides[3]},
+                             .activation = conv.activation,
+                             .threads = useful_threads(ctx.settings().threads, work),
+                             .taps = tap_offsets(
+                                 conv, rows.kernel, x.strides[1], x.strides[2], [&](int64_t tap) {
+                                   return tap * conv.window[1].dilation * x.strides[3];
+                                 })});
   });
   return y;
 }

@@ -43,6 +43,9 @@ class PositionsStep {
                 columns_.output < kernels_->lanes),
         threads_(useful_threads(threads,
                                 static_cast<double>(y.elements()) * static_cast<double>(depth_))) {
+    twins_ = kernels_->twin_rows != nullptr && outputs_ == 1 && rows_.output > 1 &&
+             rows_.dilation == 1 && rows_.kernel > rows_.stride &&
+             columns_.output >= kernels_->lanes;
     choose_blocks();
     threads_ = static_cast<int>(std::min<int64_t>(threads_, blocks()));
     if (outputs_ >= 16) panel_elements_ = depth_ * kernels_->tile_vectors * kernels_->lanes;
@@ -54,14 +57,14 @@ class PositionsStep {
 
   void find_taps(const Convolution& conv) {
     scratch_stride_ = scratch_shape()[1];
-    taps_ =
-        tap_offsets(conv, staged_ ? staged_rows_ * pitch_ : x_.channel, staged_ ? pitch_ : x_.row,
-                    [&](int64_t tap) {
-                      const int64_t column = tap * columns_.dilation;
-                      if (!staged_) return column;
-                      if (piece_per_tap_) return tap * piece_stride();
-                      return column % columns_.stride * piece_stride() + column / columns_.stride;
-                    });
+    taps_ = tap_offsets(
+        conv, twins_ ? twin_rows().kernel : rows_.kernel,
+        staged_ ? staged_rows_ * pitch_ : x_.channel, staged_ ? pitch_ : x_.row, [&](int64_t tap) {
+          const int64_t column = tap * columns_.dilation;
+          if (!staged_) return column;
+          if (piece_per_tap_) return tap * piece_stride();
+          return column % columns_.stride * piece_stride() + column / columns_.stride;
+        });
   }
 
   void operator()(const StepArgs& args) const {
@@ -86,6 +89,13 @@ class PositionsStep {
     int64_t channel;
     int64_t row;
   };
+
+  // The window of an output row and the next together.
+  WindowAxis twin_rows() const {
+    WindowAxis both = rows_;
+    both.kernel += rows_.stride;
+    return both;
+  }
 
   int64_t blocks() const { return batch_ * group_blocks_ * row_blocks_ * column_blocks_; }
   // A vector of slack follows each piece.
@@ -120,7 +130,7 @@ class PositionsStep {
                                                       std::min<int64_t>(rows_.extent(), 8)));
       }
     }
-    block_rows_ = even_block(rows_.output, tallest);
+    block_rows_ = round_up(even_block(rows_.output, tallest), twins_ ? 2 : 1);
     row_blocks_ = ceil_div(rows_.output, block_rows_);
     staged_rows_ = std::min(rows_.span(block_rows_), rows_.input);
     const int64_t fitting_groups =
@@ -181,25 +191,46 @@ class PositionsStep {
       origin = lead_ - top * pitch_;
     }
 
+    block.weights = args.in<T>(1) + channel * depth_;
+    const int64_t paired_end = twins_ ? end_row - (end_row - first_row) % 2 : first_row;
+    run_rows(block, origin, width, first_row, paired_end, true);
+    run_rows(block, origin, width, paired_end, end_row, false);
+  }
+
+  // Rows that take the same taps go to the kernel together.
+  void run_rows(ConvBlock<T>& block, int64_t origin, int64_t width, int64_t row, int64_t end_row,
+                bool twins) const {
     std::array<Spot, kMaxSpots> spots;
     block.spots = spots.data();
+    const T* weights = block.weights;
+    const WindowAxis rows = twins ? twin_rows() : rows_;
     const int64_t row_depth = inputs_ * columns_.kernel;
     const int64_t last = width - block.lanes;
-    for (int64_t row = first_row; row < end_row;) {
-      const TapRange taps = rows_.taps(row);
+    while (row < end_row) {
+      const TapRange taps = rows.taps(row);
       Spot* spot = spots.data();
       do {
-        const int64_t x = origin + rows_.first_input(row) * (staged_ ? pitch_ : x_.row);
+        const int64_t x = origin + rows.first_input(row) * (staged_ ? pitch_ : x_.row);
         const int64_t y = row * y_.row;
         for (int64_t i = 0; i < last; i += block.lanes) *spot++ = {x + i, y + i};
         *spot++ = {x + last, y + last};
-      } while (++row < end_row && rows_.taps(row) == taps);
+        row += twins ? 2 : 1;
+      } while (row < end_row && rows.taps(row) == taps);
       block.spot_count = spot - spots.data();
       block.taps = taps_.data() + taps.begin * row_depth;
-      block.weights = args.in<T>(1) + channel * depth_ + taps.begin * row_depth;
+      block.weights = weights + taps.begin * row_depth;
       block.depth = taps.size() * row_depth;
-      kernels_->across_positions(block);
+      if (twins) {
+        const auto taps_before = [&](int64_t tap) {
+          return (std::clamp(tap, taps.begin, taps.end) - taps.begin) * row_depth;
+        };
+        kernels_->twin_rows(block, {taps_before(rows_.stride), taps_before(rows_.kernel),
+                                    rows_.stride * row_depth, y_.row});
+      } else {
+        kernels_->across_positions(block);
+      }
     }
+    block.weights = weights;
   }
 
   void stage(const ConvBlock<T>& block, int64_t top, int64_t left, T* to) const {
@@ -234,6 +265,7 @@ class PositionsStep {
   ConvActivation activation_;
   bool staged_;
   int threads_;
+  bool twins_ = false;
 
   int64_t block_groups_ = 1;
   int64_t block_rows_ = 1;

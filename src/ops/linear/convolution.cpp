@@ -54,7 +54,7 @@ void skip_unread_inputs(Operand& x, int at, WindowAxis& axis) {
 
 // Compares rough counts of vector operations. A change of layout costs about one per element.
 bool prefers_channels(const Convolution& conv) {
-  const int64_t lanes = kernels<ConvPositionKernels<float>>().lanes * 4 / size_of(conv.x.dtype);
+  const int64_t lanes = lanes_of(conv.x.dtype);
   const WindowAxis& rows = conv.window[0];
   const WindowAxis& columns = conv.window[1];
   const auto real = [](int64_t count) { return static_cast<double>(count); };
@@ -85,17 +85,39 @@ bool prefers_channels(const Convolution& conv) {
   return across_channels < across_positions;
 }
 
+Convolution with_axes_swapped(Convolution conv) {
+  std::swap(conv.window[0], conv.window[1]);
+  for (Operand* operand : {&conv.x, &conv.w, &conv.residual}) {
+    if (*operand) *operand = operand->swapped(2, 3);
+  }
+  return conv;
+}
+
+Operand plan_two_axes(PlanContext& ctx, Convolution conv) {
+  if (winograd_pays(ctx, conv)) return plan_winograd(ctx, conv);
+  if (conv.window[1].output == 1 && conv.window[0].kernel >= 3 && conv.groups == 1) {
+    const Convolution swapped = with_axes_swapped(conv);
+    if (winograd_pays(ctx, swapped)) return plan_winograd(ctx, swapped).swapped(2, 3);
+  }
+  const auto plan = prefers_channels(conv) ? plan_across_channels : plan_across_positions;
+  return plan(ctx, std::move(conv));
+}
+
 }  // namespace
 
-std::vector<int64_t> tap_offsets(const Convolution& conv, int64_t channel_stride,
+int64_t lanes_of(DType dtype) {
+  const int64_t floats = kernels<ConvPositionKernels<float>>().lanes;
+  return dtype == DType::kFloat32 ? floats : floats / 2;
+}
+
+std::vector<int64_t> tap_offsets(const Convolution& conv, int64_t rows, int64_t channel_stride,
                                  int64_t row_stride, FunctionRef<int64_t(int64_t)> column_offset) {
-  const WindowAxis& rows = conv.window[0];
   const int64_t channels = conv.w.shape[1];
-  std::vector<int64_t> taps(conv.w.elements() / conv.w.shape[0]);
+  std::vector<int64_t> taps(rows * conv.window[1].kernel * channels);
   int64_t* tap = taps.data();
-  for (int64_t row = 0; row < rows.kernel; ++row) {
+  for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < conv.window[1].kernel; ++column) {
-      const int64_t first = row * rows.dilation * row_stride + column_offset(column);
+      const int64_t first = row * conv.window[0].dilation * row_stride + column_offset(column);
       for (int64_t c = 0; c < channels; ++c) *tap++ = first + c * channel_stride;
     }
   }
@@ -119,8 +141,7 @@ Operand plan_convolution(PlanContext& ctx, Convolution conv) {
   if (conv.x.elements() == 0) replace_empty_input(ctx, conv);
   conv.bias = ctx.dense(conv.bias);
   conv.slopes = ctx.dense(conv.slopes);
-  const auto plan = prefers_channels(conv) ? plan_across_channels : plan_across_positions;
-  const Operand y = plan(ctx, std::move(conv));
+  const Operand y = plan_two_axes(ctx, std::move(conv));
   return one_axis ? y.indexed(3, 0) : y;
 }
 

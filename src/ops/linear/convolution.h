@@ -36,13 +36,25 @@ Operand plan_transposed_convolution(PlanContext& ctx, Convolution conv);
 /// The gradient of `conv.w`, given that of the result.
 Operand plan_weight_gradient(PlanContext& ctx, Convolution conv, const Operand& dy);
 
-// The two kernels, for two spatial axes, no empty operand, and a dense bias and slopes.
+// The kernels, for two spatial axes, no empty operand, and a dense bias and slopes.
 
 Operand plan_across_positions(PlanContext& ctx, Convolution conv);
 Operand plan_across_channels(PlanContext& ctx, Convolution conv);
+bool winograd_pays(PlanContext& ctx, const Convolution& conv);
+Operand plan_winograd(PlanContext& ctx, const Convolution& conv);
 
-/// The offsets of the inputs of one window, in the order [rows, columns, channels].
-std::vector<int64_t> tap_offsets(const Convolution& conv, int64_t channel_stride,
+/// Weights as [groups, vectors of outputs, rows, columns, channels, lanes].
+Operand pack_across_channels(PlanContext& ctx, const Operand& w, int64_t groups);
+/// `plan_across_channels` for weights in that layout; `conv.w` only gives their shape.
+Operand plan_packed_channels(PlanContext& ctx, Convolution conv, const Operand& weights);
+/// The operand, of rank 4, dense with its channels last; absent if it is.
+Operand with_channels_last(PlanContext& ctx, const Operand& x);
+
+/// The lanes of a vector of this type.
+int64_t lanes_of(DType dtype);
+
+/// The offsets of the inputs under `rows` rows of taps, in the order [rows, columns, channels].
+std::vector<int64_t> tap_offsets(const Convolution& conv, int64_t rows, int64_t channel_stride,
                                  int64_t row_stride, FunctionRef<int64_t(int64_t)> column_offset);
 
 /// The output side of a block that starts at `channel` and `y_offset`, for a step that reads x, the

@@ -93,8 +93,12 @@ void first_maxima(const T* x, const int64_t* x_indices, const WindowAxis& axis, 
 }  // namespace
 
 Operand plan_pool(PlanContext& ctx, Operand x, const Window& window, Pooling pooling) {
-  for (int at = 2; at < x.rank(); ++at) {
-    const WindowAxis& axis = window[at - 2];
+  // Channels that come last stay there, where they fill the vectors.
+  const int moved = is_channels_last(x) ? x.rank() - 2 : 0;
+  for (int at = 1; at <= moved; ++at) x = x.swapped(at, at + 1);
+  int at = moved > 0 ? 0 : 1;
+  for (const WindowAxis& axis : window) {
+    ++at;
     if (axis.is_pointwise()) continue;
     const Operand y = ctx.allocate(x.dtype, resized(x.shape, at, axis.output));
     dispatch_float(x.dtype, [&]<class T>() {
@@ -103,6 +107,7 @@ Operand plan_pool(PlanContext& ctx, Operand x, const Window& window, Pooling poo
     });
     x = y;
   }
+  for (at = moved; at >= 1; --at) x = x.swapped(at, at + 1);
   return x;
 }
 
