@@ -27,7 +27,6 @@ _OPTIONS = {
         "-DCMAKE_SYSTEM_NAME=Linux",
         f"-DCMAKE_SYSTEM_PROCESSOR={OTHER_ARCHITECTURE}",
         f"-DCMAKE_CXX_COMPILER={_CROSS_COMPILER}",
-        f"-DCMAKE_C_COMPILER={OTHER_ARCHITECTURE}-linux-gnu-gcc",
     ),
     "asan": ("-DRECURRA_SANITIZE=address",),
     "tsan": ("-DRECURRA_SANITIZE=thread",),
@@ -85,6 +84,6 @@ def build_extension() -> Path:
     return build("release", "_core")
 
 
-def build_program(kind: str, name: str = "recurra_tests") -> Path:
+def build_program(kind: str, name: str) -> Path:
     """Builds a test program, and gives its path."""
     return build(kind, name) / name

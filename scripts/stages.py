@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from scripts import builds
-from scripts.builds import HOST, OTHER_ARCHITECTURE, build_extension, build_program
+from scripts.builds import HOST, build_extension, build_program
 from scripts.environment import (
     PYTHON,
     ROOT,
@@ -30,7 +30,6 @@ _KERNEL_TESTS = (
 )
 _WHEEL_TESTS = "tests/packaging/test_python_packages.py"
 _ACCEPTANCE_TESTS = 55
-_BRIEF = "--gtest_brief=1"
 
 
 class NotApplicableError(Exception):
@@ -65,6 +64,22 @@ def _instruction_sets() -> list[str]:
 def _pytest(*arguments: str | Path, cwd: Path = ROOT, **env: str) -> None:
     build_extension()
     run(PYTHON, "-m", "pytest", "-q", *arguments, env=env, cwd=cwd)
+
+
+@functools.cache
+def _replay_cases() -> Path:
+    folder = ROOT / "build" / "replay"
+    shutil.rmtree(folder, ignore_errors=True)
+    run(PYTHON, "tests/replay/write_cases.py", folder, env={"PYTHONPATH": str(ROOT / "tests")})
+    return folder
+
+
+def _cpp_tests(kind: str) -> list[list[str | Path]]:
+    """The commands that test a build without Python."""
+    return [
+        [build_program(kind, "recurra_tests"), "--gtest_brief=1"],
+        [build_program(kind, "recurra_replay"), _replay_cases()],
+    ]
 
 
 def _shared() -> Path:
@@ -144,7 +159,8 @@ def acceptance() -> None:
 @stage
 def cpp() -> None:
     """the C++ tests"""
-    run(build_program("release"), _BRIEF)
+    for command in _cpp_tests("release"):
+        run(*command)
 
 
 @stage
@@ -152,7 +168,8 @@ def isa() -> None:
     """the kernels' tests under each lesser instruction set of this CPU"""
     for name in _instruction_sets()[1:]:
         print(f"RECURRA_ISA={name}")
-        run(build_program("release"), _BRIEF, env={"RECURRA_ISA": name})
+        for command in _cpp_tests("release"):
+            run(*command, env={"RECURRA_ISA": name})
         _pytest(*_KERNEL_TESTS, RECURRA_ISA=name)
 
 
@@ -167,7 +184,8 @@ def avx512() -> None:
     """the AVX-512 kernels' tiles and tails, compiled for AVX2"""
     if _instruction_sets()[0] != "avx2":
         raise NotApplicableError("it is for CPUs whose best instruction set is AVX2")
-    run(build_program("emulated"), _BRIEF)
+    for command in _cpp_tests("emulated"):
+        run(*command)
     builds.build("emulated", "_core")
     built = shutil.ignore_patterns("_core.*", "__pycache__")
     shutil.copytree(ROOT / "python", builds.EMULATED_PACKAGES, ignore=built, dirs_exist_ok=True)
@@ -178,29 +196,29 @@ def avx512() -> None:
 def qemu() -> None:
     """the C++ tests on the other architecture, an AVX2-only CPU and one without AVX"""
     need_system_package("qemu-user", "qemu-aarch64")
-    commands: dict[str, list[str | Path]] = {
-        HOST: [build_program("release")],
-        OTHER_ARCHITECTURE: ["-L", f"/usr/{OTHER_ARCHITECTURE}-linux-gnu", build_program("cross")],
-    }
-
-    def emulate(architecture: str, cpu: str) -> None:
-        run(f"qemu-{architecture}", "-cpu", cpu, *commands[architecture], _BRIEF)
-
-    architectures = ("x86_64", "aarch64", "x86_64")
-    cpus = ("Haswell,check=off", "cortex-a72", "Nehalem")
+    cpus = (("aarch64", "cortex-a72"), ("x86_64", "Haswell,check=off"), ("x86_64", "Nehalem"))
+    commands = []
+    for architecture, cpu in cpus:
+        emulator = [f"qemu-{architecture}", "-cpu", cpu]
+        if architecture != HOST:
+            emulator += ["-L", f"/usr/{architecture}-linux-gnu"]
+        kind = "release" if architecture == HOST else "cross"
+        commands += [[*emulator, *command] for command in _cpp_tests(kind)]
     with ThreadPoolExecutor(builds.cores()) as pool:
-        list(pool.map(emulate, architectures, cpus))
+        list(pool.map(lambda command: run(*command), commands))
 
 
 @stage
 def tsan() -> None:
     """the C++ tests under ThreadSanitizer"""
-    _run_sanitized(build_program("tsan"), _BRIEF)
+    for command in _cpp_tests("tsan"):
+        _run_sanitized(*command)
 
 
 @stage
 def fuzz() -> None:
-    """a short, seeded run of the fuzzer under ASan and UBSan"""
+    """a short, seeded run of the fuzzer, and the replayed models, under ASan and UBSan"""
+    _run_sanitized(build_program("asan", "recurra_replay"), _replay_cases())
     build_extension()
     worker = build_program("asan", "recurra_fuzz")
     _run_sanitized(PYTHON, "tests/fuzz/fuzz.py", worker, "--cases", "5000")

@@ -1,4 +1,4 @@
-# The test programs, built on request: recurra_tests (GoogleTest) and recurra_fuzz.
+# The test programs, built on request: recurra_tests (GoogleTest), recurra_fuzz and recurra_replay.
 
 # Every .cpp file of `folder` in one program, which may include the engine's own headers.
 function(recurra_add_test_program name folder)
@@ -13,15 +13,18 @@ function(recurra_add_test_program name folder)
 endfunction()
 
 recurra_add_test_program(recurra_fuzz ${PROJECT_SOURCE_DIR}/tests/fuzz)
+recurra_add_test_program(recurra_replay ${PROJECT_SOURCE_DIR}/tests/replay)
 
 if(CMAKE_CROSSCOMPILING)
   # The installed GoogleTest is for the host, so it is built from the source that Debian ships.
-  set(INSTALL_GTEST OFF)
-  set(BUILD_GMOCK OFF CACHE BOOL "")
-  set(RECURRA_GTEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's source, for cross builds")
+  set(RECURRA_GTEST_SOURCE /usr/src/googletest/googletest CACHE PATH "For cross builds")
   if(EXISTS ${RECURRA_GTEST_SOURCE})
-    add_subdirectory(${RECURRA_GTEST_SOURCE} googletest)
-    recurra_add_test_program(recurra_tests ${CMAKE_CURRENT_SOURCE_DIR} gtest_main)
+    add_library(gtest STATIC
+      ${RECURRA_GTEST_SOURCE}/src/gtest-all.cc ${RECURRA_GTEST_SOURCE}/src/gtest_main.cc)
+    target_include_directories(gtest
+      SYSTEM PUBLIC ${RECURRA_GTEST_SOURCE}/include PRIVATE ${RECURRA_GTEST_SOURCE})
+    target_compile_options(gtest PRIVATE -O0)
+    recurra_add_test_program(recurra_tests ${CMAKE_CURRENT_SOURCE_DIR} gtest)
   endif()
 else()
   find_package(GTest QUIET)
