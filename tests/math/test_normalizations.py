@@ -176,3 +176,9 @@ def test_empty_tensors(shape):
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
 def test_softmax_gradient_at_an_old_opset(op):
     check_gradients(*op_model(op, normal((2, 3, 2)), opset=9))
+
+
+def test_float16_softmax_of_a_row_whose_sum_would_overflow():
+    assert_same(
+        run_op("Softmax", np.zeros(1 << 17, np.float16)), np.full(1 << 17, 2**-17, np.float16)
+    )

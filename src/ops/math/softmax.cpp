@@ -8,6 +8,7 @@ namespace recurra::math {
 namespace {
 
 constexpr double kWorkPerElement = 24;
+constexpr int64_t kLargestHalf = 65504;
 
 /// Before opset 13 these ops took all the axes from `axis` on as one.
 class SoftmaxAxes {
@@ -35,6 +36,12 @@ class Softmax final : public Op {
     Formula formula(ctx);
     const Term x = require(Types::kFloats, formula.input(0));
     const AxisSet axes = axes_.of(x.shape());
+    if (!kLog && x.dtype() == DType::kFloat16 && reduced_count(x.shape(), axes) <= kLargestHalf) {
+      // ONNX defines the op by a graph, in which the weights and their sum are float16 too.
+      const Term weights = formula.narrowed(exp(x - reduce(Reduction::kMax, x, axes)));
+      ctx.set_output(0, formula.result(weights / formula.narrowed(sum(weights, axes))));
+      return;
+    }
     const bool fast = x.dtype() != DType::kFloat64 && !ctx.settings().accurate_activations;
     ctx.set_output(0, formula.result(fast && reduces_rows(x.shape(), axes) ? by_rows(x, axes)
                                                                            : by_formula(x, axes)));
