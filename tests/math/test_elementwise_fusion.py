@@ -158,3 +158,20 @@ def test_spelled_out_normalizations(name, dtype):
     assert found == ({fused} if fused else set())
     for got, wanted in zip(run_recurra(model, feeds), run_onnxruntime(model, feeds), strict=True):
         assert_close(got, wanted, TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("perm", [(0, 2, 1), (2, 0, 1)], ids=str)
+def test_a_chain_between_two_transposes_moves_nothing(perm):
+    feeds = {"x": normal((3, 20, 9))}
+    turned = feeds["x"].transpose(perm)
+    weights = {"w": normal(turned.shape, seed=1), "b": normal((turned.shape[1], 1), seed=2)}
+    nodes = [
+        node("Transpose", "x", "t", perm=perm),
+        node("Mul", "t w", "a"),
+        node("Add", "a b", "c"),
+        node("Transpose", "c", "y", perm=np.argsort(perm).tolist()),
+    ]
+    model = make_model(nodes, feeds, ["y"], weights)
+    wanted = (turned * weights["w"] + weights["b"]).transpose(np.argsort(perm))
+    assert_same(run_recurra(model, feeds)[0], wanted)
+    assert steps_of(model, feeds) == ["Elementwise"]

@@ -121,6 +121,9 @@ def test_long_float32_sums_stay_accurate(shape, axis, threads):
     # A running float32 sum of the longest is off by several per cent.
     got = run_op("ReduceSum", x, [axis], keepdims=0, threads=threads)
     assert_close(got, x.sum(axis, np.float64), 5e-7)
+    assert_same(got, run_op("ReduceSum", x, [axis], keepdims=0))
+    got = run_op("ReduceMean", x[1:], [axis], keepdims=0, threads=threads)
+    assert_close(got, x[1:].mean(axis, np.float64), 5e-7)
 
 
 def test_log_sum_exp_of_huge_values():

@@ -3,8 +3,7 @@
 #include <utility>
 
 #include "base/parallel.h"
-#include "kernels/convert.h"
-#include "kernels/isa.h"
+#include "ops/math/memory_order.h"
 
 namespace recurra::math {
 namespace {
@@ -46,19 +45,40 @@ bool is_comparison(Primitive primitive) {
          primitive == Primitive::kLessOrEqual;
 }
 
-Operand plan_conversion(PlanContext& ctx, const Operand& from, DType dtype) {
-  const ConvertKernel kernel = kernels<ConvertKernels>().find(from.dtype, dtype);
-  // The planner converts a constant once for all plans.
-  if (kernel == nullptr || ctx.is_known(from)) return ctx.cast(from, dtype);
-  const Operand to = ctx.allocate(dtype, from.shape);
-  ctx.step({ctx.dense(from)}, {to}, [kernel, count = from.elements()](const StepArgs& args) {
-    kernel(args.in(0), args.out(0), count);
-  });
-  return to;
+/// The order in memory of the tensors that are read in full, if they share one that moves the last
+/// axis. Constants have no say: they are rearranged once.
+std::optional<Shape> shared_order(const PlanContext& ctx, const std::vector<Operand>& reads,
+                                  const Shape& shape, std::uint32_t varies) {
+  int last = shape.rank() - 1;
+  while (last > 0 && shape[last] == 1) --last;
+  std::optional<Shape> shared;
+  for (const Operand& read : reads) {
+    if (ctx.is_known(read) || varying_axes(read) != varies) continue;
+    if (read.is_dense()) return std::nullopt;
+    const Shape order = memory_order(shape, strides_within(read, shape));
+    if (order[last] == last || (shared && *shared != order)) return std::nullopt;
+    shared = order;
+  }
+  return shared;
 }
 
-void plan_loop(PlanContext& ctx, TileLoop loop, const std::vector<Operand>& reads,
-               const Operand& output) {
+/// A read within a broadcast to `shape`, with its axes permuted.
+Operand reordered(PlanContext& ctx, Operand read, const Shape& shape, const Shape& order) {
+  const Shape own = compact(shape, varying_axes(read));
+  read.strides = strides_within(read, shape);
+  read.shape = own;
+  read = read.transposed(order);
+  return ctx.is_known(read) ? ctx.dense(read) : read;
+}
+
+Operand plan_loop(PlanContext& ctx, std::span<const Instruction> instructions,
+                  const std::vector<Operand>& reads, DType dtype, const Shape& shape) {
+  const Operand output = ctx.allocate(dtype, shape);
+  std::vector<Shape> strides;
+  strides.reserve(reads.size() + 1);
+  for (const Operand& read : reads) strides.push_back(strides_within(read, shape));
+  TileLoop loop(instructions, dtype, shape, std::move(strides),
+                ctx.settings().accurate_activations);
   const int threads = loop.tiles() > 1 ? useful_threads(ctx.settings().threads, loop.work()) : 1;
   ctx.step(reads, {output},
            [loop = std::move(loop), threads, count = reads.size()](const StepArgs& args) {
@@ -73,6 +93,7 @@ void plan_loop(PlanContext& ctx, TileLoop loop, const std::vector<Operand>& read
                parallel_ranges(threads, loop.tiles(), 1, run);
              }
            });
+  return output;
 }
 
 }  // namespace
@@ -208,7 +229,7 @@ Operand Formula::converted(const Operand& operand, DType dtype) {
   if (operand.dtype == dtype) return operand;
   Operand from = operand;
   from.shape = compact(operand.shape, varying_axes(operand));
-  const Operand to = plan_conversion(*ctx_, from, dtype);
+  const Operand to = ctx_->cast(from, dtype);
   return to.shape == operand.shape ? to : to.broadcast_to(operand.shape);
 }
 
@@ -237,23 +258,27 @@ Argument Formula::compile(Term term, Program& program) {
   return entry.argument = {Kind::kResult, static_cast<int>(program.instructions.size()) - 1};
 }
 
+Operand Formula::compute(Term term, const Shape& shape) {
+  const Entry& entry = entries_[term.id_];
+  Program program{programs_++, entry.operand.dtype};
+  program.reads.reserve(kMaxArity);
+  compile(term, program);
+  const std::optional<Shape> order = shared_order(*ctx_, program.reads, shape, entry.varies);
+  if (!order) return plan_loop(*ctx_, program.instructions, program.reads, program.dtype, shape);
+  // Transposed inputs give an output that is transposed alike, so nothing is gathered.
+  for (Operand& read : program.reads) read = reordered(*ctx_, read, shape, *order);
+  Shape lying = shape;
+  for (int axis = 0; axis < shape.rank(); ++axis) lying[axis] = shape[(*order)[axis]];
+  return plan_loop(*ctx_, program.instructions, program.reads, program.dtype, lying)
+      .transposed(inverse(*order));
+}
+
 void Formula::store(Term term) {
   Entry& entry = entries_[term.id_];
   if (entry.operand) return;
   const Shape shape = compact(entry.operand.shape, entry.varies);
-  const Operand output = ctx_->allocate(entry.operand.dtype, shape);
-  if (shape.elements() > 0) {
-    Program program{programs_++, output.dtype};
-    program.reads.reserve(kMaxArity);
-    compile(term, program);
-    std::vector<Shape> strides;
-    strides.reserve(program.reads.size() + 1);
-    for (const Operand& read : program.reads) strides.push_back(strides_within(read, shape));
-    plan_loop(*ctx_,
-              TileLoop(program.instructions, output.dtype, shape, std::move(strides),
-                       ctx_->settings().accurate_activations),
-              program.reads, output);
-  }
+  const Operand output =
+      shape.elements() > 0 ? compute(term, shape) : ctx_->allocate(entry.operand.dtype, shape);
   entry.operand = shape == entry.operand.shape ? output : output.broadcast_to(entry.operand.shape);
   entry.size = 1;
 }

@@ -96,6 +96,7 @@ class Formula {
   Term as_leaky_relu(Term condition, Term positive, Term negative);
   Operand converted(const Operand& operand, DType dtype);
   Argument compile(Term term, Program& program);
+  Operand compute(Term term, const Shape& shape);
   void store(Term term);
 
   PlanContext* ctx_;

@@ -18,8 +18,6 @@ class SplitWork {
         piece_(static_cast<int64_t>(kPieceWork / std::max(item_work, 1.0)) + 1),
         threads_(useful_threads(ctx.settings().threads, static_cast<double>(items) * item_work)) {}
 
-  int threads() const { return threads_; }
-
   /// Calls body(begin, end) on ranges that cover the items.
   template <class Body>
   void run(const Body& body) const {
