@@ -15,6 +15,8 @@ using std::int64_t;
 constexpr int64_t kWordBytes = 4;
 /// From here on, memcpy's aligned stores make up for the call.
 constexpr int64_t kLongRowBytes = 2048;
+/// Rows this far apart share a few cache sets, and evict each other before they are read again.
+constexpr int64_t kAliasingBytes = 1024;
 
 int floor_log2(int64_t value) {
   return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(value))) - 1;
@@ -78,11 +80,15 @@ StridedCopy::Block StridedCopy::choose_block(int64_t element_bytes) {
     });
     if (across != &inner && inner.size >= 4) {
       std::rotate(across, across + 1, &inner);
+      if (inner.from_stride_bytes % kAliasingBytes == 0 &&
+          std::min(inner.size, outer.size) >= CopyKernels::kLineWords)
+        return table.transpose_lines;
       return table.transpose[inner.size >= 8 ? 1 : 0];
     }
     if (across == &outer && inner.size == 2 && outer.to_stride_bytes == row_bytes)
       return table.interleave;
     if (inner.from_stride_bytes == 2 * kWordBytes && inner.size >= 8) return table.every_other;
+    if (inner.from_stride_bytes == -kWordBytes && inner.size >= 8) return table.reverse;
   }
   // A short inner loop is mostly overhead.
   if (inner.size < 8 && outer.size > inner.size) std::swap(inner, outer);

@@ -41,6 +41,7 @@ class StridedCopy {
 /// The inner loops of StridedCopy. "Words" are elements of four bytes.
 struct CopyKernels {
   using Block = StridedCopy::Block;
+  static constexpr std::int64_t kLineWords = 16;
 
   /// Any strides, by the logarithm of the element size.
   Block elements[4];
@@ -53,10 +54,14 @@ struct CopyKernels {
   /// Words; the last axis is dense in the target and the one before in the source. Both have
   /// at least 4, and the last at least 4 or 8.
   Block transpose[2];
+  /// The same, a whole cache line of each side at a time. Both have at least kLineWords.
+  Block transpose_lines;
   /// The same, where the last axis has 2 words and the target is dense over both.
   Block interleave;
   /// The last axis takes every other word into a dense row of at least 8.
   Block every_other;
+  /// The same, taking words backwards.
+  Block reverse;
 };
 
 }  // namespace recurra

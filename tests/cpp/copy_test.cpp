@@ -41,11 +41,11 @@ Layout draw_layout(std::mt19937& random, const Shape& shape, bool is_source) {
 }
 
 Shape draw_shape(std::mt19937& random) {
-  constexpr int64_t kSizes[] = {1, 2, 2, 2, 3, 4, 5, 7, 8, 9, 16, 33, 131, 600};
+  constexpr int64_t kSizes[] = {1, 2, 2, 2, 3, 4, 5, 7, 8, 9, 16, 33, 131, 256, 600};
   Shape shape;
   for (auto rank = random() % 6; rank > 0; --rank) {
     const int64_t size = kSizes[random() % std::size(kSizes)];
-    if (shape.elements() * size <= 5000) shape.push_back(size);
+    if (shape.elements() * size <= 9000) shape.push_back(size);
   }
   return shape;
 }

@@ -158,6 +158,26 @@ void transpose(const void* from, void* to, const Axis* axes) {
   });
 }
 
+void transpose_lines(const void* from, void* to, const Axis* axes) {
+  constexpr int64_t kTile = CopyKernels::kLineWords;
+  const int64_t rows = axes[1].size;
+  const int64_t columns = axes[2].size;
+  const int64_t to_stride = axes[1].to_stride_bytes;
+  const int64_t from_stride = axes[2].from_stride_bytes;
+  along(axes[0], from, to, [&](const char* source, char* target) {
+    cover(rows, kTile, [&](int64_t top) {
+      cover(columns, kTile, [&](int64_t left) __attribute__((always_inline)) {
+        for (int64_t column = left; column < left + kTile; column += kWide) {
+          for (int64_t row = top; row < top + kTile; row += 4) {
+            transpose_four<kWide>(source + 4 * row + column * from_stride, from_stride,
+                                  target + 4 * column + row * to_stride, to_stride);
+          }
+        }
+      });
+    });
+  });
+}
+
 void interleave(const void* from, void* to, const Axis* axes) {
   const int64_t pairs = axes[1].size;
   const int64_t apart = axes[2].from_stride_bytes;
@@ -182,14 +202,25 @@ void every_other(const void* from, void* to, const Axis* axes) {
   });
 }
 
+void reverse(const void* from, void* to, const Axis* axes) {
+  each_row(from, to, axes, [](const char* source, char* target, const Axis& row) {
+    cover(row.size, 4, [&](int64_t at) {
+      const auto words = read<Words<4>>(source - 4 * (at + 3));
+      write(target + 4 * at, __builtin_shufflevector(words, words, 3, 2, 1, 0));
+    });
+  });
+}
+
 constexpr CopyKernels kCopyKernels = {
     .elements = {copy_elements<1>, copy_elements<2>, copy_elements<4>, copy_elements<8>},
     .rows = {copy_rows<4>, copy_rows<8>, copy_rows<16>, copy_rows<32>, copy_rows<64>},
     .long_rows = copy_long_rows,
     .fill = {fill_rows<4>, fill_rows<kWide>},
     .transpose = {transpose<4>, transpose<kWide>},
+    .transpose_lines = transpose_lines,
     .interleave = interleave,
-    .every_other = every_other};
+    .every_other = every_other,
+    .reverse = reverse};
 
 }  // namespace
 }  // namespace recurra::RECURRA_ISA
