@@ -7,18 +7,22 @@
 namespace recurra {
 namespace {
 
+using Access = Selection::Access;
+
 class Gathering : public Op {
  public:
-  void plan(PlanContext& ctx) const final { ctx.set_output(0, select(ctx).gather(ctx.view(0))); }
+  void plan(PlanContext& ctx) const final {
+    ctx.set_output(0, select(ctx, Access::kRead).gather(ctx.view(0)));
+  }
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const final {
     const Operand part = gradients.of_output(0);
     const Operand earlier = gradients.of_output(kEarlierGradients);
-    gradients.set(0, part ? select(ctx).spread(part, earlier) : earlier);
+    gradients.set(0, part ? select(ctx, Access::kWrite).spread(part, earlier) : earlier);
   }
 
  private:
-  virtual Selection select(PlanContext& ctx) const = 0;
+  virtual Selection select(PlanContext& ctx, Access access) const = 0;
 };
 
 class Gather final : public Gathering {
@@ -26,7 +30,9 @@ class Gather final : public Gathering {
   explicit Gather(AttributeReader& attributes) : axis_(attributes.get<int64_t>("axis", 0)) {}
 
  private:
-  Selection select(PlanContext& ctx) const override { return Selection::along_axis(ctx, axis_); }
+  Selection select(PlanContext& ctx, Access access) const override {
+    return Selection::along_axis(ctx, axis_, access);
+  }
 
   int64_t axis_;
 };
@@ -37,7 +43,9 @@ class GatherElements final : public Gathering {
       : axis_(attributes.get<int64_t>("axis", 0)) {}
 
  private:
-  Selection select(PlanContext& ctx) const override { return Selection::of_elements(ctx, axis_); }
+  Selection select(PlanContext& ctx, Access /*access*/) const override {
+    return Selection::of_elements(ctx, axis_);
+  }
 
   int64_t axis_;
 };
@@ -48,8 +56,8 @@ class GatherND final : public Gathering {
       : batch_axes_(attributes.opset() >= 12 ? attributes.get<int64_t>("batch_dims", 0) : 0) {}
 
  private:
-  Selection select(PlanContext& ctx) const override {
-    return Selection::of_tuples(ctx, batch_axes_, true);
+  Selection select(PlanContext& ctx, Access access) const override {
+    return Selection::of_tuples(ctx, batch_axes_, access);
   }
 
   int64_t batch_axes_;
@@ -67,7 +75,7 @@ class ReverseSequence final : public Gathering {
   }
 
  private:
-  Selection select(PlanContext& ctx) const override {
+  Selection select(PlanContext& ctx, Access /*access*/) const override {
     require_rank(ctx, 0, 2);
     const Shape shape = ctx.view(0).shape;
     const int64_t steps = shape[time_axis_];

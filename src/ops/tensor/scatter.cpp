@@ -124,7 +124,8 @@ class ScatterND final : public Scattering {
 
  private:
   Selection select(PlanContext& ctx, Reduction reduction) const override {
-    return Selection::of_tuples(ctx, 0, reduction == Reduction::kNone);
+    using enum Selection::Access;
+    return Selection::of_tuples(ctx, 0, reduction == Reduction::kNone ? kWrite : kReduce);
   }
 };
 

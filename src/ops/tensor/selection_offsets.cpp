@@ -32,15 +32,15 @@ class IndexCheck {
 
 }  // namespace
 
-Selection Selection::along_axis(PlanContext& ctx, int64_t axis) {
+Selection Selection::along_axis(PlanContext& ctx, int64_t axis, Access access) {
   const Shape whole = ctx.view(0).shape;
   const int first = normalize_axis(axis, whole.rank());
   const Shape picked = join_shapes(join_shapes(sub_shape(whole, 0, first), ctx.view(1).shape),
                                    sub_shape(whole, first + 1, whole.rank()));
-  return plan_tuples(ctx, picked, first, 0, 1, true);
+  return plan_tuples(ctx, picked, first, 0, 1, access);
 }
 
-Selection Selection::of_tuples(PlanContext& ctx, int64_t batch_axes, bool as_view) {
+Selection Selection::of_tuples(PlanContext& ctx, int64_t batch_axes, Access access) {
   require_rank(ctx, 0, 1);
   require_rank(ctx, 1, 1);
   const Shape whole = ctx.view(0).shape;
@@ -57,43 +57,48 @@ Selection Selection::of_tuples(PlanContext& ctx, int64_t batch_axes, bool as_vie
   const auto width = static_cast<int>(indices.back());
   const Shape picked = join_shapes(sub_shape(indices, 0, indices.rank() - 1),
                                    sub_shape(whole, batch + width, whole.rank()));
-  return plan_tuples(ctx, picked, 0, batch, width, as_view && batch == 0);
+  return plan_tuples(ctx, picked, 0, batch, width, access);
 }
 
 Selection Selection::plan_tuples(PlanContext& ctx, const Shape& picked, int first_axis,
-                                 int batch_axes, int width, bool as_view) {
+                                 int batch_axes, int width, Access access) {
   Operand whole = ctx.view(0);
   whole.strides = dense_strides(whole.shape);
   const Operand given = integer_view(ctx, 1);
   const int indexed_axis = first_axis + batch_axes;
   Selection result(ctx, whole.shape, picked, {{}, first_axis, indexed_axis + width});
   if (picked.elements() == 0) return result;
-  if (as_view) {
+  if (access != Access::kReduce && batch_axes == 0) {
     result.lattice_ = Lattice::find(ctx, given, width);
     const auto view = result.view_of(whole);
-    if (view && has_distinct_elements(*view)) return result;
+    if (view && (access == Access::kRead || has_distinct_elements(*view))) return result;
     result.lattice_.reset();
   }
   const int run_rank = whole.rank() - indexed_axis - width;
   const int64_t count = sub_shape(picked, first_axis, picked.rank() - run_rank).elements();
   const int64_t batches = sub_shape(whole.shape, 0, batch_axes).elements();
   const Operand indices = index_input(ctx, 1);
-  result.runs_.offsets = ctx.allocate(DType::kInt64, {count});
-  ctx.step({indices}, {result.runs_.offsets},
-           [=, check = IndexCheck(ctx), strides = whole.strides, per_batch = count / batches,
-            batch_stride = whole.elements() / batches](const StepArgs& args) {
-             const auto* index = args.in<int64_t>(0);
-             auto* offsets = args.out<int64_t>(0);
-             for (int64_t batch = 0; batch < batches; ++batch) {
-               for (int64_t i = 0; i < per_batch; ++i) {
-                 int64_t offset = batch * batch_stride;
-                 for (int axis = indexed_axis; axis < indexed_axis + width; ++axis) {
-                   offset += check(*index++, axis) * strides[axis];
+  const std::string key = message("offsets of ", picked, " in ", whole.shape, " from ", first_axis,
+                                  " after ", batch_axes);
+  result.runs_.offsets = ctx.derive(key, {indices}, [&] {
+    const Operand offsets = ctx.allocate(DType::kInt64, {count});
+    ctx.step({indices}, {offsets},
+             [=, check = IndexCheck(ctx), strides = whole.strides, per_batch = count / batches,
+              batch_stride = whole.elements() / batches](const StepArgs& args) {
+               const auto* index = args.in<int64_t>(0);
+               auto* next = args.out<int64_t>(0);
+               for (int64_t batch = 0; batch < batches; ++batch) {
+                 for (int64_t i = 0; i < per_batch; ++i) {
+                   int64_t offset = batch * batch_stride;
+                   for (int axis = indexed_axis; axis < indexed_axis + width; ++axis) {
+                     offset += check(*index++, axis) * strides[axis];
+                   }
+                   *next++ = offset;
                  }
-                 *offsets++ = offset;
                }
-             }
-           });
+             });
+    return offsets;
+  });
   return result;
 }
 
