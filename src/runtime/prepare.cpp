@@ -2,7 +2,7 @@
 
 #include "passes/fuse_elementwise.h"
 #include "passes/fuse_linear.h"
-#include "passes/fuse_tensor.h"
+#include "passes/loop_invariants.h"
 #include "passes/simplify.h"
 #include "runtime/executor.h"
 #include "runtime/planner.h"
@@ -26,13 +26,14 @@ void simplify(Graph& graph, const Settings& settings) {
     const Program program(part, exact);
     return Executor(program).run({});
   });
+  fuse(graph, &capture_loop_invariants);
 }
 
 void optimize_for_inference(Graph& graph, const Settings& settings) {
   simplify(graph, settings);
   // The fusions may then trust each node's attributes and arity.
   const Program checked(graph, settings);
-  for (const auto pass : {&fuse_tensor, &fuse_linear, &fuse_elementwise}) {
+  for (const auto pass : {&fuse_linear, &fuse_elementwise}) {
     fuse(graph, pass);
     simplify(graph, settings);
   }

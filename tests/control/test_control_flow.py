@@ -57,6 +57,23 @@ g (int64 trips, REAL[2] a0, REAL[2] b0) => (REAL[2] a, REAL[2] b) {
     }>
 }"""
 
+# As TensorFlow writes loops: the sequence and the weights are carried along unchanged.
+INVARIANTS = """
+g (int64 trips, REAL[2, T] x, REAL[2] h0, REAL[2] w) => (REAL[2] same, REAL[2] h, REAL[T, 2, 3] ys)
+  <int32[3] picks = {-1, 0, -1}> {
+  unused, same, h, ys = Loop(trips, "", x, w, h0) <
+    body = b (int64 i, bool going, REAL[2, T] all, REAL[2] gain, REAL[2] old)
+        => (bool next, REAL[2, T] all2, REAL[2] gain2, REAL[2] new, REAL[2, 3] y) {
+      next = Identity(going) all2 = Identity(all) gain2 = Identity(gain)
+      column = Gather<axis=1>(all, i)
+      outer_column = Gather<axis=-1>(x, i)
+      y = Gather<axis=1>(x, picks)
+      scaled = Mul(old, gain)
+      sum = Sum(scaled, column, outer_column)
+      new = Tanh(sum)
+    }>
+}"""
+
 WINDOWS = """
 g (int64 trips, REAL[T] x) => (REAL[N, 3] windows) <int64[1] zero = {0}, int64[1] width = {3}> {
   windows = Loop(trips, "") <
@@ -115,6 +132,7 @@ CASES = {
     "while_with_growing_state": (GROWING, {"start": True, "x": (1,), "gain": (), "longest": 7}),
     "while_that_never_starts": (GROWING, {"start": False, "x": (2,), "gain": (), "longest": 7}),
     "carried_values_swap": (SWAP, {"trips": 3, "a0": (2,), "b0": (2,)}),
+    "carried_unchanged": (INVARIANTS, {"trips": 3, "x": (2, 3), "h0": (2,), "w": (2,)}),
     "moving_window": (WINDOWS, {"trips": 4, "x": (6,)}),
     "nested": (NESTED, {"trips": 3, "x": (4, 2), "h0": (2,), "w": (2,)}),
     "scan_axes_and_directions": (SCAN_AXES, {"s0": (2,), "x": (2, 4), "z": (4, 2)}),

@@ -5,6 +5,7 @@ import pytest
 import torch
 from onnx import numpy_helper
 
+from support.initializers import feeding
 from support.oracles import assert_close, engine_gradients, run_recurra
 from support.subgraphs import parse_model
 
@@ -86,7 +87,7 @@ def test_runs_and_trains_as_pytorch(pair, batch, steps):
 
     seed = torch.randn_like(y)
     y.backward(seed)
-    got = engine_gradients(model, feeds, {"y": np.float32(seed.numpy())}, ["x", *WEIGHTS])
+    got = engine_gradients(*feeding(model, feeds, WEIGHTS), {"y": np.float32(seed.numpy())})
     assert_close(got["x"], x.grad.numpy(), 1e-4)
     for name, source in WEIGHTS.items():
         assert_close(got[name], in_keras_layout(getattr(gru, source).grad), 1e-4, name)

@@ -79,8 +79,8 @@ CAUSAL = {
     "pad_with_the_edge": 'c = Tanh(x) p = Pad<mode="edge">(c, {2,0}, "", {-1}) y = Conv(p, w4x4x3)',
     "pad_twice": "p = Pad(x, {0,0,1,0,0,0}, {{.5}}) q = Pad(p, {0,0,2,0,0,0}) y = Conv(q, w4x4x4)",
     "same_lower": 'y = Conv<auto_pad="SAME_LOWER">(x, w4x4x2)',
-    "chomped": f"""c = Conv<pads=[4,4], dilations=[2]>(x, w4x4x3) r = Relu(c)
-        s = Slice(r, {{0}}, {{-4}}, {{2}}) y = Add(s, x)""",
+    "chomped": """c = Conv<pads=[4,4], dilations=[2]>(x, w4x4x3) r = Relu(c)
+        s = Slice(r, {0}, {-4}, {2}) y = Add(s, x)""",
     "cut_to_the_input_length": f"""{_SIZES} c = Conv<pads=[2,2]>(x, w4x4x3)
         y = Slice(c, {{0}}, len, {{2}})""",
     "difference": f"""p = Pad(x, {{0,0,1,0,0,0}}) a = Slice(p, {{0}}, {{-1}}, {{2}})

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from support.initializers import feeding
 from support.oracles import assert_close, engine_gradients, run_recurra
 
 
@@ -52,5 +53,5 @@ def test_unsorted_lengths_run_and_train_as_in_pytorch(cell):
     seeds = [torch.randn_like(output) for output in outputs]
     torch.autograd.backward(outputs, seeds)
     named = {"sequence": np.float32(seeds[0].numpy()), "last": np.float32(seeds[1].numpy())}
-    got = engine_gradients(model, feeds, named, ["embedding.weight"])["embedding.weight"]
-    assert_close(got, net.embedding.weight.grad.numpy(), 1e-4)
+    got = engine_gradients(*feeding(model, feeds, ["embedding.weight"]), named)
+    assert_close(got["embedding.weight"], net.embedding.weight.grad.numpy(), 1e-4)

@@ -21,6 +21,12 @@ struct LoopForm {
     bool reversed = false;
   };
 
+  /// A Gather in the body from a captured value, such as the sequence that a Loop reads.
+  struct Lookup {
+    int value;
+    int64_t axis;
+  };
+
   int values() const { return body.inputs() - first_value(); }
   /// Among the body's inputs.
   int first_value() const { return counted ? 2 : 0; }
@@ -40,6 +46,8 @@ struct LoopForm {
   int carried = 0;
   std::vector<TimeAxis> scanned;
   std::vector<TimeAxis> stacked;
+  /// Each has two more outputs in `body.gradient`: its indices, and the gradient of its result.
+  std::vector<Lookup> lookups;
 };
 
 /// `operand` with axis `from` moved to position `to`.

@@ -155,7 +155,9 @@ LoopForm read_scan(AttributeReader& attributes) {
 template <LoopForm (*kRead)(AttributeReader&)>
 class Looping final : public Op {
  public:
-  explicit Looping(AttributeReader& attributes) : form_(kRead(attributes)) {}
+  explicit Looping(AttributeReader& attributes) : form_(kRead(attributes)) {
+    if (form_.body.gradient) separate_lookups(form_);
+  }
 
   void plan(PlanContext& ctx) const override {
     const auto step = std::make_shared<LoopStep>(ctx, form_);

@@ -1,9 +1,11 @@
 #include "ops/control/loop_gradient.h"
 
 #include <algorithm>
-#include <cstring>
+#include <type_traits>
+#include <utility>
 
 #include "ops/tensor/arguments.h"
+#include "ops/tensor/rows.h"
 
 namespace recurra {
 namespace {
@@ -21,12 +23,35 @@ void add_elements(const From* __restrict from, Sum* __restrict sum, int64_t coun
   for (; i < count; ++i) sum[i] += static_cast<Sum>(from[i]);
 }
 
-/// Adds onto the elements of `total` from `offset` on.
-void accumulate(const Tensor& part, void* total, int64_t offset) {
+/// Adds `count` elements of `part`, from `start` on, onto those of `total` from `offset` on.
+void accumulate(const Tensor& part, int64_t start, int64_t count, void* total, int64_t offset) {
   dispatch<float, double, Half>(part.dtype(), [&]<class T>() {
     using Sum = std::conditional_t<std::is_same_v<T, double>, double, float>;
-    add_elements(part.data<T>(), static_cast<Sum*>(total) + offset, part.elements());
+    add_elements(part.data<T>() + start, static_cast<Sum*>(total) + offset, count);
   });
+}
+
+[[noreturn]] void fail_unrepeatable() {
+  fail(
+      "the loop took another course when it ran again for its gradient. Make its trips and "
+      "shapes depend on its inputs alone.");
+}
+
+/// Adds the gradient of a Gather's result onto `total`, which has the shape gathered from.
+void accumulate_lookup(const Tensor& indices, const Tensor& part, const Shape& shape, int axis,
+                       void* total) {
+  const int64_t blocks = sub_shape(shape, 0, axis).elements();
+  const int64_t size = shape[axis];
+  const int64_t run = sub_shape(shape, axis + 1, shape.rank()).elements();
+  const int64_t count = indices.elements();
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t index = indices.data<int64_t>()[i];
+    if (index < -size || index >= size) fail_unrepeatable();
+    for (int64_t block = 0; block < blocks; ++block) {
+      accumulate(part, (block * count + i) * run, run, total,
+                 (block * size + (index < 0 ? index + size : index)) * run);
+    }
+  }
 }
 
 /// The step. It reads what the Iteration does and then the outputs' gradients, and adds onto one
@@ -39,7 +64,7 @@ class Unwinding {
         reads_(forward_.reads()),
         first_gradient_(static_cast<int>(reads_.size())),
         inputs_(form.body.inputs() + form.body.outputs()),
-        results_(form.values()) {
+        results_(form.values() + 2 * form.lookups.size()) {
     const int leading = form.batched ? 1 : 0;
     for (int output = 0; output < form.body.outputs() - form.first_result(); ++output) {
       Operand gradient = gradients.of_output(output);
@@ -116,18 +141,20 @@ class Unwinding {
         add_to_total(args, value, trip, result(value).view());
       }
     }
+    int next = form.values();
+    for (const auto& [value, axis] : form.lookups) {
+      const Tensor& indices = result(next++).view();
+      const Tensor& part = result(next++).view();
+      if (!part.defined() || part.elements() == 0 || args.out(value) == nullptr) continue;
+      const Shape& shape = forward_.value_type(value).shape;
+      accumulate_lookup(indices, part, shape, normalize_axis(axis, shape.rank()), args.out(value));
+    }
   }
 
   void add_to_total(const StepArgs& args, int value, int64_t trip, const Tensor& part) const {
     if (!part.defined() || args.out(value) == nullptr) return;
     if (TensorType{part.dtype(), part.shape()} != forward_.value_type(value)) fail_unrepeatable();
-    accumulate(part, args.out(value), forward_.offset_of(value, trip));
-  }
-
-  [[noreturn]] static void fail_unrepeatable() {
-    fail(
-        "the loop took another course when it ran again for its gradient. Make its trips and "
-        "shapes depend on its inputs alone.");
+    accumulate(part, 0, part.elements(), args.out(value), forward_.offset_of(value, trip));
   }
 
   Iteration forward_;
@@ -141,6 +168,28 @@ class Unwinding {
 };
 
 }  // namespace
+
+void separate_lookups(LoopForm& form) {
+  Graph graph = *form.body.gradient;
+  const std::vector<int> producers = find_producers(graph);
+  const ValueId absent = graph.add_value();
+  for (int value = form.first_capture(); value < form.values(); ++value) {
+    const int input = form.first_value() + value;
+    for (ValueId sum = graph.outputs[input]; sum != absent && producers[sum] >= 0;) {
+      const Node node = graph.nodes[producers[sum]];
+      if (node.type != "Gather" || !node.gradient_of || node.inputs[0] != graph.inputs[input])
+        break;
+      const int first_gradient = node.gradient_of->inputs + node.gradient_of->outputs;
+      form.lookups.push_back({value, AttributeReader(node).get<int64_t>("axis", 0)});
+      graph.outputs.push_back(
+          graph.add_node("Cast", {node.inputs[1]}, {{"to", static_cast<int64_t>(DType::kInt64)}}));
+      graph.outputs.push_back(node.inputs[first_gradient]);
+      const ValueId earlier = node.input(first_gradient + kEarlierGradients);
+      graph.outputs[input] = sum = earlier == kNoValue ? absent : earlier;
+    }
+  }
+  if (!form.lookups.empty()) form.body.gradient = std::make_shared<const Graph>(std::move(graph));
+}
 
 void plan_loop_gradient(PlanContext& ctx, const Gradients& gradients, const LoopForm& form) {
   const auto unwinding = std::make_shared<Unwinding>(ctx, gradients, form);

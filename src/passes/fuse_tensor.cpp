@@ -1,7 +1,0 @@
-#include "passes/fuse_tensor.h"
-
-namespace recurra {
-
-void fuse_tensor(Graph& /*graph*/) {}
-
-}  // namespace recurra
