@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from support.cells import CellCase
-from support.oracles import run_recurra
 
 import recurra
+from support.cells import CellCase
+from support.oracles import run_recurra
 
 BAD_ARRAYS = {
     "features": (

@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 import pytest
-from support.cells import GATES, CellCase
-from support.oracles import assert_close, engine_gradients, run_recurra
 
 import recurra
+from support.cells import GATES, CellCase
+from support.oracles import assert_close, engine_gradients, run_recurra
 
 
 def one_unit(kind, x, attributes, **more):

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+
 from support.cells import CellCase
 from support.oracles import (
     assert_close,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support.cells import GATES, CellCase, torch_reference
 from support.oracles import assert_close, engine_gradients, run_recurra
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support.cells import GATES, CellCase, torch_reference
 from support.models import op_model
 from support.oracles import run_recurra

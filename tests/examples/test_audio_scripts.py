@@ -5,6 +5,7 @@ import wave
 import numpy as np
 import onnx
 import pytest
+
 from support.audio import RATE, run_example, save_loudness_detector, tone, write_wav
 from support.sequence_models import sequence_model
 

@@ -5,10 +5,10 @@ import warnings
 import numpy as np
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
-from support.function_models import FUNCTIONS
-from support.sequence_models import CAUSAL, NOT_CAUSAL, sequence_model, signal
 
 from recurra import _core, backend
+from support.function_models import FUNCTIONS
+from support.sequence_models import CAUSAL, NOT_CAUSAL, sequence_model, signal
 
 MOST_SEED_BYTES = 20_000
 

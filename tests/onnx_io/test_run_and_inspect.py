@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
-from support.models import make_model
-from support.sequence_models import cell, sequence_model
 
 from recurra import _cli
+from support.models import make_model
+from support.sequence_models import cell, sequence_model
 
 A = np.arange(12, dtype=np.float32).reshape(3, 4)
 B = np.ones((3, 4), np.float32)

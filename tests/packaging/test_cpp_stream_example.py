@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import numpy as np
+
 from support.audio import RATE, save_loudness_detector, tone, write_wav
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from support.models import make_model, op_model
 
 import recurra
+from support.models import make_model, op_model
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

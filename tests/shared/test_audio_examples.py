@@ -6,6 +6,7 @@ import wave
 import numpy as np
 import onnxruntime
 import pytest
+
 from support.audio import RATE, run_example
 
 

@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from support.oracles import assert_close, run_onnxruntime
-from support.sequence_models import chunk_bounds
 
 import recurra
 from recurra import _core
 from recurra._cli.state_pairs import Port, likely_state_pairs
+from support.oracles import assert_close, run_onnxruntime
+from support.sequence_models import chunk_bounds
 
 # What is left of float32 rounding after dozens of layers and steps.
 TOLERANCE = 2e-4

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.oracles import assert_close, run_onnxruntime
-from support.sequence_models import CAUSAL, cell, sequence_model, signal, stream_through
 
 import recurra
+from support.oracles import assert_close, run_onnxruntime
+from support.sequence_models import CAUSAL, cell, sequence_model, signal, stream_through
 
 STATE = {"h": "h0"}
 STATEFUL = cell("GRU", 3, ', "", h0')

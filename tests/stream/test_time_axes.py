@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import recurra
 from support.oracles import assert_close, run_onnxruntime
 from support.sequence_models import (
     CAUSAL,
@@ -16,8 +18,6 @@ from support.sequence_models import (
     signal,
     stream_through,
 )
-
-import recurra
 
 # Only the order of sums and the activations' last bits differ.
 TOLERANCE = 1e-5
