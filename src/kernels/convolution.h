@@ -92,6 +92,9 @@ struct ConvPositionKernels {
   std::int64_t lanes;
   std::int64_t tile_vectors;
   void (*stage)(const RowStaging<T>& staging);
+  /// to[row][i] = from[row][i] * factors[i]
+  void (*scale_columns)(const T* from, const T* factors, std::int64_t rows, std::int64_t columns,
+                        T* to);
   void (*across_positions)(const ConvBlock<T>& block);
   /// For whole vectors, and groups of one output channel. Null for double.
   void (*twin_rows)(const ConvBlock<T>& block, const TwinRow& twin);

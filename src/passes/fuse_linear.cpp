@@ -7,6 +7,7 @@
 #include "ops/linear/fused_conv.h"
 #include "passes/conv_activation.h"
 #include "passes/conv_weights.h"
+#include "passes/fold_filter_banks.h"
 
 namespace recurra {
 namespace {
@@ -175,6 +176,7 @@ void fuse_product(FusionGraph& graph, Node& product) {
 }  // namespace
 
 void fuse_linear(Graph& graph) {
+  fold_filter_banks(graph);
   FusionGraph fusion(graph);
   for (Node& node : graph.nodes) {
     if (fusion.is_absorbed(node)) continue;

@@ -199,3 +199,29 @@ def test_a_constant_addend_starts_the_product(bias, steps):
     net = Net()
     product = net("MatMul", net.feed(net.normal(2, 3, 5)), net.normal(5, 6))
     assert len(net.check(net("Add", net.normal(*bias), product))) == steps
+
+
+def filter_bank(kind, taps, periodic):
+    """Windowed cosines and sines, which mirror about the middle of the window."""
+    time = np.arange(taps) - (taps if periodic else taps - 1) / 2
+    window = 0.54 + 0.46 * np.cos(2 * np.pi * time / taps)
+    angles = np.arange(21)[:, None] * 2 * np.pi * time / taps
+    return np.concatenate([window * getattr(np, name)(angles) for name in kind])[:, None]
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+@pytest.mark.parametrize("taps", [32, 75])
+@pytest.mark.parametrize("kind", [("cos",), ("sin",), ("cos", "sin"), ("sin", "cos")], ids="_".join)
+def test_mirrored_filters_fold_their_frames(kind, taps, periodic):
+    net = Net()
+    w = filter_bank(kind, taps, periodic).astype(np.float32)
+    x = net.feed(net.normal(2, 1, 300))
+    y = net("Conv", x, w, net.normal(len(w)), strides=[13], pads=[40, 3])
+    assert "FoldFrames" in net.check(net("Relu", y))
+
+
+def test_filters_that_nearly_mirror_are_left_alone():
+    net = Net()
+    w = filter_bank(("cos", "sin"), 64, periodic=True).astype(np.float32)
+    w[30, 0, 5] *= 1 + 1e-5
+    assert "FoldFrames" not in net.check(net("Conv", net.feed(net.normal(1, 1, 300)), w))

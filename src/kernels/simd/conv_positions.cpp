@@ -161,7 +161,7 @@ void twin_tiles(const ConvBlock<float>& block, const TwinRow& twin, const Spot* 
     int64_t k = 0;
     const auto sum_until = [&](int64_t end, bool first, bool second) RECURRA_INLINE_LAMBDA {
       for (const int64_t lag = twin.weight_lag; k < end; ++k) {
-        const float* from = x + taps[k];
+        const float* from = opaque(x + taps[k]);
         const Floats upper = first ? splat(weights[k]) : Floats{};
         const Floats lower = second ? splat(weights[k - lag]) : Floats{};
         for_each_index<kVectors>([&](int v) RECURRA_INLINE_LAMBDA {
@@ -187,6 +187,16 @@ void twin_rows(const ConvBlock<float>& block, const TwinRow& twin) {
       twin_tiles<1>, twin_tiles<2>, twin_tiles<3>, twin_tiles<4>, twin_tiles<5>};
   for_each_tile(block, 5,
                 [&](int64_t width, const Spot* spots) { kByWidth[width - 1](block, twin, spots); });
+}
+
+template <class T>
+void scale_columns(const T* from, const T* factors, int64_t rows, int64_t columns, T* to) {
+  for (int64_t row = 0; row < rows; ++row, from += columns, to += columns) {
+    for (int64_t i = 0; i < columns; i += kLanesOf<T>) {
+      const int64_t left = columns - i;
+      store_up_to(to + i, load_up_to(from + i, left) * load_up_to(factors + i, left), left);
+    }
+  }
 }
 
 // `copy(from, to)` fills the elements [begin, end) of a row, and may add a vector of zeros.
@@ -242,9 +252,11 @@ void stage(const RowStaging<T>& s) {
 
 namespace recurra {
 
-RECURRA_KERNEL_TABLE(ConvPositionKernels<float>, {simd::kLanes, simd::kTileVectors, simd::stage,
-                                                  simd::across_positions, simd::twin_rows})
+RECURRA_KERNEL_TABLE(ConvPositionKernels<float>,
+                     {simd::kLanes, simd::kTileVectors, simd::stage, simd::scale_columns,
+                      simd::across_positions, simd::twin_rows})
 RECURRA_KERNEL_TABLE(ConvPositionKernels<double>,
-                     {simd::kLanesOf<double>, 1, simd::stage, simd::across_positions, nullptr})
+                     {simd::kLanesOf<double>, 1, simd::stage, simd::scale_columns,
+                      simd::across_positions, nullptr})
 
 }  // namespace recurra

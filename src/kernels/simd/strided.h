@@ -32,12 +32,18 @@ template <class T, int... kLane>
   return value;
 }
 
+/// The same pointer, which the compiler can no longer take apart.
+template <class T>
+[[gnu::always_inline]] inline T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
 /// A store that the compiler cannot turn, with its loop, into a call of memset or memcpy, which
 /// costs more than a short row does.
 template <class T>
 [[gnu::always_inline]] inline void store_apart(T* to, Vec<T> value) {
-  asm("" : "+r"(to));
-  store(to, value);
+  store(opaque(to), value);
 }
 
 }  // namespace recurra::RECURRA_ISA

@@ -20,7 +20,8 @@ class Conv : public Op {
   }
 
   void plan(PlanContext& ctx) const override {
-    ctx.set_output(0, run(ctx, describe(ctx.view(0), ctx.view(1), ctx.view(2))));
+    Convolution conv = describe(ctx.view(0), ctx.view(1), ctx.view(2));
+    ctx.set_output(0, run(ctx, conv));
   }
 
   // Each of the two ops is the other's gradient with respect to x.
@@ -29,13 +30,13 @@ class Conv : public Op {
     const Convolution forward = describe(gradients.input(0), gradients.input(1), {});
     Convolution backward = forward;
     backward.x = dy;
-    if (gradients.wants(0)) {
-      gradients.set(0, kTransposed ? plan_convolution(ctx, backward)
-                                   : plan_transposed_convolution(ctx, backward));
-    }
     if (gradients.wants(1)) {
       gradients.set(1, kTransposed ? plan_weight_gradient(ctx, backward, forward.x)
                                    : plan_weight_gradient(ctx, forward, dy));
+    }
+    if (gradients.wants(0)) {
+      gradients.set(0, kTransposed ? plan_convolution(ctx, backward)
+                                   : plan_transposed_convolution(ctx, backward));
     }
     if (gradients.wants(2)) {
       std::vector<int64_t> axes{0};
@@ -45,9 +46,8 @@ class Conv : public Op {
   }
 
  protected:
-  static Operand run(PlanContext& ctx, Convolution conv) {
-    return kTransposed ? plan_transposed_convolution(ctx, std::move(conv))
-                       : plan_convolution(ctx, std::move(conv));
+  static Operand run(PlanContext& ctx, Convolution& conv) {
+    return kTransposed ? plan_transposed_convolution(ctx, conv) : plan_convolution(ctx, conv);
   }
 
   Convolution describe(const Operand& x, const Operand& w, const Operand& bias) const {
@@ -87,14 +87,11 @@ class Conv : public Op {
   std::vector<int64_t> output_sizes_;
 };
 
-// Multiplies the input by a gate. One value per channel goes into the weights if they are fewer.
-void apply_gate(PlanContext& ctx, Operand& x, Operand& w, Operand gate, bool may_move) {
-  if (gate.elements() > x.elements()) std::swap(x, gate);
-  const bool per_channel = x.rank() == w.rank() && gate.rank() == w.rank() && w.rank() > 2 &&
-                           gate.elements() == gate.shape[1] && gate.shape[1] == x.shape[1] &&
-                           gate.shape[1] == w.shape[1];
-  Operand& scaled = may_move && per_channel && 2 * w.elements() < x.elements() ? w : x;
-  scaled = ctx.apply("Mul", {scaled, gate});
+// Whether the gate has one value for each batch item and channel of x.
+bool scales_channels(const Operand& gate, const Operand& x) {
+  return gate.rank() == x.rank() && x.rank() > 2 && gate.dtype == x.dtype &&
+         gate.shape[0] == x.shape[0] && gate.shape[1] == x.shape[1] &&
+         gate.elements() == Shape{x.shape[0], x.shape[1]}.elements();
 }
 
 // See ops/linear/fused_conv.h.
@@ -111,9 +108,14 @@ class FusedConv final : public Conv<kTransposed> {
 
   void plan(PlanContext& ctx) const override {
     Operand x = ctx.view(kConvInput);
-    Operand w = ctx.view(kConvWeights);
-    if (ctx.has_input(kConvGate)) apply_gate(ctx, x, w, ctx.view(kConvGate), !kTransposed);
+    const Operand w = ctx.view(kConvWeights);
+    Operand gate = ctx.view(kConvGate);
+    if (gate && (kTransposed || !scales_channels(gate, x))) {
+      x = ctx.apply("Mul", {x, gate});
+      gate = {};
+    }
     Convolution conv = this->describe(x, w, ctx.view(kConvBias));
+    conv.gate = gate;
     const Operand residual = ctx.view(kConvResidual);
     Operand slopes = ctx.view(kConvSlopes);
     require_same_type(x, slopes);
@@ -127,11 +129,11 @@ class FusedConv final : public Conv<kTransposed> {
       conv.residual = residual;
       conv.slopes = slopes;
       conv.activation = activation_;
-      ctx.set_output(0, this->run(ctx, std::move(conv)));
+      ctx.set_output(0, this->run(ctx, conv));
       return;
     }
     while (slopes && slopes.rank() < x.rank() - 1) slopes = slopes.unsqueezed(1);
-    const Operand sum = ctx.apply("Add", {this->run(ctx, std::move(conv)), residual});
+    const Operand sum = ctx.apply("Add", {this->run(ctx, conv), residual});
     ctx.set_output(0, activate(ctx, sum, slopes));
   }
 

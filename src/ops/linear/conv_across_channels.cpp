@@ -115,7 +115,7 @@ Operand with_channels_last(PlanContext& ctx, const Operand& x) {
 }
 
 Operand pack_across_channels(PlanContext& ctx, const Operand& w, int64_t groups) {
-  return ctx.derive(message("conv lanes ", groups), {w}, [&] {
+  return ctx.derive(groups == 1 ? "conv lanes" : message("conv lanes ", groups), {w}, [&] {
     const int64_t lanes = lanes_of(w.dtype);
     const int64_t outputs = w.shape[0] / groups;
     Shape shape{groups, outputs, w.shape[1], w.shape[2], w.shape[3]};
@@ -132,13 +132,13 @@ Operand pack_across_channels(PlanContext& ctx, const Operand& w, int64_t groups)
   });
 }
 
-Operand plan_across_channels(PlanContext& ctx, Convolution conv) {
+Operand plan_across_channels(PlanContext& ctx, Convolution& conv) {
   const Operand weights =
       pack_across_channels(ctx, conv.w, is_one_per_lane(conv) ? 1 : conv.groups);
-  return plan_packed_channels(ctx, std::move(conv), weights);
+  return plan_packed_channels(ctx, conv, weights);
 }
 
-Operand plan_packed_channels(PlanContext& ctx, Convolution conv, const Operand& weights) {
+Operand plan_packed_channels(PlanContext& ctx, Convolution& conv, const Operand& weights) {
   const Operand y = allocate_channels_last(ctx, conv.x.dtype, conv.result_shape());
   const bool depthwise = is_one_per_lane(conv);
   const WindowAxis rows = conv.window[0];
@@ -150,6 +150,13 @@ Operand plan_packed_channels(PlanContext& ctx, Convolution conv, const Operand& 
   const Operand residual = with_channels_last(ctx, conv.residual);
   const int64_t groups = depthwise ? 1 : conv.groups;
 
+  const WindowAxis& columns = conv.window[1];
+  std::vector<int64_t> taps(rows.kernel * columns.kernel * conv.w.shape[1]);
+  write_taps(
+      rows.kernel, rows.dilation * x.strides[2], columns.kernel,
+      [&](int64_t tap) { return tap * columns.dilation * x.strides[3]; }, conv.w.shape[1],
+      x.strides[1], taps.data());
+
   dispatch_float(y.dtype, [&]<class T>() {
     const auto& table = kernels<ConvChannelKernels<T>>();
     const double work =
@@ -158,7 +165,7 @@ Operand plan_packed_channels(PlanContext& ctx, Convolution conv, const Operand& 
              ChannelsStep<T>{.kernel = depthwise ? table.depthwise : table.across_channels,
                              .lanes = lanes_of(y.dtype),
                              .rows = conv.window[0],
-                             .columns = conv.window[1],
+                             .columns = columns,
                              .stores_rows = stores_rows,
                              .used = used,
                              .batch = y.shape[0],
@@ -170,10 +177,7 @@ Operand plan_packed_channels(PlanContext& ctx, Convolution conv, const Operand& 
                              .y = {y.strides[0], y.strides[2], y.strides[3]},
                              .activation = conv.activation,
                              .threads = useful_threads(ctx.settings().threads, work),
-                             .taps = tap_offsets(
-                                 conv, rows.kernel, x.strides[1], x.strides[2], [&](int64_t tap) {
-                                   return tap * conv.window[1].dilation * x.strides[3];
-                                 })});
+                             .taps = std::move(taps)});
   });
   return y;
 }

@@ -62,7 +62,7 @@ Operand per_phase(PlanContext& ctx, const Operand& values, int64_t phases) {
 
 }  // namespace
 
-Operand plan_transposed_convolution(PlanContext& ctx, Convolution conv) {
+Operand plan_transposed_convolution(PlanContext& ctx, Convolution& conv) {
   const Window window = conv.window;
   const int64_t channels = Shape{conv.groups, conv.w.shape[1]}.elements();
   Shape result{conv.x.shape[0], channels};
@@ -71,7 +71,7 @@ Operand plan_transposed_convolution(PlanContext& ctx, Convolution conv) {
   if (conv.x.elements() == 0) {
     conv.w = ctx.allocate(conv.x.dtype, {channels, 0});
     for (WindowAxis& axis : conv.window) axis.output = axis.input;
-    return plan_convolution(ctx, std::move(conv));
+    return plan_convolution(ctx, conv);
   }
 
   conv.w = phase_weights(ctx, conv);
@@ -86,7 +86,7 @@ Operand plan_transposed_convolution(PlanContext& ctx, Convolution conv) {
             .dilation = axis.stride == 1 ? axis.dilation : 1};
     axis.pad = axis.extent() - 1 - first;
   }
-  const Operand by_phase = plan_convolution(ctx, std::move(conv));
+  const Operand by_phase = plan_convolution(ctx, conv);
   if (phases == 1) return by_phase;
 
   const int count = static_cast<int>(window.size());

@@ -162,7 +162,7 @@ Operand plan_winograd(PlanContext& ctx, const Convolution& conv) {
   Shape shape = conv.w.shape;
   shape[0] *= kWinogradProducts;
   shape[3] = tiling.pieces;
-  const Convolution products{
+  Convolution products{
       .x = x,
       .w = ctx.full(0, x.dtype, shape),
       .groups = kWinogradProducts,

@@ -1,5 +1,7 @@
 #include "ops/linear/convolution.h"
 
+#include <utility>
+
 #include "kernels/isa.h"
 
 namespace recurra {
@@ -15,7 +17,7 @@ void replace_empty_input(PlanContext& ctx, Convolution& conv) {
 }
 
 // Removes the first spatial axis: its positions join the batch, and its taps the channels.
-Operand plan_with_one_axis_less(PlanContext& ctx, Convolution conv) {
+Operand plan_with_one_axis_less(PlanContext& ctx, Convolution& conv) {
   Shape result = conv.result_shape();
   Window first{conv.window[0]};
   Operand x = store_padding(ctx, conv.x, first, 0, false);
@@ -36,7 +38,7 @@ Operand plan_with_one_axis_less(PlanContext& ctx, Convolution conv) {
   if (conv.residual) conv.residual = merged(conv.residual.swapped(1, 2), 0);
   conv.window.erase(conv.window.begin());
   std::swap(result[1], result[2]);
-  return ctx.reshape(plan_convolution(ctx, std::move(conv)), result).swapped(1, 2);
+  return ctx.reshape(plan_convolution(ctx, conv), result).swapped(1, 2);
 }
 
 // Drops the inputs that lie between all windows' taps.
@@ -85,6 +87,13 @@ bool prefers_channels(const Convolution& conv) {
   return across_channels < across_positions;
 }
 
+// Whether the kernel across positions should scale the weights, in place of the many more inputs.
+bool gate_fits_weights(const Convolution& conv) {
+  return conv.groups == 1 && conv.window.size() == 2 && conv.x.elements() > 0 &&
+         std::ranges::all_of(conv.window, &WindowAxis::is_pointwise) &&
+         2 * conv.w.elements() < conv.x.elements() / conv.x.shape[0] && !prefers_channels(conv);
+}
+
 Convolution with_axes_swapped(Convolution conv) {
   std::swap(conv.window[0], conv.window[1]);
   for (Operand* operand : {&conv.x, &conv.w, &conv.residual}) {
@@ -93,14 +102,14 @@ Convolution with_axes_swapped(Convolution conv) {
   return conv;
 }
 
-Operand plan_two_axes(PlanContext& ctx, Convolution conv) {
+Operand plan_two_axes(PlanContext& ctx, Convolution& conv) {
   if (winograd_pays(ctx, conv)) return plan_winograd(ctx, conv);
   if (conv.window[1].output == 1 && conv.window[0].kernel >= 3 && conv.groups == 1) {
     const Convolution swapped = with_axes_swapped(conv);
     if (winograd_pays(ctx, swapped)) return plan_winograd(ctx, swapped).swapped(2, 3);
   }
   const auto plan = prefers_channels(conv) ? plan_across_channels : plan_across_positions;
-  return plan(ctx, std::move(conv));
+  return plan(ctx, conv);
 }
 
 }  // namespace
@@ -110,25 +119,17 @@ int64_t lanes_of(DType dtype) {
   return dtype == DType::kFloat32 ? floats : floats / 2;
 }
 
-std::vector<int64_t> tap_offsets(const Convolution& conv, int64_t rows, int64_t channel_stride,
-                                 int64_t row_stride, FunctionRef<int64_t(int64_t)> column_offset) {
-  const int64_t channels = conv.w.shape[1];
-  std::vector<int64_t> taps(rows * conv.window[1].kernel * channels);
-  int64_t* tap = taps.data();
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < conv.window[1].kernel; ++column) {
-      const int64_t first = row * conv.window[0].dilation * row_stride + column_offset(column);
-      for (int64_t c = 0; c < channels; ++c) *tap++ = first + c * channel_stride;
-    }
-  }
-  return taps;
-}
-
-Operand plan_convolution(PlanContext& ctx, Convolution conv) {
+Operand plan_convolution(PlanContext& ctx, Convolution& conv) {
   const Shape result = conv.result_shape();
   if (result.elements() == 0) return ctx.allocate(conv.x.dtype, result);
+  conv.bias = ctx.dense(conv.bias);
+  conv.slopes = ctx.dense(conv.slopes);
+  if (conv.gate) {
+    if (gate_fits_weights(conv)) return plan_across_positions(ctx, conv);
+    conv.x = ctx.apply("Mul", {conv.x, std::exchange(conv.gate, {})});
+  }
   if (conv.x.elements() == 0) replace_empty_input(ctx, conv);
-  if (conv.window.size() > 2) return plan_with_one_axis_less(ctx, std::move(conv));
+  if (conv.window.size() > 2) return plan_with_one_axis_less(ctx, conv);
 
   const bool one_axis = conv.window.size() == 1;
   if (one_axis) {
@@ -139,9 +140,7 @@ Operand plan_convolution(PlanContext& ctx, Convolution conv) {
   }
   skip_unread_inputs(conv.x, 2, conv.window[0]);
   if (conv.x.elements() == 0) replace_empty_input(ctx, conv);
-  conv.bias = ctx.dense(conv.bias);
-  conv.slopes = ctx.dense(conv.slopes);
-  const Operand y = plan_two_axes(ctx, std::move(conv));
+  const Operand y = plan_two_axes(ctx, conv);
   return one_axis ? y.indexed(3, 0) : y;
 }
 
