@@ -71,7 +71,7 @@ StreamCache::Entry StreamProgram::for_declared(Session::Impl& session, const Str
   }
   try {
     return for_types(session, ports, types);
-  } catch (const UnplannableError&) {
+  } catch (const SizeDependentError&) {
     if (!is_guessed) throw;
     return nullptr;
   }

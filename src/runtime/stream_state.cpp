@@ -40,11 +40,9 @@ StreamState::StreamState(StreamCache::Entry program, const StreamPorts& ports,
   const Graph& graph = program_->graph();
   time_axes_.assign(graph.inputs.size(), -1);
   for (const int slot : ports.input_slots) {
-    const int axis = time_axes_[slot] = ports.time_axis(slot, types_[slot].shape.rank());
-    if (axis >= 0 && types_[slot].shape[axis] == 0)
-      types_[slot].shape[axis] = program_->chunk_multiple();
+    time_axes_[slot] = ports.time_axis(slot, types_[slot].shape.rank());
   }
-  const std::vector<TensorType> added = program_->added_types(types_);
+  const std::vector<TensorType> added = program_->added_types(typical_types());
   auto output = static_cast<int>(graph.outputs.size() - added.size());
   for (std::size_t i = 0; i < added.size(); ++i) {
     state_ports_.push_back(
@@ -53,8 +51,8 @@ StreamState::StreamState(StreamCache::Entry program, const StreamPorts& ports,
   }
 
   rows_ = find_batch_rows(
-      graph, infer_types(graph, types_, program_->program().settings()), time_axes_, state_ports_,
-      [&](std::span<const TensorType> own) { return program_->added_types(own); });
+      graph, infer_types(graph, typical_types(), program_->program().settings()), time_axes_,
+      state_ports_, [&](std::span<const TensorType> own) { return program_->added_types(own); });
 
   inputs_.resize(types_.size());
   routes_.resize(graph.outputs.size());
@@ -66,6 +64,14 @@ StreamState::StreamState(StreamCache::Entry program, const StreamPorts& ports,
     routes_[port.output] = ~static_cast<int>(states_.size());
     states_.push_back({name, {zeros_within(type, limits), zeros_within(type, limits)}});
   }
+}
+
+std::vector<TensorType> StreamState::typical_types() const {
+  std::vector<TensorType> types = types_;
+  for (const int slot : ports_->input_slots) {
+    if (time_axes_[slot] >= 0) types[slot].shape[time_axes_[slot]] = 2 * program_->chunk_multiple();
+  }
+  return types;
 }
 
 bool StreamState::fits(int feed, const Shape& shape) const {
@@ -107,8 +113,10 @@ void StreamState::check_feeds(std::span<const Tensor> feeds) const {
 bool StreamState::give_no_frames(OutputSink sink) {
   const auto lacks_time = [&](int slot) { return program_->output_time_axis(slot) < 0; };
   if (std::ranges::any_of(ports_->output_slots, lacks_time)) return false;
-  if (output_types_.empty())
-    output_types_ = program_->output_types(std::span(types_).first(ports_->declared.size()));
+  if (output_types_.empty()) {
+    output_types_ = program_->output_types(
+        std::span<const TensorType>(typical_types()).first(ports_->declared.size()));
+  }
   for (const int slot : ports_->output_slots) {
     TensorType& type = output_types_[slot];
     type.shape[program_->output_time_axis(slot)] = 0;

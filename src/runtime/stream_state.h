@@ -36,6 +36,8 @@ class StreamState {
     std::array<Tensor, 2> sides;
   };
 
+  /// `types_` for a short chunk, but not one of 0 or 1 frames, which some ops treat apart.
+  std::vector<TensorType> typical_types() const;
   bool fits(int feed, const Shape& shape) const;
   void check_feeds(std::span<const Tensor> feeds) const;
   [[noreturn]] void fail_resized(int feed, const Shape& shape) const;

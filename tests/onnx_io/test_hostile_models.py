@@ -177,7 +177,8 @@ PAST_LIMITS = {
     "exponential_calls": (lambda: call_chain(40, 2), "functions expand to more than"),
     "endless_loop": (
         lambda: parse_model("""g (float x) => (float y) { go = Constant<value = bool {1}>()
-            y = Loop<body = b (int64 i, bool c, float s) => (bool c, float t) { t = Neg(s) }>("", go, x) }"""),
+            y = Loop<body = b (int64 i, bool c, float s) => (bool c, float t) {
+                t = Neg(s) }>("", go, x) }"""),
         "max_loop_trips",
     ),
 }

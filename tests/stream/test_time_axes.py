@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx import numpy_helper
 
 import recurra
 from support.oracles import assert_close, run_onnxruntime
@@ -82,12 +83,14 @@ def layer(kind, size, dilation):
     return (
         {
             "conv": f"@o = Conv<pads=[{reach},0], {conv}(@i, w4x4x{size})",
-            "pad": f"@op = Pad(@i, {{0,0,{reach},0,0,0}}, {{{{.25}}}}) @o = Conv<{conv}(@op, u4x4x{size})",
+            "pad": f"""@op = Pad(@i, {{0,0,{reach},0,0,0}}, {{{{.25}}}})
+            @o = Conv<{conv}(@op, u4x4x{size})""",
             "chomp": f"""@oc = Conv<pads=[{reach},{reach + 1}], {conv}(@i, v4x4x{size})
             @o = Slice(@oc, {{0}}, {{{-reach - 1}}}, {{2}})""",
             "pool": f"@o = MaxPool<kernel_shape=[{size}], pads=[{size - 1},0]>(@i)",
             "skip": "@ot = Tanh(@i) @o = Add(@ot, x)",
-            "flat": """@ot = Transpose<perm=[2,0,1]>(@i) @of = Flatten<axis=2>(@ot) @om = MatMul(@of, w4x4)
+            "flat": """@ot = Transpose<perm=[2,0,1]>(@i) @of = Flatten<axis=2>(@ot)
+            @om = MatMul(@of, w4x4)
             @os = Shape(@ot) @or = Reshape(@om, @os) @o = Transpose<perm=[1,2,0]>(@or)""",
         }.get(kind)
         or f"""@ot = Transpose<perm=[2,0,1]>(@i)
@@ -115,7 +118,8 @@ def test_random_causal_stacks(layers, rows, seed):
     check_chunks(sequence_model(body, seed=seed), rows=rows, seed=seed)
 
 
-STRIDED = """a = Conv<strides=[2], pads=[2,0]>(x, w4x4x4) b = Conv<strides=[3], pads=[4,0]>(a, u4x4x5)
+STRIDED = """a = Conv<strides=[2], pads=[2,0]>(x, w4x4x4)
+    b = Conv<strides=[3], pads=[4,0]>(a, u4x4x5)
     c = ConvTranspose<strides=[6]>(b, w4x4x12) d = Slice(c, {0}, {-6}, {2}) y = Add(d, x)"""
 
 
@@ -146,6 +150,22 @@ def test_sizes_that_the_model_leaves_open_come_from_the_first_chunk():
 @pytest.mark.parametrize("rows", [1, 2])
 def test_a_squeeze_of_every_unit_axis_keeps_a_single_frame(rows):
     check_chunks(sequence_model("c = Conv<pads=[1,0]>(x, w1x4x2) y = Squeeze(c)"), rows=rows)
+
+
+@pytest.mark.parametrize("squeeze", ["Squeeze(s)", "Squeeze(s, none)"])
+def test_such_a_squeeze_in_a_first_chunk_of_one_frame(squeeze):
+    model = sequence_model(cell("GRU", 3).replace("Squeeze(s, {1})", squeeze))
+    model.graph.initializer.append(numpy_helper.from_array(np.zeros(0, np.int64), "none"))
+    x = signal(np.random.default_rng(0), 2, 4)
+    got = stream_through(open_stream(model), x, [slice(0, 1), slice(1, 4)])
+    assert_close(got, run_onnxruntime(sequence_model(cell("GRU", 3)), {"x": x})[0], TOLERANCE)
+
+
+def test_an_output_that_merges_rows_and_time_streams_only_one_row():
+    model = sequence_model("c = Conv<pads=[1,0]>(x, w1x4x2) [culprit] y = Reshape(c, {-1})")
+    check_chunks(model, rows=1)
+    with pytest.raises(recurra.Error, match=r'"culprit" cannot stream: .* interleaves time'):
+        check_chunks(model, rows=2)
 
 
 def test_outputs_without_time_are_those_of_the_sequence_so_far():
@@ -183,7 +203,8 @@ def test_an_empty_chunk_changes_nothing():
 
 
 def test_a_cell_with_the_batch_first():
-    body = """t = Transpose<perm=[0,2,1]>(x) s = GRU<hidden_size=3, layout=1>(t, w1x9x4, u1x9x3, v1x18)
+    body = """t = Transpose<perm=[0,2,1]>(x)
+        s = GRU<hidden_size=3, layout=1>(t, w1x9x4, u1x9x3, v1x18)
         q = Squeeze(s, {2}) y = Transpose<perm=[0,2,1]>(q)"""
     x = signal(np.random.default_rng(5), 2, 6)
     stream = open_stream(sequence_model(body))

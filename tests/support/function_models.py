@@ -9,7 +9,7 @@ _IMPORTS = 'opset_import: ["": 21, "local": 1]'
 
 
 def function_model(main, *functions):
-    """`main` computes y from x. Each function is in the domain "local"; `overload|text` overloads."""
+    """`main` computes y from x. Functions are in the domain "local"; `name|text` overloads."""
     text = f"<ir_version: {IR_VERSION}, {_IMPORTS}> g (float[B,4,T] x) => (float[] y) {{ {main} }}"
     for function in functions:
         overload, _, definition = function.rpartition("|")

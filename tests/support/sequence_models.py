@@ -16,7 +16,7 @@ END = 2**63 - 1
 
 
 def sequence_model(body, outputs="y", *, opset=21, inputs="float[B,4,T] x", seed=0):
-    """In `body`, {1,2} stands for an int64 vector, {{3}} for an int64 scalar and {{.5}} for a float."""
+    """In `body`, {1,2} is an int64 vector, {{3}} an int64 scalar and {{.5}} a float."""
     constants = {}
 
     def constant(match):
@@ -43,7 +43,8 @@ def cell(op, gates, extra="", attributes=""):
     """From x to y through a cell of 3 units, which leaves its final state in h."""
     return f"""
         t = Transpose<perm=[2,0,1]>(x)
-        s, h = {op}<hidden_size=3{attributes}>(t, w1x{3 * gates}x4, u1x{3 * gates}x3, v1x{6 * gates}{extra})
+        s, h = {op}<hidden_size=3{attributes}>(
+            t, w1x{3 * gates}x4, u1x{3 * gates}x3, v1x{6 * gates}{extra})
         q = Squeeze(s, {{1}})
         y = Transpose<perm=[1,2,0]>(q)"""
 
@@ -90,7 +91,8 @@ CAUSAL = {
         p = Concat<axis=2>(start, x) y = Conv(p, w4x4x3)""",
     "max_pool": "y = MaxPool<kernel_shape=[3], pads=[2,0]>(x)",
     "average_pool": "y = AveragePool<kernel_shape=[3], pads=[2,0]>(x)",
-    "average_pool_with_pads": "y = AveragePool<kernel_shape=[3], pads=[2,0], count_include_pad=1>(x)",
+    "average_pool_with_pads": """y = AveragePool<kernel_shape=[3], pads=[2,0],
+        count_include_pad=1>(x)""",
     "upsampling": """c = ConvTranspose<strides=[2]>(x, w4x3x5, v3) y = Slice(c, {0}, {-3}, {2})""",
     "padded_transposed_conv": "p = Pad(x, {0,0,2,0,0,0}) y = ConvTranspose<pads=[2,2]>(p, w4x3x3)",
     "running_sum": "y = CumSum(x, {{2}})",
@@ -127,6 +129,7 @@ NOT_CAUSAL = {
         [culprit] y = RNN<hidden_size=3, direction="reverse">(t, w1x3x4, u1x3x3)""",
     "loop_backwards": loop(index="back"),
     "loop_that_counts": loop(given="place").replace("Transpose<perm=[1,2,0]>(all)", "Neg(all)"),
+    "loop_that_skips_short_sequences": loop().replace("Less({{0}}", "Less({{2}}"),
     "centred_conv": "[culprit] c = Conv<pads=[1,1]>(x, w4x4x3) y = Relu(c)",
     "same_upper": '[culprit] y = Conv<auto_pad="SAME_UPPER">(x, w4x4x2)',
     "unpadded_conv": "[culprit] y = Conv(x, w4x4x3)",

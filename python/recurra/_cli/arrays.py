@@ -138,7 +138,7 @@ def read_feeds(
 
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
-    """Writes one array to a .npy file or any number to a .npz file; a failure keeps the old file."""
+    """Writes one array as .npy, or any number as .npz. A failure keeps the old file."""
     target = path.resolve()
     temporary = target.with_name(f".recurra-{os.getpid()}.tmp")
     try:

@@ -13,7 +13,7 @@ Model = Annotated[Path, typer.Argument(help="An ONNX file.", show_default=False)
 Inputs = Annotated[
     list[str] | None,
     typer.Argument(
-        help="FILE.npz of arrays named as the inputs, NAME=FILE.npy, or FILE.npy in the inputs' order.",
+        help="FILE.npz of named arrays, NAME=FILE.npy, or FILE.npy in the inputs' order.",
         show_default=False,
     ),
 ]

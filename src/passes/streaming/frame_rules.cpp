@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/attribute_reader.h"
 #include "passes/streaming/stream_builder.h"
 
 namespace recurra {
@@ -129,7 +130,8 @@ void stream_reshape(StreamBuilder& builder, const Node& node) {
   }
   time.at = first.value();
   builder.set_timing(to, time);
-  if (node.is("Squeeze") && node.input(1) == kNoValue && !node.attributes.contains("axes")) {
+  if (node.is("Squeeze") && builder.fixed_ints(node, 1).empty() &&
+      AttributeReader(node).get<std::vector<int64_t>>("axes", {}).empty()) {
     // It would drop the time axis of a chunk of one frame.
     Shape shape = builder.type(to).shape;
     shape[time.at.axis] = -1;

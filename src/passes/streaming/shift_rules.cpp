@@ -86,16 +86,40 @@ void require_steady_bounds(StreamBuilder& builder, const Node& node, int time_in
   }
 }
 
-}  // namespace
-
-bool stream_slice(StreamBuilder& builder, const Node& node) {
+// The place of the time axis in a Slice's lists, or -1.
+int time_index_of_slice(StreamBuilder& builder, const Node& node) {
   const bool has_attributes = node.opset < 10;
   AttributeReader attributes(node);
   const Ints axes = has_attributes ? attributes.get<Ints>("axes", {}) : builder.fixed_ints(node, 3);
   const int64_t count = has_attributes ? std::ssize(attributes.require<Ints>("starts"))
                                        : builder.type(node.inputs[1]).shape.elements();
-  const int index = find_axis(axes, count, builder.timing(node.inputs[0]).at.axis,
-                              builder.type(node.inputs[0]).shape.rank());
+  return find_axis(axes, count, builder.timing(node.inputs[0]).at.axis,
+                   builder.type(node.inputs[0]).shape.rank());
+}
+
+}  // namespace
+
+void open_slice(StreamBuilder& builder, Graph& graph, Node& node) {
+  const int index = time_index_of_slice(builder, node);
+  if (index < 0) return;
+  const bool has_attributes = node.opset < 10;
+  Ints ends =
+      has_attributes ? AttributeReader(node).require<Ints>("ends") : builder.fixed_ints(node, 2);
+  if (ends[index] < 0) return;
+  const int64_t frames = builder.timing(node.inputs[0]).frames(builder.probes()[0]);
+  ends[index] = ends[index] < frames ? ends[index] - frames : INT32_MAX;
+  if (has_attributes) {
+    node.attributes["ends"] = std::move(ends);
+  } else {
+    node.inputs[2] =
+        graph.add_constant(convert(ints_tensor(ends), builder.type(node.inputs[2]).dtype));
+  }
+}
+
+bool stream_slice(StreamBuilder& builder, const Node& node) {
+  const bool has_attributes = node.opset < 10;
+  AttributeReader attributes(node);
+  const int index = time_index_of_slice(builder, node);
   if (index < 0) return false;
   Timing time = builder.plain_frames(node, 0);
   const Ints steps = builder.fixed_ints(node, 4);
@@ -110,7 +134,9 @@ bool stream_slice(StreamBuilder& builder, const Node& node) {
   const Bound start = bound("starts", 1);
   const Bound end = bound("ends", 2);
   require_steady_bounds(builder, node, index);
-  if (!end.from_end) builder.refuse(node, "it takes the sequence's first ", end.offset, " frames");
+  // With one probe the length is fixed, and either way of counting says the same.
+  if (!end.from_end && builder.probes().size() > 1)
+    builder.refuse(node, "it takes the sequence's first ", end.offset, " frames");
   if (start.from_end) {
     emit_latest(builder, node, start.offset, end.offset);
     return true;

@@ -88,6 +88,11 @@ bool StreamBuilder::is_zero(ValueId value) const {
   return std::ranges::all_of(bytes, [](char byte) { return byte == 0; });
 }
 
+std::string StreamBuilder::refusal(const Node& node, std::string_view cause) const {
+  return message(describe(graph(), node), " cannot stream: ", cause,
+                 ". Export a causal model, or run whole sequences with Session.run.");
+}
+
 ValueId StreamBuilder::ints(const std::vector<int64_t>& values) {
   return step().add_constant(ints_tensor(values));
 }

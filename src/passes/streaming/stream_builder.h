@@ -80,10 +80,10 @@ class StreamBuilder {
   Timing exact_frames(const Node& node, int input) const;
   bool is_zero(ValueId value) const;
 
+  std::string refusal(const Node& node, std::string_view cause) const;
   template <class... Parts>
   [[noreturn]] void refuse(const Node& node, const Parts&... cause) const {
-    fail(describe(graph(), node), " cannot stream: ", cause...,
-         ". Export a causal model, or run whole sequences with Session.run.");
+    throw Error(refusal(node, message(cause...)));
   }
 
   void emit(Node node) { result_.step.nodes.push_back(std::move(node)); }
@@ -124,6 +124,9 @@ bool stream_cell(StreamBuilder& builder, const Node& node);
 bool stream_scan(StreamBuilder& builder, const Node& node);
 bool stream_cumsum(StreamBuilder& builder, const Node& node);
 void stream_loop(StreamBuilder& builder, const Node& node);
+
+/// For a graph of one fixed length: makes a Slice in time count its end from the sequence's end.
+void open_slice(StreamBuilder& builder, Graph& graph, Node& node);
 
 /// The rule for any node.
 void stream_node(StreamBuilder& builder, const Node& node);

@@ -96,6 +96,15 @@ void check_outputs(StreamBuilder& builder) {
       builder.refuse(graph.nodes[producers[value]], "the output ", name, " has ",
                      time.lead + time.trail, " frames of padding, which every chunk would repeat");
     }
+    const Shape& shape = builder.type(value).shape;
+    if (time.has_frames() &&
+        shape[time.at.axis] != time.frames(builder.probes()[0]) * time.at.inner) {
+      // With one row, [rows * frames, ...] is in order.
+      throw SizeDependentError(builder.refusal(
+          graph.nodes[producers[value]],
+          message("the output ", name,
+                  " interleaves time with another axis, so chunks cannot be put together")));
+    }
     builder.result().output_time_axes.push_back(time.has_frames() ? time.at.axis : -1);
   }
   // A history would take in the frames past a row's length.
@@ -125,6 +134,7 @@ class Streamer {
           try {
             StreamBuilder builder = trace(unit_frames, kProbeUnits);
             check_outputs(builder);
+            check_loops(builder);
             builder.result().is_specialised |= is_specialised_;
             return std::move(builder.result());
           } catch (const NeedsLongerUnit& need) {
@@ -133,19 +143,20 @@ class Streamer {
         }
         fail("the model cannot stream: its strides in time span more than ", kMostUnitFrames,
              " frames. Run whole sequences with Session.run.");
-      } catch (const UnplannableError& error) {
+      } catch (const SizeDependentError& error) {
         if (first_failure.empty()) first_failure = error.what();
       }
     }
-    throw UnplannableError(first_failure);
+    throw SizeDependentError(first_failure);
   }
 
-  // An export for one length has it written into its reshapes.
-  void open_reshapes(int64_t length) {
+  // An export for one length has it written into its reshapes and slices.
+  void open_length(int64_t length) {
     constexpr int64_t kWhole[] = {1};
-    const StreamBuilder builder = trace(length, kWhole);
+    StreamBuilder builder = trace(length, kWhole);
     for (Node& node : graph_.nodes) {
       const Timing& time = builder.timing(node.output(0));
+      if (node.is("Slice") && time.has_frames()) open_slice(builder, graph_, node);
       if (!node.is("Reshape") || !time.has_frames()) continue;
       Shape shape = builder.type(node.outputs[0]).shape;
       shape[time.at.axis] = -1;
@@ -167,10 +178,23 @@ class Streamer {
     try {
       return make_probe(graph_, types, units, *oracle_);
     } catch (const Error& error) {
-      throw UnplannableError(message(
+      throw SizeDependentError(message(
           "the model cannot stream, for it does not run with ", unit_frames * units,
           " frames. Check time_axes, and export the model with that axis dynamic. The cause: ",
           error.what()));
+    }
+  }
+
+  // A Loop's condition may hold at the probed lengths and not at the shortest.
+  void check_loops(const StreamBuilder& builder) const {
+    std::optional<Probe> shortest;
+    for (const Node& node : graph_.nodes) {
+      if (!node.is("Loop") || !builder.timing(node.outputs.back()).has_frames()) continue;
+      if (!shortest) shortest = probe(builder.unit_frames(), 1);
+      const ValueId stacked = node.outputs.back();
+      if (shortest->types[stacked].shape[0] != builder.timing(stacked).frames(*shortest)) {
+        builder.refuse(node, "it does not make a trip for each frame of a short chunk");
+      }
     }
   }
 
@@ -239,7 +263,7 @@ StreamingGraph make_streaming(Graph graph, std::span<const StreamedInput> inputs
   } catch (const Error&) {
     Streamer streamer(std::move(graph), inputs, oracle);
     try {
-      streamer.open_reshapes(length);
+      streamer.open_length(length);
     } catch (const NeedsLongerUnit&) {
       fail("the model cannot stream: its strides do not divide its fixed length of ", length,
            ". Export it with a dynamic time axis.");

@@ -46,8 +46,8 @@ struct StreamingGraph {
   bool is_specialised = false;
 };
 
-/// Thrown when the graph runs at no length tried, which may be the fault of the other sizes given.
-class UnplannableError : public Error {
+/// A refusal that may be the fault of the sizes given for the axes other than time.
+class SizeDependentError : public Error {
  public:
   using Error::Error;
 };
