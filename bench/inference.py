@@ -32,7 +32,8 @@ STACKS = (
 )
 _METHOD = (
     "Median time of a call. The speed-up is over the fastest peer. The roofline is the least time "
-    "for the matrix products alone, at the measured FMA peak or read bandwidth."
+    "for the matrix products alone, at the measured FMA peak or read bandwidth; other work on "
+    "the machine moves that measurement too, so a share can pass 100%."
 )
 
 

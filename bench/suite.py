@@ -46,7 +46,7 @@ class Section:
 
     def markdown(self) -> str:
         paragraphs = [f"## {self.title}", self.method, markdown_table(self.rows)]
-        if ratios := list(self.speedups.values()):
+        if len(ratios := list(self.speedups.values())) > 1:
             mean = statistics.geometric_mean(ratios)
             paragraphs.append(f"Geometric mean {mean:.2f}x, least {min(ratios):.2f}x.")
         return "\n\n".join([*paragraphs, *self.notes])

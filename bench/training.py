@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
-from torch.nn.utils.rnn import pack_padded_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import recurra
 from bench.stacks import Stack, export
@@ -36,16 +36,15 @@ _METHOD = "Median time of one step: forward, mean squared error, backward and Ad
 Step = Callable[[], float]
 
 
-class FinalState(torch.nn.Module):
-    """Encodes rows of unequal length, through PyTorch's packed sequences."""
+class Packing(torch.nn.Module):
+    """Runs rows of unequal length, through PyTorch's packed sequences."""
 
     def __init__(self, stack: Stack) -> None:
         super().__init__()
         self.lstm = torch.nn.LSTM(stack.features, stack.hidden)
 
     def forward(self, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-        state: torch.Tensor = self.lstm(pack_padded_sequence(x, lengths))[1][0]
-        return state
+        return pad_packed_sequence(self.lstm(pack_padded_sequence(x, lengths))[0])[0]
 
 
 @dataclasses.dataclass
@@ -118,9 +117,7 @@ def ragged(settings: Settings) -> Iterator[Section]:
     if settings.selects(RAGGED):
         x = RAGGED.build()[1][0]
         lengths = torch.linspace(RAGGED.steps, 1, RAGGED.batch).long()
-        _add_row(
-            section, str(RAGGED), Task.of(FinalState(RAGGED), [x, lengths], settings), settings
-        )
+        _add_row(section, str(RAGGED), Task.of(Packing(RAGGED), [x, lengths], settings), settings)
     yield section
 
 

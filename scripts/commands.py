@@ -39,8 +39,8 @@ def _demo(options: list[str]) -> None:
 def _bench(options: list[str]) -> None:
     need_python_packages("build", "peers")
     build_extension()
-    packages = {"PYTHONPATH": f"{ROOT}:{ROOT / 'python'}"}
-    run(PYTHON, "-m", "bench", *options, env=packages, cwd=Path.cwd())
+    variables = {"PYTHONPATH": f"{ROOT}:{ROOT / 'python'}", "TORCH_CPP_LOG_LEVEL": "ERROR"}
+    run(PYTHON, "-m", "bench", *options, env=variables, cwd=Path.cwd())
 
 
 def _format() -> None:

@@ -40,6 +40,8 @@ def bench(
     for name, feed in feeds.items():
         origin = "" if name in given else ", made up"
         print(f"{printable(name)}: {feed.dtype} {list(feed.shape)}{origin}", flush=True)
+    if feeds.keys() - given.keys():
+        print("Set a made-up input's size with --shape NAME=100,1,40, or give a .npz file.")
 
     peers = installed_peers()
     result = compare(path, feeds, peers, threads=threads, precision=precision, seconds=seconds)
@@ -57,6 +59,8 @@ def bench(
             ceiling.share(result.timings[RECURRA].median),
         )
         print(f"Roofline: the matrix products need at least {least}; Recurra is at {share}.")
+    else:
+        print("No roofline: the model's matrix products cannot be counted before it runs.")
     for name, reason in result.left_out.items():
         print(f"{name} is left out: {reason}.")
     if not peers:
