@@ -26,6 +26,7 @@ _KERNEL_TESTS = (
     "tests/linear",
     "tests/math",
     "tests/tensor",
+    "tests/properties",
     "tests/nn/test_nn_answers.py",
 )
 _WHEEL_TESTS = "tests/packaging/test_python_packages.py"

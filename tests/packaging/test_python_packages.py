@@ -87,7 +87,7 @@ def test_installs_and_runs_the_demo(source, dist, repository, tmp_path):
     elsewhere.mkdir()
     script = "import popart, recurra; print(recurra.__file__)"
     assert run(programs / "python", "-c", script, cwd=elsewhere).startswith(str(programs.parent))
-    run(programs / "recurra", "demo", cwd=elsewhere)
+    run(programs / "recurra", "demo", "--steps", "200", cwd=elsewhere)
     model = onnx.load(only(elsewhere, "*.onnx"))
     onnx.checker.check_model(model)
     assert "LSTM" in {node.op_type for node in model.graph.node}
