@@ -26,7 +26,9 @@ _KERNEL_TESTS = (
     "tests/linear",
     "tests/math",
     "tests/tensor",
-    "tests/properties",
+    "tests/properties/test_random_graphs.py",
+    "tests/training/test_losses.py",
+    "tests/training/test_optimizers.py",
     "tests/nn/test_nn_answers.py",
 )
 _WHEEL_TESTS = "tests/packaging/test_python_packages.py"
