@@ -54,7 +54,9 @@ def accuracy(scores: Tensor, speakers: Tensor) -> float:
     return (scores.argmax(-1) == speakers).float().mean().item()
 
 
-def with_recurra(model: bytes, train: Data, test: Data, epochs: int, threads: int, seed: int) -> Result:
+def with_recurra(
+    model: bytes, train: Data, test: Data, epochs: int, threads: int, seed: int
+) -> Result:
     start = time.perf_counter()
     adam = recurra.optim.Adam(RATE)
     trainer = recurra.Trainer(model, "cross_entropy", adam, CLIP_NORM, threads=threads, seed=seed)

@@ -39,13 +39,16 @@ def test_gradients_predict_what_onnxruntime_sees_of_the_saved_model(name):
     # above float32's noise, and small enough for the loss to be nearly linear.
     squares = {name: np.sum(g.astype(np.float64) ** 2) for name, g in gradients.items()}
     moving = [name for name, square in squares.items() if square > 1e-4 * max(squares.values())]
-    change = 2e-3 * loss
-    ends = []
+    moves = {n: 2e-3 * loss / len(moving) / squares[n] * gradients[n] for n in moving}
+    seen = predicted = 0
     for sign in (1, -1):
-        part = sign * change / len(moving)
-        trainer.set_weights({n: weights[n] + part / squares[n] * gradients[n] for n in moving})
-        ends.append(loss_of(trainer.serialize()))
-    assert (ends[0] - ends[1]) / 2 == pytest.approx(change, rel=0.03)
+        # The prediction is for the weights as float32 rounds them.
+        moved = {n: (weights[n] + sign * move).astype(np.float32) for n, move in moves.items()}
+        predicted += sign * sum(np.sum((moved[n] - weights[n]) * gradients[n]) for n in moved)
+        trainer.set_weights(moved)
+        seen += sign * loss_of(trainer.serialize())
+    assert predicted > 3e-3 * loss
+    assert seen == pytest.approx(predicted, rel=0.02)
 
 
 def test_an_ocr_model_learns_a_new_reading_with_ctc():

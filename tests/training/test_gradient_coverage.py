@@ -19,11 +19,14 @@ def can_be_float(parameter):
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.type)
 def test_an_op_from_floats_to_floats_has_a_gradient(op):
     schema = onnx.defs.get_schema(op.type)
-    takes_floats = any(map(can_be_float, schema.inputs))
+    # A branch takes its floats from the graph around it.
+    takes_floats = op.type == "If" or any(map(can_be_float, schema.inputs))
     gives_floats = any(map(can_be_float, schema.outputs))
     assert op.has_gradients == (takes_floats and gives_floats and op.type not in GENERATORS)
 
     differentiable = onnx.defs.OpSchema.DifferentiationCategory.Differentiable
     for index, parameter in enumerate(schema.inputs):
         if op.has_gradients and parameter.differentiation_category == differentiable:
-            assert op.gradient_reaches(index) or (op.type, parameter.name) in STATISTICS, parameter.name
+            assert op.gradient_reaches(index) or (op.type, parameter.name) in STATISTICS, (
+                parameter.name
+            )

@@ -54,6 +54,18 @@ def test_an_exporters_constants_are_not_weights():
     assert "other" in recurra.Trainer(model, output="unjudged").trainable
 
 
+def test_a_free_gain_between_layers_is_a_weight_but_a_mask_is_not():
+    weights = {"W": random(3, 3), "gain": np.ones(3, "f"), "shift": random(3), "V": random(3, 3)}
+    fixed = {"mask": np.array([1, 0, 1], "f"), "halves": np.full(3, 0.5, "f")}
+    steps = [("MatMul", "W"), ("Mul", "gain"), ("Add", "shift"), ("Mul", "mask"), ("Mul", "halves")]
+    nodes = [
+        node(op, [f"h{at}", name], [f"h{at + 1}"])
+        for at, (op, name) in enumerate([*steps, ("MatMul", "V")])
+    ]
+    model = make_model(nodes, {"h0": X}, ["h6"], weights | fixed)
+    assert recurra.Trainer(model).trainable == sorted(weights)
+
+
 def test_a_learned_initial_state_is_a_weight():
     weights = {"W": random(1, 4, 3), "R": random(1, 4, 4), "h0": random(1, 2, 4)}
     nodes = [node("RNN", ["x", "W", "R", "", "", "h0"], ["y"], hidden_size=4)]

@@ -25,6 +25,18 @@ ValueId find_judged(const Graph& graph, const std::string& name) {
   return value;
 }
 
+void drop_checkpoint_tensors(Graph& graph) {
+  const std::vector<int> uses = count_uses(graph);
+  for (std::size_t id = 0; id < uses.size(); ++id) {
+    Value& value = graph.values[id];
+    if (!value.name.starts_with(kCheckpointPrefix)) continue;
+    if (uses[id] != 0) {
+      fail("the model uses ", quote(value.name), ", but checkpoints own such names. Rename it.");
+    }
+    value = {};
+  }
+}
+
 Tensor repeat(const Tensor& tensor, const Shape& shape) {
   Tensor result(tensor.dtype(), shape);
   for (int64_t at = 0; at < result.bytes(); at += tensor.bytes()) {
@@ -38,9 +50,7 @@ Tensor repeat(const Tensor& tensor, const Shape& shape) {
 TrainableModel::TrainableModel(Model model, const TrainerOptions& options, bool is_checkpoint)
     : source_(model.source) {
   require_ops(model.graph);
-  for (Value& value : model.graph.values) {
-    if (value.name.starts_with(kCheckpointPrefix)) value = {};
-  }
+  drop_checkpoint_tensors(model.graph);
   judged_ = find_judged(model.graph, options.output);
   copies_ = tie_folded_copies(model);
   if (!is_checkpoint) split_merged_weights(model, splits_);

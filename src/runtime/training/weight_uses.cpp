@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <initializer_list>
 #include <utility>
@@ -10,6 +11,9 @@
 
 namespace recurra {
 namespace {
+
+/// Far more than any layer is made of. It keeps the work on a hostile model linear.
+constexpr std::size_t kMostOrigins = 256;
 
 /// A constant, and the read through which it reached a value.
 struct Origin {
@@ -20,7 +24,7 @@ struct Origin {
 };
 
 /// What kind of layer a value has just left.
-enum class Stage : std::uint8_t { kOther, kWeighted, kNormalised };
+enum class Stage : std::uint8_t { kOther, kWeighted, kScaled, kNormalised };
 
 struct Trace {
   /// Whether the value depends on the elements of an input.
@@ -48,21 +52,58 @@ bool is_named_as_weight(std::string_view name) {
                              [&](const char* word) { return name.starts_with(word); });
 }
 
-/// The role of a constant that is added to data, or multiplies it.
-Role elementwise_role(const Node& node, const Origin& origin, Stage data) {
-  const Tensor& tensor = origin.constant->second.tensor;
-  const bool is_bias = node.type == "Add" && data == Stage::kWeighted;
-  // A layer of one output has a bias of one element, but never a scalar.
-  if (tensor.shape().rank() == 0 || (tensor.elements() == 1 && !is_bias)) return Role::kFixed;
-  const bool is_gain = node.type == "Mul" && data == Stage::kNormalised;
-  // A bias has one axis that matters; a mask or a table of positions has more.
-  const bool is_vector = std::ranges::max(tensor.shape()) == tensor.elements();
-  return ((is_bias || is_gain) && is_vector) || is_named_as_weight(origin.constant->first)
-             ? Role::kVector
-             : Role::kFixed;
+/// Where, in the model, a node meets data.
+struct Place {
+  Stage stage = Stage::kOther;
+  /// Between two layers, as the scaling of a model's inputs and outputs is not.
+  bool is_hidden = false;
+};
+
+/// Whether this could be a learned gain or shift, rather than a mask or a repeated number.
+bool looks_learned(const Origin& origin, double initial_value) {
+  const std::vector<double> values = to_doubles(origin.constant->second.tensor);
+  if (origin.uniform) return values[0] == initial_value;
+  return std::ranges::all_of(values, [](double x) { return std::abs(x) < 1e4; }) &&
+         !std::ranges::all_of(values, [](double x) { return x == std::round(x); });
 }
 
-Role role_of(const Node& node, int input, const Origin& origin, Stage data) {
+/// The role of a constant that is added to data, or multiplies it.
+Role elementwise_role(const Node& node, const Origin& origin, Place place) {
+  const Tensor& tensor = origin.constant->second.tensor;
+  const bool adds = node.type == "Add";
+  const bool is_bias = adds && place.stage == Stage::kWeighted;
+  // A layer of one output has a bias of one element, but never a scalar.
+  if (tensor.shape().rank() == 0 || (tensor.elements() == 1 && !is_bias)) return Role::kFixed;
+  const bool is_gain = !adds && place.stage == Stage::kNormalised;
+  // A bias has one axis that matters; a mask or a table of positions has more.
+  const bool is_vector = std::ranges::max(tensor.shape()) == tensor.elements();
+  if (((is_bias || is_gain) && is_vector) || is_named_as_weight(origin.constant->first)) {
+    return Role::kVector;
+  }
+  const bool could_be = is_vector || (!origin.uniform && (!adds || place.stage == Stage::kScaled));
+  return place.is_hidden && could_be && looks_learned(origin, adds ? 0 : 1) ? Role::kVector
+                                                                           : Role::kFixed;
+}
+
+bool is_product(const Node& node) {
+  return is_any(node, {"MatMul", "Einsum", "Gemm", "Conv", "ConvTranspose"});
+}
+
+/// For each value, whether a product or a cell depends on it.
+std::vector<bool> find_layer_inputs(const Graph& graph) {
+  std::vector<bool> reaches(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const bool passes_on = std::ranges::any_of(
+        node->outputs, [&](ValueId value) { return value != kNoValue && reaches[value]; });
+    if (!passes_on && !is_product(*node) && !is_any(*node, {"LSTM", "GRU", "RNN"})) continue;
+    for (const ValueId value : node->inputs) {
+      if (value != kNoValue) reaches[value] = true;
+    }
+  }
+  return reaches;
+}
+
+Role role_of(const Node& node, int input, const Origin& origin, Place place) {
   if (is_any(node, {"LSTM", "GRU", "RNN"})) {
     if (input == 5 || input == 6) return origin.uniform ? Role::kFixed : Role::kVector;
     if (input == 1 || input == 2) return Role::kMatrix;
@@ -72,11 +113,15 @@ Role role_of(const Node& node, int input, const Origin& origin, Stage data) {
   if (is_any(node, {"Gemm", "Conv", "ConvTranspose"})) {
     return input < 2 ? Role::kMatrix : Role::kVector;
   }
-  if (node.type == "Gather") return input == 0 ? Role::kMatrix : Role::kFixed;
+  if (node.type == "Gather") {
+    // A zero initial state is gathered when a packed batch is sorted.
+    const bool is_state = origin.uniform && origin.constant->second.tensor.shape().rank() > 2;
+    return input == 0 && !is_state ? Role::kMatrix : Role::kFixed;
+  }
   if (node.type == "PRelu" || node.type.ends_with("Normalization")) {
     return input == 1 || input == 2 ? Role::kVector : Role::kFixed;
   }
-  return is_any(node, {"Add", "Mul"}) ? elementwise_role(node, origin, data) : Role::kFixed;
+  return is_any(node, {"Add", "Mul"}) ? elementwise_role(node, origin, place) : Role::kFixed;
 }
 
 class Tracer {
@@ -103,6 +148,7 @@ class Tracer {
       traces[id].origins = {
           {&*constants_.emplace(value.name, constant).first, is_uniform(value.constant)}};
     }
+    const std::vector<bool> layer_inputs = find_layer_inputs(graph);
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
       check_interrupt();
       const Node& node = graph.nodes[index];
@@ -115,14 +161,14 @@ class Tracer {
           origin.input = static_cast<int>(inputs.size()) - 1;
         }
       }
-      const Trace result = trace_node(node, inputs);
+      const Trace result = trace_node(node, inputs, node.output(0) != kNoValue && layer_inputs[node.output(0)]);
       for (const ValueId id : node.outputs) {
         if (id != kNoValue) traces[id] = result;
       }
     }
   }
 
-  Trace trace_node(const Node& node, std::span<const Trace> inputs) {
+  Trace trace_node(const Node& node, std::span<const Trace> inputs, bool precedes_layer) {
     if (is_any(node, {"Shape", "Size"})) return {};
     if (const auto found = node.attributes.find("captures"); found != node.attributes.end()) {
       const auto* count = std::get_if<int64_t>(&found->second);
@@ -132,10 +178,10 @@ class Tracer {
           trace_graph(**body, inputs.last(captures), false);
         }
       }
-      meet_data(node, inputs.first(inputs.size() - captures));
+      meet_data(node, inputs.first(inputs.size() - captures), precedes_layer);
       return {.is_data = true};
     }
-    return std::ranges::any_of(inputs, &Trace::is_data) ? meet_data(node, inputs)
+    return std::ranges::any_of(inputs, &Trace::is_data) ? meet_data(node, inputs, precedes_layer)
                                                         : join_constants(node, inputs);
   }
 
@@ -146,7 +192,7 @@ class Tracer {
         // In arithmetic on weights, a uniform tensor is a scale or a zero state.
         if (origin.uniform && !moves_elements(node)) {
           if (node.type != "Add") record(origin, Role::kFixed, "");
-        } else if (std::ranges::none_of(result.origins, [&](const Origin& seen) {
+        } else if (result.origins.size() < kMostOrigins && std::ranges::none_of(result.origins, [&](const Origin& seen) {
                      return seen.constant == origin.constant && seen.node == origin.node &&
                             seen.input == origin.input;
                    })) {
@@ -157,16 +203,17 @@ class Tracer {
     return result;
   }
 
-  Trace meet_data(const Node& node, std::span<const Trace> inputs) {
+  Trace meet_data(const Node& node, std::span<const Trace> inputs, bool precedes_layer) {
     Trace result = {.is_data = true};
     Stage stage = Stage::kOther;
     for (const Trace& input : inputs) {
       if (stage == Stage::kOther) stage = input.stage;
       if (result.layer.empty()) result.layer = input.layer;
     }
+    const Place place = {stage, precedes_layer && !result.layer.empty()};
     for (int index = 0; index < std::ssize(inputs); ++index) {
       for (const Origin& origin : inputs[index].origins) {
-        if (!origin.uniform && role_of(node, index, origin, stage) == Role::kMatrix) {
+        if (!origin.uniform && role_of(node, index, origin, place) == Role::kMatrix) {
           result.layer = origin.constant->first;
         }
       }
@@ -175,7 +222,7 @@ class Tracer {
     for (int index = 0; index < std::ssize(inputs); ++index) {
       const int slot = is_any(node, {"Add", "Mul"}) ? 0 : index;
       for (const Origin& origin : inputs[index].origins) {
-        const Role role = role_of(node, index, origin, stage);
+        const Role role = role_of(node, index, origin, place);
         has_weight = has_weight || role != Role::kFixed;
         record(origin, role, message(node.type, " ", slot, " after ", result.layer));
       }
@@ -192,9 +239,8 @@ class Tracer {
   static Stage stage_after(const Node& node, std::span<const Trace> inputs, Stage before,
                            bool has_weight) {
     if (has_weight) {
-      return is_any(node, {"MatMul", "Einsum", "Gemm", "Conv", "ConvTranspose", "Add", "Mul"})
-                 ? Stage::kWeighted
-                 : Stage::kOther;
+      if (node.type == "Mul") return before == Stage::kNormalised ? Stage::kWeighted : Stage::kScaled;
+      return is_product(node) || node.type == "Add" ? Stage::kWeighted : Stage::kOther;
     }
     const bool of_data_alone = std::ranges::all_of(inputs, &Trace::is_data);
     if (node.type == "Reciprocal" || node.type.ends_with("Normalization") ||
