@@ -38,16 +38,18 @@ std::string linear_model(DType dtype) {
     return part;
   };
   onnx::MessageBuilder weight = text(onnx::tensor_field::kName, "W");
-  for (const int64_t dim : {kFeatures, kClasses}) weight.add_integer(onnx::tensor_field::kDims, dim);
+  for (const int64_t dim : {kFeatures, kClasses})
+    weight.add_integer(onnx::tensor_field::kDims, dim);
   weight.add_integer(onnx::tensor_field::kDataType, static_cast<int>(dtype));
-  weight.add_elements(onnx::tensor_field::kRawData, convert(ramp({kFeatures, kClasses}, 0, 1), dtype));
+  weight.add_elements(onnx::tensor_field::kRawData,
+                      convert(ramp({kFeatures, kClasses}, 0, 1), dtype));
   onnx::MessageBuilder node = text(onnx::node_field::kOpType, "MatMul");
   for (const char* input : {"x", "W"}) node.add_text(onnx::node_field::kInput, input);
   node.add_text(onnx::node_field::kOutput, "y");
   onnx::MessageBuilder element;
-  element.add_integer(onnx::type_field::kElementType, static_cast<int>(dtype));
+  element.add_integer(onnx::tensor_type_field::kElemType, static_cast<int>(dtype));
   onnx::MessageBuilder type;
-  type.add_message(onnx::type_field::kTensor, std::move(element));
+  type.add_message(onnx::type_field::kTensorType, std::move(element));
   onnx::MessageBuilder input = text(onnx::value_info_field::kName, "x");
   input.add_message(onnx::value_info_field::kType, std::move(type));
 
@@ -88,10 +90,12 @@ TEST(Trainer, VectorLossesAgreeWithTheScalarFloat64Ones) {
   for (const char* loss : {"mse", "cross_entropy"}) {
     TrainerOptions options;
     options.loss.name = loss;
-    const Tensor target = options.loss.name == "mse" ? numbers() : ints_tensor({0, 36, -100, 7, 32});
+    const Tensor target =
+        options.loss.name == "mse" ? numbers() : ints_tensor({0, 36, -100, 7, 32});
     Trainer single = make_trainer(options);
     Trainer exact = make_trainer(options, DType::kFloat64);
-    EXPECT_NEAR(single.evaluate(inputs(), target).loss, exact.evaluate(inputs(), target).loss, 1e-6);
+    EXPECT_NEAR(single.evaluate(inputs(), target).loss, exact.evaluate(inputs(), target).loss,
+                1e-6);
     expect_near(single.gradients(inputs(), target).at("W"),
                 exact.gradients(inputs(), target).at("W"), 1e-6);
   }

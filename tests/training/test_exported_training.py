@@ -100,6 +100,20 @@ def test_layer_norms_written_out_in_an_old_opset(tmp_path):
     check_training(net, export(net, (words,), ["words"], opset_version=13), words, tmp_path)
 
 
+class Packed(Tagger):
+    def forward(self, words):
+        lengths = (words > 0).sum(0)
+        packed = nn.utils.rnn.pack_padded_sequence(self.embedding(words), lengths, False, False)
+        return self.head(nn.utils.rnn.pad_packed_sequence(self.cell(packed)[0])[0])
+
+
+def test_a_packed_batch_of_unsorted_lengths(tmp_path):
+    torch.manual_seed(0)
+    net = Packed("LSTM", 8, bidirectional=True).eval()
+    words = torch.randint(1, 11, (5, 3)) * (torch.arange(5)[:, None] < torch.tensor([2, 5, 3]))
+    check_training(net, export(net, (words,), ["words"]), words, tmp_path)
+
+
 def test_a_head_of_one_output_has_a_bias():
     model = export(Tagger("GRU", 4, classes=1), (torch.randint(11, (4, 3)),), ["words"])
     assert "head.0.bias" in recurra.Trainer(model).trainable

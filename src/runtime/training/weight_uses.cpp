@@ -82,22 +82,26 @@ Role elementwise_role(const Node& node, const Origin& origin, Place place) {
   }
   const bool could_be = is_vector || (!origin.uniform && (!adds || place.stage == Stage::kScaled));
   return place.is_hidden && could_be && looks_learned(origin, adds ? 0 : 1) ? Role::kVector
-                                                                           : Role::kFixed;
+                                                                            : Role::kFixed;
 }
 
 bool is_product(const Node& node) {
   return is_any(node, {"MatMul", "Einsum", "Gemm", "Conv", "ConvTranspose"});
 }
 
-/// For each value, whether a product or a cell depends on it.
+/// For each value, whether a product or a cell depends on it, other than through an output.
 std::vector<bool> find_layer_inputs(const Graph& graph) {
   std::vector<bool> reaches(graph.values.size());
+  std::vector<bool> is_output(graph.values.size());
+  for (const ValueId value : graph.outputs) {
+ if (value != kNoValue) is_output[value] = true;
+}
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const bool passes_on = std::ranges::any_of(
         node->outputs, [&](ValueId value) { return value != kNoValue && reaches[value]; });
     if (!passes_on && !is_product(*node) && !is_any(*node, {"LSTM", "GRU", "RNN"})) continue;
     for (const ValueId value : node->inputs) {
-      if (value != kNoValue) reaches[value] = true;
+      if (value != kNoValue) reaches[value] = !is_output[value];
     }
   }
   return reaches;
@@ -161,7 +165,8 @@ class Tracer {
           origin.input = static_cast<int>(inputs.size()) - 1;
         }
       }
-      const Trace result = trace_node(node, inputs, node.output(0) != kNoValue && layer_inputs[node.output(0)]);
+      const Trace result =
+          trace_node(node, inputs, node.output(0) != kNoValue && layer_inputs[node.output(0)]);
       for (const ValueId id : node.outputs) {
         if (id != kNoValue) traces[id] = result;
       }
@@ -192,7 +197,8 @@ class Tracer {
         // In arithmetic on weights, a uniform tensor is a scale or a zero state.
         if (origin.uniform && !moves_elements(node)) {
           if (node.type != "Add") record(origin, Role::kFixed, "");
-        } else if (result.origins.size() < kMostOrigins && std::ranges::none_of(result.origins, [&](const Origin& seen) {
+        } else if (result.origins.size() < kMostOrigins &&
+                   std::ranges::none_of(result.origins, [&](const Origin& seen) {
                      return seen.constant == origin.constant && seen.node == origin.node &&
                             seen.input == origin.input;
                    })) {
@@ -239,7 +245,8 @@ class Tracer {
   static Stage stage_after(const Node& node, std::span<const Trace> inputs, Stage before,
                            bool has_weight) {
     if (has_weight) {
-      if (node.type == "Mul") return before == Stage::kNormalised ? Stage::kWeighted : Stage::kScaled;
+      if (node.type == "Mul")
+        return before == Stage::kNormalised ? Stage::kWeighted : Stage::kScaled;
       return is_product(node) || node.type == "Add" ? Stage::kWeighted : Stage::kOther;
     }
     const bool of_data_alone = std::ranges::all_of(inputs, &Trace::is_data);
