@@ -11,6 +11,7 @@ from popart._errors import popart_exception
 from popart._expansions import EXPANSIONS, Expansion, training_batch_normalization
 from popart._options import RecomputeType
 from popart._protos import GRAPHCORE, ONNX_DOMAINS, RECOMPUTE, attributes, describe, subgraphs
+from popart._refusals import CELLS
 from popart._scope import Scope
 from popart._writer import Writer
 
@@ -142,10 +143,14 @@ class Lowering:
 
 
 def spell_out(model: onnx.ModelProto) -> None:
-    """Replaces the Graphcore nodes that plain ONNX can express with nothing lost."""
+    """Readies a model for other runtimes.
+
+    Replaces the Graphcore nodes that plain ONNX can express with nothing lost, and gives each cell
+    its `hidden_size`, which PopART does without.
+    """
     lowering = Lowering(Scope(model))
     lowering.scope.declare(model.graph.input, model.graph.initializer)
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
     for node in model.graph.node:
         before = len(lowering.scope.nodes), len(lowering.detached), len(lowering.checkpoints)
         lowering.add(node)
@@ -157,6 +162,9 @@ def spell_out(model: onnx.ModelProto) -> None:
             and RECOMPUTE not in attributes(node)
             and all(part.domain in ONNX_DOMAINS for part in new)
         )
+        if any(_is_onnx(node, cell) for cell in CELLS) and "hidden_size" not in attributes(node):
+            hidden = lowering.scope.info(node.input[2]).shape()[-1]
+            node.attribute.append(onnx.helper.make_attribute("hidden_size", hidden))
         nodes += new if lossless else [copy.deepcopy(node)]
     del model.graph.node[:]
     model.graph.node.extend(nodes)

@@ -7,7 +7,7 @@ import dataclasses
 import enum
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from popart._engine import UpdateSettings
 from popart._errors import popart_exception
@@ -22,10 +22,11 @@ class OptimizerValue:
     """A number, and whether `updateOptimizerFromHost` must leave it alone."""
 
     def __init__(self, val: float | tuple[float, bool], isConst: bool = True) -> None:
-        pair = tuple(val) if isinstance(val, tuple | list) else (val, isConst)
+        pair: tuple[Any, ...] = tuple(val) if isinstance(val, tuple | list) else (val, isConst)
         if len(pair) != 2 or not isinstance(pair[0], Real):
             raise popart_exception(f"An optimizer value is {val!r}. Give (number, isConst).")
-        self._val, self._is_const = float(pair[0]), bool(pair[1])
+        self._val: float = float(pair[0])
+        self._is_const: bool = bool(pair[1])
 
     def val(self) -> float:
         return self._val

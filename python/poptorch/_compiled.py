@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -83,7 +84,9 @@ class Compiled:
         ):
             own = self.engine.tensor_type(id.removeprefix(popart.reservedGradientPrefix()))
             joined = len(shape) - max(len(own[1]) - 1 if own else 0, 0)
-            self._types.append((dtype, [np.prod(shape[:joined]), *shape[joined:]] if shape else []))
+            self._types.append(
+                (dtype, [math.prod(shape[:joined]), *shape[joined:]] if shape else [])
+            )
 
     def run(
         self, inputs: Sequence[Tensor], updater: _core.WeightUpdater | None, key: int

@@ -58,7 +58,7 @@ class PoplarExecutor:
             model = model.model
         if not isinstance(model, nn.Module) or not isinstance(options, Options | None):
             raise Error("Give a torch.nn.Module, and a poptorch.Options or None.")
-        self.model = model
+        self.model: nn.Module = model
         self.options: Options = Options() if options is None else options.clone()
         if not training and self.options.Training.gradient_accumulation != 1:
             raise Error("gradientAccumulation must be left at 1 for inference.")
@@ -96,6 +96,8 @@ class PoplarExecutor:
             finally:
                 self._announce([*compiled.trained, *compiled.changed], compiled)
             return result
+
+    forward = __call__
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Traces and plans a call without running it."""

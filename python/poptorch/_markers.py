@@ -28,7 +28,7 @@ def identity_loss(x: Tensor, reduction: str | int) -> Tensor:
 def recomputationCheckpoint(*tensors: Tensor | list[Tensor] | tuple[Tensor, ...]) -> Any:
     """Keeps these tensors for the backward pass, which computes the other activations again."""
 
-    def kept(item: Tensor | list[Tensor] | tuple[Tensor, ...]) -> Any:
+    def kept(item: Any) -> Any:
         if not isinstance(item, Tensor):
             return type(item)(map(kept, item))
         if (watcher := active_watcher.get()) is None:

@@ -16,9 +16,13 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, name: str, settings: dict[str, Any], value: Callable[[], Tensor], *inputs: Tensor
+        ctx: Any,
+        name: str,
+        settings: dict[str, Any],
+        value: Callable[[Tensor], Tensor],
+        *inputs: Tensor,
     ) -> Tensor:
-        return value()
+        return value(inputs[0])
 
     @staticmethod
     def symbolic(
@@ -28,10 +32,12 @@ class _Node(torch.autograd.Function):
         return node.setType(inputs[0].type()) if name.startswith(GRAPHCORE) else node
 
 
+_apply: Callable[..., Tensor] = _Node.apply
+
+
 def marked(op_type: str, tensor: Tensor) -> Tensor:
     """The tensor, passed through one of Graphcore's ops that leave values as they are."""
-    result: Tensor = _Node.apply(f"{GRAPHCORE}::{op_type}", {}, tensor.detach, tensor)
-    return result
+    return _apply(f"{GRAPHCORE}::{op_type}", {}, Tensor.detach, tensor)
 
 
 def detached(tensor: Tensor) -> Tensor:
@@ -40,11 +46,10 @@ def detached(tensor: Tensor) -> Tensor:
 
 
 def engine_op(
-    op_type: str, value: Callable[[], Tensor], *inputs: Tensor, **settings: Any
+    op_type: str, value: Callable[[Tensor], Tensor], *inputs: Tensor, **settings: Any
 ) -> Tensor:
-    """One of the engine's own ops, whose result `value` gives.
+    """One of the engine's own ops. `value` makes, of the first input, a tensor like its result.
 
     Each setting's name ends in the exporter's letter for its type: `_i`, `_f` or `_s`.
     """
-    result: Tensor = _Node.apply(f"{ENGINE}::{op_type}", settings, value, *inputs)
-    return result
+    return _apply(f"{ENGINE}::{op_type}", settings, value, *inputs)

@@ -48,9 +48,7 @@ def _cross_entropy(
 
     return engine_op(
         "CrossEntropyLoss",
-        lambda: F.cross_entropy(
-            input, target, weight, None, ignore_index, None, reduction, label_smoothing
-        ),
+        lambda scores: scores.sum(-1) if reduction == "none" else scores.sum(),
         classes_last(input),
         classes_last(target) if soft else target,
         *([] if weight is None else [weight]),
@@ -65,7 +63,7 @@ def _binary_terms(op_type: str, input: Tensor, target: Tensor) -> Tensor:
         raise Error("A binary cross-entropy's target needs a gradient. Detach it.")
     if input.shape != target.shape:
         raise Error("A binary cross-entropy's input and target differ in shape. Make them equal.")
-    return engine_op(op_type, input.clone, input, target, reduction_s="none")
+    return engine_op(op_type, torch.zeros_like, input, target, reduction_s="none")
 
 
 def _binary_cross_entropy(
@@ -114,6 +112,20 @@ def _huber_loss(
     return _reduced(terms if weight is None else terms * weight, reduction)
 
 
+def _l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    terms, reduction = (input - target).abs(), _reduction(size_average, reduce, reduction)
+    if weight is not None and reduction == "mean":
+        return (terms * weight).sum() / weight.sum()
+    return _reduced(terms if weight is None else terms * weight, reduction)
+
+
 def _smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -143,7 +155,7 @@ def _ctc_loss(
     ]
     return engine_op(
         "CtcLoss",
-        lambda: log_probs[0, :, 0].clone() if reduction == "none" else log_probs.sum(),
+        lambda scores: scores.sum((0, 2)) if reduction == "none" else scores.sum(),
         log_probs,
         targets,
         *lengths,
@@ -169,6 +181,27 @@ def _embedding(
         return rows
     is_padding = input == padding_idx % int(weight.size(0))
     return torch.where(is_padding.unsqueeze(-1), detached(rows), rows)
+
+
+def _channel_dropout(
+    axes: int, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Drops whole channels, each of which has the last `axes` axes."""
+    # PyTorch reads three axes as a batch of one-dimensional channels, even in dropout2d.
+    axes = 1 if input.dim() == 3 else axes
+    mask = F.dropout(input.new_ones((*input.shape[:-axes], *[1] * axes)), p, training)
+    return input.mul_(mask) if inplace else input * mask
+
+
+def _rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    mean = input.square().mean(list(range(-len(normalized_shape), 0)), keepdim=True)
+    result = input * (mean + (torch.finfo(input.dtype).eps if eps is None else eps)).rsqrt()
+    return result if weight is None else result * weight
 
 
 def _projected_lstm(x: Tensor, h: Tensor, c: Tensor, weights: Sequence[Tensor]) -> list[Tensor]:
@@ -237,8 +270,12 @@ REWRITES: dict[object, Callable[..., Any]] = {
     F.binary_cross_entropy_with_logits: _binary_cross_entropy_with_logits,
     F.cross_entropy: _cross_entropy,
     F.ctc_loss: _ctc_loss,
+    F.dropout1d: functools.partial(_channel_dropout, 1),
+    F.dropout2d: functools.partial(_channel_dropout, 2),
     F.embedding: _embedding,
     F.huber_loss: _huber_loss,
+    F.l1_loss: _l1_loss,
+    F.rms_norm: _rms_norm,
     F.smooth_l1_loss: _smooth_l1_loss,
     Tensor.detach: detached,
     torch.detach: detached,

@@ -66,7 +66,7 @@ def update_settings(
     """The names of the weights that the optimizer has, and its settings as they are now."""
     kind = kind_of(optimizer)
     names = {id(tensor): name for name, tensor in weights.items()}
-    rules = {}
+    rules: dict[str, _core.WeightRule] = {}
     for group in optimizer.param_groups:
         own = [names[id(tensor)] for tensor in group["params"] if id(tensor) in names]
         rules |= dict.fromkeys(own, _rule(kind, group))

@@ -51,6 +51,18 @@ def _plain_attributes(module: nn.Module) -> dict[str, list[Tensor]]:
     }
 
 
+def _refuse_hidden_state(
+    before: dict[str, list[Tensor]], after: dict[str, list[Tensor]], watcher: Watcher
+) -> None:
+    for name, tensors in before.items():
+        for tensor in filter(watcher.was_read, tensors):
+            if watcher.was_written(tensor) or all(tensor is not t for t in after.get(name, [])):
+                raise Error(
+                    f"forward keeps state in the attribute {name!r}, which a trace would fix at "
+                    "its first value. Make it a buffer, or pass it in and out."
+                )
+
+
 @contextlib.contextmanager
 def _unchanged(module: nn.Module) -> Iterator[None]:
     """Undoes what the traced call does to the module's tensors and to PyTorch's random state."""
@@ -88,13 +100,7 @@ class _Call(nn.Module):
                 result = module(*args, **kwargs)
         finally:
             active_watcher.reset(token)
-        for name, now in _plain_attributes(module).items():
-            replaced = [old for old in attributes.get(name, []) if all(old is not t for t in now)]
-            if any(map(watcher.was_read, replaced)) or any(map(watcher.was_written, now)):
-                raise Error(
-                    f"forward keeps state in the attribute {name!r}, which a trace would fix at "
-                    "its first value. Make it a buffer, or pass it in and out."
-                )
+        _refuse_hidden_state(attributes, _plain_attributes(module), watcher)
 
         trace = self.trace
         results, trace.structure = pytree.tree_flatten(result)
@@ -113,6 +119,8 @@ class _Call(nn.Module):
             raise Error(f"forward gave a {type(result).__name__} with no tensor. Return tensors.")
         for tensor in outputs.values():
             watcher.require_fresh(tensor)
+        # Otherwise the exporter prints the whole graph before it raises.
+        torch._C._jit_set_onnx_log_enabled(False)
         # The exporter reads the names from this list after tracing.
         self.outputs += outputs
         return tuple(marked("Nop", tensor) for tensor in outputs.values())

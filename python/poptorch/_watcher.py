@@ -21,11 +21,11 @@ active_watcher: contextvars.ContextVar[Watcher | None] = contextvars.ContextVar(
 )
 
 _TO_PYTHON = frozenset(
-    ["__bool__", "__int__", "__float__", "__index__", "__array__", "item", "numpy", "tolist"]
-    + ["equal", "allclose", "is_nonzero"]
+    {"__array__", "__bool__", "__float__", "__index__", "__int__"}
+    | {"allclose", "equal", "is_nonzero", "item", "numpy", "tolist"}
 )
 _OF_SHAPE_ONLY = frozenset(
-    ["size", "shape", "numel", "new_zeros", "new_ones", "zeros_like", "ones_like"]
+    ["__len__", "size", "shape", "numel", "new_zeros", "new_ones", "zeros_like", "ones_like"]
 )
 _LOSSES = frozenset(
     ["cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div"]
@@ -63,6 +63,8 @@ class Watcher(TorchFunctionMode):
         self._records = {id(t): _Record(t, t._version, varies=True) for t in sources}
         self._losses: list[Tensor] = []
         self._inner_losses: set[int] = set()
+        # The padded length of each PackedSequence, by the id of its batch sizes.
+        self._padded_lengths: dict[int, int] = {}
 
     def was_read(self, tensor: Tensor) -> bool:
         return id(tensor) in self._records
@@ -113,6 +115,23 @@ class Watcher(TorchFunctionMode):
             )
         return finals[0]
 
+    def _note_packing(self, batch_sizes: Tensor, padded: Tensor, batch_first: bool) -> None:
+        self._padded_lengths[id(batch_sizes)] = int(padded.size(1 if batch_first else 0))
+        # The layers read the first of them, which is the size of the batch.
+        self._record(batch_sizes).varies = False
+
+    def _unpacking(
+        self, data: Tensor, batch_sizes: Tensor, batch_first: bool, fill: float, length: object
+    ) -> tuple[Any, ...]:
+        """The trace never packs: it gives back the padded sequence, with zeros as padding."""
+        padded = self._padded_lengths.get(id(batch_sizes))
+        if padded is None or fill != 0 or (isinstance(length, int) and length != padded):
+            raise Error(
+                "pad_packed_sequence can only undo pack_padded_sequence. Leave out padding_value "
+                "and total_length."
+            )
+        return data, batch_sizes, batch_first, fill, padded
+
     def __torch_function__(
         self,
         func: Callable[..., Any],
@@ -134,6 +153,8 @@ class Watcher(TorchFunctionMode):
         if not torch.is_grad_enabled() and getattr(func, "__name__", "") != "__get__":
             with torch.enable_grad():
                 args, kwargs = pytree.tree_map_only(Tensor, detached, (args, kwargs))
+        if name == "_pad_packed_sequence":
+            args = self._unpacking(*args)
         stale = [t for t in operands if self._record(t).version != t._version]
         result = (detached if name == "data" else REWRITES.get(func, func))(*args, **kwargs)
         # `x[i] += y` changes a view of x first, and then assigns it.
@@ -142,6 +163,8 @@ class Watcher(TorchFunctionMode):
             if name != "__setitem__" or operand is not args[0]:
                 self.require_fresh(operand)
         self.derive(results, operands)
+        if name == "_pack_padded_sequence":
+            self._note_packing(result[1], args[0], args[2])
         if name in _LOSSES or name.endswith("_loss"):
             self.mark_loss(result)
         return result

@@ -50,8 +50,9 @@ std::vector<bool> find_pinned(const Graph& graph) {
     for (const ValueId output : node.outputs) {
       if (output != kNoValue) from_shapes[output] = measures || (!reads_data && !fills);
     }
-    pinned.push_back(measures || reads_shape || !is_repeatable(node) ||
-                     (node.gradient_of && kind_of(node) != NodeKind::kRecurrence));
+    const bool light_gradient = node.gradient_of ? kind_of(node) != NodeKind::kRecurrence
+                                                 : node.type.starts_with("Gradient");
+    pinned.push_back(measures || reads_shape || light_gradient || !is_repeatable(node));
   }
   return pinned;
 }
@@ -71,6 +72,14 @@ std::string input_signature(const Graph& graph, ValueId input, std::span<const T
   return signature;
 }
 
+// Sets most unequal attributes apart, so that few nodes are compared with each other.
+std::string attribute_signature(const Attribute& attribute) {
+  if (const auto* number = std::get_if<int64_t>(&attribute)) return message(*number);
+  if (const auto* number = std::get_if<double>(&attribute)) return message(*number);
+  if (const auto* numbers = std::get_if<std::vector<int64_t>>(&attribute)) return message(*numbers);
+  return {};
+}
+
 // Gives nodes that match each other one number: the index of the first of them.
 std::vector<int> classify(const Graph& graph, std::span<const TensorType> types) {
   const std::vector<bool> pinned = find_pinned(graph);
@@ -83,6 +92,7 @@ std::vector<int> classify(const Graph& graph, std::span<const TensorType> types)
     const Node& node = graph.nodes[index];
     std::string key = message(index < backward ? "forward " : "backward ", node.display_type());
     for (const ValueId input : node.inputs) key += ";" + input_signature(graph, input, types);
+    for (const auto& [name, value] : node.attributes) key += ";" + attribute_signature(value);
     std::vector<int>& alike = firsts[key];
     const auto match = std::ranges::find_if(
         alike, [&](int first) { return same_operation(graph.nodes[first], node); });

@@ -1,0 +1,248 @@
+"""Modules that are traced, and the ones that are refused."""
+
+import collections
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+import poptorch
+from support.poptorch_runs import Net, assert_same, check_training, doubled, squares, twin
+
+LAYERS = {
+    "lstm_stack": lambda: nn.LSTM(3, 5, 2, bidirectional=True, batch_first=True),
+    "lstm_without_bias": lambda: nn.LSTM(3, 5, bias=False),
+    "lstm_projected": lambda: nn.LSTM(3, 5, 2, proj_size=2, bidirectional=True),
+    "gru_stack": lambda: nn.GRU(3, 5, 2, bidirectional=True),
+    "rnn_relu": lambda: nn.RNN(3, 5, 2, nonlinearity="relu"),
+    "convolution": lambda: nn.Sequential(nn.Conv1d(2, 4, 2), nn.BatchNorm1d(4), nn.MaxPool1d(2)),
+    "norms": lambda: nn.Sequential(nn.LayerNorm(3), nn.GELU(), nn.GroupNorm(1, 2), nn.PReLU()),
+    "attention": lambda: nn.Sequential(
+        nn.Linear(3, 4), nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True)
+    ),
+    "rms_norm": lambda: nn.Sequential(nn.Linear(3, 4), nn.RMSNorm(4, 1e-5)),
+    "weight_norm": lambda: nn.utils.parametrizations.weight_norm(nn.Linear(3, 4)),
+}
+
+
+@pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS.keys())
+def test_layers(make):
+    def forward(net, x):
+        y = net.layer(x)
+        return squares(y if isinstance(y, tuple) else y.tanh() - 0.5)
+
+    check_training(Net(forward, layer=make()), torch.randn(4, 2, 3))
+
+
+@pytest.mark.parametrize("cell", [nn.LSTMCell, nn.GRUCell, nn.RNNCell])
+def test_cells_in_a_python_loop(cell):
+    def forward(net, x):
+        state = None
+        for t in range(x.size(0)):
+            state = net.cell(x[t], state)
+        return squares(state)
+
+    check_training(Net(forward, cell=cell(3, 5)), torch.randn(4, 2, 3))
+
+
+def test_an_unbatched_sequence():
+    check_training(Net(lambda net, x: squares(net.gru(x)), gru=nn.GRU(3, 5)), torch.randn(4, 3))
+
+
+def test_packed_sequences_follow_the_lengths_of_each_call():
+    def forward(net, x, lengths):
+        y, state = net.lstm(pack_padded_sequence(x, lengths, enforce_sorted=False))
+        return squares((pad_packed_sequence(y, total_length=5)[0], state))
+
+    net, x = Net(forward, lstm=nn.LSTM(3, 4, bidirectional=True)), torch.randn(5, 3, 3)
+    check_training(net, x, torch.tensor([2, 5, 3]))
+    wrapper = poptorch.inferenceModel(net)
+    for lengths in torch.tensor([[2, 4, 3], [5, 1, 1]]):
+        assert_same(wrapper(x, lengths), twin(net)(x.double(), lengths))
+
+
+def test_an_unpacked_sequence_has_its_padded_length():
+    def forward(net, x, lengths, total=None):
+        y, h = net.gru(pack_padded_sequence(x, lengths, batch_first=True))
+        return pad_packed_sequence(y, True, total_length=total)[0] / len(x), h
+
+    net = Net(forward, gru=nn.GRU(3, 4, 2))
+    x, lengths = torch.randn(2, 5, 3), torch.tensor([3, 2])
+    assert_same(poptorch.inferenceModel(net)(x, lengths), twin(net)(x.double(), lengths, 5))
+    with pytest.raises(poptorch.Error, match="total_length"):
+        poptorch.inferenceModel(net)(x, lengths, 7)
+
+
+def test_channel_dropout_draws_a_new_mask_for_each_call():
+    wrapper, x = poptorch.inferenceModel(nn.Dropout1d(0.5)), torch.ones(4, 30, 3)
+    first, second = wrapper(x), wrapper(x)
+    assert first.unique().tolist() == [0, 2]
+    assert torch.equal(first, first[..., :1].expand_as(x))
+    assert not torch.equal(first, second)
+
+
+def test_tied_embeddings_and_a_padding_row():
+    def forward(net, tokens):
+        scores = net.head(net.gru(net.embedding(tokens))[0])
+        return scores, F.cross_entropy(scores.flatten(0, 1), tokens.flatten())
+
+    layers = {"embedding": nn.Embedding(6, 4, padding_idx=1), "gru": nn.GRU(4, 4)}
+    net = Net(forward, head=nn.Linear(4, 6), **layers)
+    net.head.weight = net.embedding.weight
+    check_training(net, torch.tensor([[0, 1], [5, 1], [1, 3]]))
+
+
+def ctc(y, _):
+    return F.ctc_loss(
+        y.log_softmax(2), torch.tensor([[1, 2], [2, 0], [1, 1]]), (4, 3, 4), (2, 1, 2)
+    )
+
+
+def classes(target):
+    return target.argmax(1)
+
+
+LOSSES = {
+    "mse": nn.MSELoss(),
+    "l1_sum": nn.L1Loss(reduction="sum"),
+    "smooth_l1": nn.SmoothL1Loss(beta=0.5),
+    "huber": nn.HuberLoss(delta=0.7),
+    "bce": lambda y, t: F.binary_cross_entropy(y.sigmoid(), t),
+    "bce_with_huge_logits": lambda y, t: F.binary_cross_entropy_with_logits(y + 200 * t.round(), t),
+    "bce_weighted": lambda y, t: F.binary_cross_entropy_with_logits(y, t, t[0], pos_weight=t[1, 0]),
+    "cross_entropy": lambda y, t: F.cross_entropy(y, classes(t), t[0, :, 0], ignore_index=2),
+    "smoothed": lambda y, t: F.cross_entropy(y, classes(t), label_smoothing=0.25),
+    "soft_target": lambda y, t: F.cross_entropy(y, t.softmax(1)),
+    "nll": lambda y, t: F.nll_loss(y.log_softmax(1), classes(t)),
+    "kl_div": lambda y, t: F.kl_div(y.log_softmax(1), t, reduction="batchmean"),
+    "ctc": ctc,
+    "mean": lambda y, t: poptorch.identity_loss(y * t, "mean"),
+    "joined": lambda y, t: poptorch.identity_loss(F.mse_loss(y, t) + 2 * F.l1_loss(y, t), "none"),
+    "masked": lambda y, t: poptorch.identity_loss(F.mse_loss(y, t, reduction="none") * t, "sum"),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES.keys())
+def test_losses(loss):
+    net = Net(lambda net, x, target: (loss(net.linear(x), target),), linear=nn.Linear(2, 5))
+    check_training(net, torch.randn(4, 3, 2), torch.rand(4, 3, 5))
+
+
+def without_grad(y):
+    with torch.no_grad():
+        return y * 2
+
+
+@pytest.mark.parametrize("cut", [torch.Tensor.detach, lambda y: y.data, without_grad])
+def test_gradients_stop_where_they_do_in_pytorch(cut):
+    def forward(net, x):
+        y = net.linear(x)
+        return squares(y * cut(y))
+
+    check_training(Net(forward, linear=nn.Linear(3, 3)), torch.randn(2, 3))
+
+
+def test_assignments_by_index():
+    def forward(net, x):
+        y = net.linear(x)
+        y[:, 0] += x[:, 1]
+        y[1] = x[0]
+        return squares(y.relu_())
+
+    check_training(Net(forward, linear=nn.Linear(3, 3)), torch.randn(2, 3))
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_a_buffer_carries_state_from_call_to_call(in_place):
+    def forward(net, x):
+        y, h = net.gru(x, net.h.clone())
+        if in_place:
+            net.h.copy_(h.detach())
+        else:
+            net.h = h.detach()
+        return squares(y)
+
+    net = Net(forward, gru=nn.GRU(3, 4), h=nn.Buffer(torch.ones(1, 2, 4)))
+    check_training(net, torch.randn(5, 2, 3))
+
+
+def test_dropout_between_layers_follows_the_modules_mode():
+    net, x = nn.LSTM(3, 16, 2, dropout=0.5), torch.randn(5, 2, 3)
+    wrapper = poptorch.inferenceModel(net)
+    (first, (first_h, _)), (second, _) = wrapper(x), wrapper(x)
+    wanted = twin(net).eval()(x.double())
+    assert not torch.equal(first, second)
+    assert_same(first_h[0], wanted[1][0][0])
+    assert_same(wrapper.eval()(x), wanted)
+
+
+Pair = collections.namedtuple("Pair", ["first", "second"])
+
+
+def test_nested_arguments_keywords_and_results():
+    def forward(net, pair, unused, *, scale=1, more=None):
+        total = pair[0] + pair[1][0] * scale + (0 if more is None else more["a"])
+        return {"total": [total, total], "same": Pair(pair[0], None), "whole": total.long()}
+
+    net = Net(forward)
+    wrapper = poptorch.inferenceModel(net)
+    a, b = 9 * torch.randn(2, 3), torch.randn(3, 2).T
+    for args, kwargs in [
+        (((a, [b]), a), {}),
+        (((a, [a]), None), {"scale": 3}),
+        (((b, [a]), None), {"scale": 2, "more": {"a": b}}),
+        (((a[:1], [b[:1]]), a), {}),
+    ]:
+        assert_same(wrapper(*args, **kwargs), net(*doubled(args), **doubled(kwargs)))
+
+
+def test_only_the_first_call_of_a_shape_runs_forward():
+    calls = []
+    net = Net(lambda net, x: calls.append(1) or squares(net.lstm(x)), lstm=nn.LSTM(3, 4))
+    wrapper = poptorch.trainingModel(net)
+    for steps in (4, 4, 2, 4, 2):
+        wrapper(torch.randn(steps, 2, 3))
+    assert len(calls) == 2
+    x = torch.randn(4, 2, 3)
+    with torch.profiler.profile() as profile:
+        wrapper(x)
+    moves_only = {"detach", "lift_fresh", "resolve_conj", "resolve_neg", "to"}
+    assert {event.name.removeprefix("aten::") for event in profile.events()} <= moves_only
+    assert all(parameter.grad is None for parameter in net.parameters())
+
+
+def through_a_view(net, y):
+    y.view(-1).mul_(2)
+    return squares(y + 1)
+
+
+def with_state(net, y):
+    net.state = net.state + y
+    return squares(net.state)
+
+
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.clone())
+    backward = staticmethod(lambda ctx, gradient: -gradient)
+
+
+REFUSED = {
+    "Couldn't find a loss": lambda net, y: y,
+    "Multiple independent losses": lambda net, y: F.mse_loss(y, 2 * y) + F.l1_loss(y, 2 * y),
+    "into a Python value .__bool__": lambda net, y: squares(y if y.sum() > 0 else -y),
+    "into a Python value .item": lambda net, y: squares(y / y.max().item()),
+    "through a view": through_a_view,
+    "state in the attribute 'state'": with_state,
+    "cannot be traced.*linalg_svd": lambda net, y: squares(torch.linalg.svdvals(y)),
+    "cannot be traced.*Reversed": lambda net, y: squares(Reversed.apply(y)),
+    "Unsupported reduction": lambda net, y: poptorch.identity_loss(y, "max"),
+}
+
+
+@pytest.mark.parametrize(("message", "tail"), REFUSED.items(), ids=REFUSED.keys())
+def test_what_a_trace_would_get_wrong_is_refused(message, tail):
+    net = Net(lambda net, x: tail(net, net.linear(x)), linear=nn.Linear(3, 3), state=torch.ones(3))
+    with pytest.raises(poptorch.Error, match=message):
+        poptorch.trainingModel(net)(torch.randn(2, 3))
