@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from onnx import AttributeProto, helper, numpy_helper
+from onnx import AttributeProto, defs, helper, numpy_helper
 
 from recurra import _core
 
@@ -14,13 +14,21 @@ EDGES = [63, 64, 255, 1000, 65536, 2**31 - 1, 2**31, 2**32, 2**40, 2**62, 2**63 
 REALS = [0.0, -0.0, 0.5, 1.0, -1.0, 2.0, 1e-40, 1e-9, 1e9, 3e38, -3e38, np.inf, -np.inf, np.nan]
 DTYPES = ["f4", "f4", "f8", "f2", "i8", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]
 NAMES = ["", "x", "y", "\x1b[2J\x07", "a" * 400]
+CPP_TYPES = {
+    AttributeProto.INT: "int64_t",
+    AttributeProto.INTS: "vector<int64_t>",
+    AttributeProto.FLOAT: "double",
+    AttributeProto.FLOATS: "vector<double>",
+    AttributeProto.STRING: "string",
+    AttributeProto.STRINGS: "vector<string>",
+}
 ATTRIBUTE_READ = re.compile(r'\.(?:(?:get|find|require)<([^(]+)>|flag)\(\s*"(\w+)"')
 
 
 def read_vocabulary():
-    """For each op, the attributes (type and name) and the strings that its source file has.
+    """For each op, the attributes (type and name) and the strings that it may know.
 
-    The engine's own ops have no schema, and a file may name them too.
+    They come from its schema, and from its source file, since the engine's own ops have no schema.
     """
     attributes, words = defaultdict(list), defaultdict(list)
     types = {op.type for op in _core.op_table()}
@@ -30,6 +38,11 @@ def read_vocabulary():
         for op in types.intersection(strings):
             attributes[op] += ATTRIBUTE_READ.findall(source)
             words[op] += strings
+    for schema in defs.get_all_schemas_with_history():
+        for name, attribute in sorted(schema.attributes.items()):
+            if cpp_type := CPP_TYPES.get(int(attribute.type)):
+                attributes[schema.name].append((cpp_type, name))
+            words[schema.name] += re.findall(r"\b[A-Z]{4,}(?:_[A-Z]+)?\b", attribute.description)
     return attributes, words
 
 
@@ -182,6 +195,10 @@ class Mutator:
         for old in [a for a in node.attribute if a.name == name]:
             node.attribute.remove(old)
         value = self.few(make) if is_list else make()
+        if kind == AttributeProto.INTS and self.rng.random() < 0.5:
+            value = [
+                self.rng.choice([1, 1, 2, 3, make()]) for _ in range(self.rng.choice([1, 2, 4]))
+            ]
         node.attribute.append(helper.make_attribute(name, value, attr_type=kind))
 
     def change_op(self):

@@ -1,8 +1,12 @@
 """The models that the fuzzer mutates, each with its feeds."""
 
+import importlib
+import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
+from engine_op_seeds import engine_op_models
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
@@ -42,6 +46,15 @@ def single_op_seeds():
     }
 
 
+def random_graph_seeds():
+    """One graph of the property tests for each op. They chain views, fusions and control flow."""
+    sys.path.append(str(Path(__file__).parents[1] / "properties"))
+    graphs = importlib.import_module("random_graphs")
+    for seed in range(len(graphs.OPS)):
+        model, feeds, _ = graphs.random_graph(seed)
+        yield model, [as_tensor(name, array) for name, array in feeds.items()]
+
+
 def seed_groups():
     """Lists of seeds. Each list gets an equal share of the cases."""
     groups = list(single_op_seeds().values())
@@ -50,6 +63,8 @@ def seed_groups():
     groups += [[(sequence_model(body), feeds)] for body in CAUSAL.values()] * 3
     groups += [[(sequence_model(body), feeds) for body in NOT_CAUSAL.values()]] * 10
     groups += [[(model, feeds) for model, _ in FUNCTIONS.values()]] * 5
+    groups += [[(model, feeds)] for model in engine_op_models()[0]] * 2
+    groups += [[seed] for seed in random_graph_seeds()]
     reached = {node.op_type for group in groups for model, _ in group for node in model.graph.node}
     missed = {op.type for op in _core.op_table() if not op.internal} - reached
     assert not missed, f"no seed has {sorted(missed)}"

@@ -1,0 +1,38 @@
+"""Seeds for the engine's own ops. No exporter writes them, but a hostile file can."""
+
+import numpy as np
+from onnx import helper
+
+from support.sequence_models import sequence_model, signal
+
+_BODY = "body = f (float[] a, float[] b) => (float[] r) { s = Mul(a, b) t = Tanh(s) r = Add(t, a) }"
+BODIES = [
+    *(
+        f"p = Sigmoid(x) q = Mul(p, p) y, n = recurra.{loss}(p, q, {{1,0}})"
+        for loss in ("MseLoss", "L1Loss", "BceLoss", "BceWithLogitsLoss")
+    ),
+    "t = Reshape({0,4,1,1,2,2,3,0}, {2,4}) y = recurra.CrossEntropyLoss(x, t)",
+    "t = Reshape({0,4,1,1,2,2,3,0}, {2,4}) y = recurra.NllLoss(x, t)",
+    "t = Reshape({1,1,4,2}, {2,2}) y = recurra.CtcLoss<batch_first=1>(x, t, {4,3}, {2,1})",
+    f"y = recurra.Call<{_BODY}>(x, w5)",
+    "y = recurra.FusedConv<activation=1, b=6.0, pads=[1,1], strides=[2]>(x, w6x4x3, v6)",
+    """y = recurra.FusedConvTranspose<activation=1, a=-1.0, b=1.0, pads=[1,0], strides=[2]>(
+        x, w4x3x3, v3)""",
+    """r = Reshape(x, {1,1,40})
+        y = recurra.FoldFrames<kernel_shape=[32], strides=[4], signs=[1.0,-1.0], skipped=1>(r)""",
+    "y = recurra.MatMulAdd(x, w5x3, v3)",
+    "y = recurra.Standardize<axes=[1,2]>(x, w5, v4x5)",
+    "s = recurra.GradientSeed(x) z = recurra.GradientOrZeros(x, s) y = recurra.GradientSum(z, x)",
+    """y, h, c = recurra.TorchCell<mode="LSTM", directions=2>(
+        x, "", "", "", w12x5, w12x2, w12, v12, w2x3, u12x5, u12x2, u12, v12, u2x3)""",
+    """r = Reshape(x, {8,5})
+        y, h = recurra.TorchCell<mode="GRU">(r, {3,3,2}, w1x3x2, "", w6x5, w6x2)""",
+]
+
+
+def engine_op_models():
+    """The models, and the feeds that they all take."""
+    models = [sequence_model(body) for body in BODIES]
+    for model in models:
+        model.opset_import.append(helper.make_opsetid("recurra", 1))
+    return models, {"x": signal(np.random.default_rng(0), 2, 5)}
