@@ -107,6 +107,13 @@ def test_an_error_in_a_chain_names_the_models_node():
         run_recurra(make_model(nodes, feeds, ["y"]), feeds)
 
 
+def test_an_omitted_input_in_a_chain_is_an_error():
+    feeds = {"x": normal(3)}
+    nodes = [helper.make_node("Add", ["", "x"], ["a"], name="culprit"), node("Relu", "a", "y")]
+    with pytest.raises(recurra.Error, match=r'Add node "culprit".*input 0'):
+        run_recurra(make_model(nodes, feeds, ["y"]), feeds)
+
+
 def layer_norm(axes, variance_axes=None, square=("Pow", "d two")):
     return [
         node("ReduceMean", "x", "mean", axes=axes),

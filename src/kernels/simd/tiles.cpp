@@ -85,10 +85,12 @@ Floats truth(Ints mask) { return Floats(mask & Ints(splat(1.0F))); }
 
 /// Keeps the compiler from fusing a product with the sum that follows it.
 Floats rounded(Floats product) {
-#if defined(__x86_64__)
+#if defined(__AVX__) || (defined(__SSE2__) && RECURRA_VECTOR_BYTES == 16)
   asm("" : "+v"(product));
 #elif defined(__aarch64__)
   asm("" : "+w"(product));
+#else
+  asm("" : "+m"(product));
 #endif
   return product;
 }

@@ -12,12 +12,13 @@ namespace {
 class Elementwise final : public Op {
  public:
   explicit Elementwise(AttributeReader& attributes) : body_(attributes.require<Subgraph>("body")) {
-    if (body_->inputs.size() != attributes.node().inputs.size() || body_->outputs.size() != 1 ||
+    if (body_->inputs.size() != attributes.node().inputs.size() || body_->nodes.empty() ||
+        body_->outputs != body_->nodes.back().outputs ||
         !std::ranges::all_of(body_->nodes, is_elementwise)) {
       fail("the body is not a chain of elementwise nodes. Export the model again.");
     }
     for (const Node& node : body_->nodes) {
-      naming(node, [&] { ops_.push_back(make_op(node)); });
+      naming(node, [&] { members_.push_back({make_op(node), find_op(node)->min_inputs}); });
     }
   }
 
@@ -26,17 +27,17 @@ class Elementwise final : public Op {
     std::vector<Term> terms(body_->values.size());
     for (int i = 0; i < ctx.input_count(); ++i) terms[body_->inputs[i]] = formula.input(i);
     std::vector<Term> x;
-    for (std::size_t i = 0; i < ops_.size(); ++i) {
+    for (std::size_t i = 0; i < members_.size(); ++i) {
       const Node& node = body_->nodes[i];
       x.clear();
       naming(node, [&] {
-        for (const ValueId input : node.inputs) {
+        for (const ValueId input : node.inputs)
           x.push_back(input == kNoValue ? Term{} : terms[input]);
-          if (input != kNoValue && !x.back().present()) {
-            fail("an input is an optional value that is absent. Give it a value.");
-          }
+        for (int index = 0; index < members_[i].min_inputs; ++index) {
+          if (!x[index].present())
+            fail("input ", index, " is required, but omitted. Export the model again.");
         }
-        const Term y = static_cast<const ElementwiseOp&>(*ops_[i]).compute(x);
+        const Term y = static_cast<const ElementwiseOp&>(*members_[i].op).compute(x);
         terms[node.outputs[0]] = formula.narrowed(y);
       });
     }
@@ -53,8 +54,13 @@ class Elementwise final : public Op {
     }
   }
 
+  struct Member {
+    std::unique_ptr<Op> op;
+    int min_inputs;
+  };
+
   Subgraph body_;
-  std::vector<std::unique_ptr<Op>> ops_;
+  std::vector<Member> members_;
 };
 
 std::set<std::string_view> find_elementwise_types() {
