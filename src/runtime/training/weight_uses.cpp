@@ -94,8 +94,8 @@ std::vector<bool> find_layer_inputs(const Graph& graph) {
   std::vector<bool> reaches(graph.values.size());
   std::vector<bool> is_output(graph.values.size());
   for (const ValueId value : graph.outputs) {
- if (value != kNoValue) is_output[value] = true;
-}
+    if (value != kNoValue) is_output[value] = true;
+  }
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const bool passes_on = std::ranges::any_of(
         node->outputs, [&](ValueId value) { return value != kNoValue && reaches[value]; });
