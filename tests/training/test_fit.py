@@ -7,6 +7,7 @@ import torch
 
 import recurra
 from support.oracles import assert_close
+from support.subgraphs import parse_model
 from support.training import assert_same_weights, export, recurrent_model, sequences
 
 
@@ -79,6 +80,36 @@ def test_a_given_batch_axis_is_used():
     for x, y in zip(np.split(feeds["x"], 2), np.split(target, 2), strict=True):
         stepped.step({"x": x}, y)
     assert_same_weights(fitted, stepped)
+
+
+SCAN = """
+scan (float[{axes}, 2] x) => (float[?, 2] y)
+  <float[2, 2] R = {{0.5, 0.1, -0.2, 0.3}}, int64 first = {{0}}> {{
+  start = Gather(x, first)
+  y, all = Scan(start, x) <num_scan_inputs = 1,
+    body = step (float[?, 2] h, float[?, 2] row) => (float[?, 2] next, float[?, 2] copy) {{
+      product = MatMul(h, R)
+      next = Add(product, row)
+      copy = Identity(next)
+    }}>
+}}"""
+
+
+@pytest.mark.parametrize(("axes", "steps"), [("p, q", 3), ("T, N", 4)])
+def test_without_a_cell_the_target_or_the_names_show_the_batch_axis(axes, steps):
+    model = parse_model(SCAN.format(axes=axes))
+    feeds, target = sequences(samples=4, steps=steps, features=2)
+    fitted, stepped = recurra.Trainer(model), recurra.Trainer(model)
+    fit(fitted, feeds, target[-1], batch_size=2, shuffle=False)
+    for rows in (slice(2), slice(2, 4)):
+        stepped.step({"x": feeds["x"][:, rows]}, target[-1, rows])
+    assert_same_weights(fitted, stepped)
+
+
+def test_a_batch_axis_that_nothing_shows_is_asked_for():
+    feeds, target = sequences(samples=4, steps=4, features=2)
+    with pytest.raises(recurra.Error, match="Say which with batch_axis"):
+        fit(recurra.Trainer(parse_model(SCAN.format(axes="p, q"))), feeds, target[-1])
 
 
 def test_ctc_learns_from_rows_of_labels():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -15,6 +16,7 @@ BatchAxis: TypeAlias = "int | Mapping[str, int] | None"
 
 TARGET = "target"
 _MOST_GUESSES = 256
+_BATCH_NAME = re.compile("batch|^[bn]$", re.IGNORECASE)
 
 
 @dataclasses.dataclass
@@ -75,14 +77,18 @@ def _try_axes(
             for name, shape in shapes.items()
         }
     )
-    is_named = any(isinstance(dim, str) and "batch" in dim.lower() for dim in dims)
+    is_named = any(_BATCH_NAME.search(str(dim)) for dim in dims)
     evidence = 3 * (cell_batch == batch) + is_named + (fixed is None)
     fits_cell = cell_batch <= 0 or cell_batch % batch == 0
     return Layout(axes, max(counts.values()), fixed, batch, output, fits_cell, evidence)
 
 
 def find_layout(
-    engine: _core.Trainer, shapes: Mapping[str, Shape], given: BatchAxis, window: int | None
+    engine: _core.Trainer,
+    shapes: Mapping[str, Shape],
+    target: Shape,
+    given: BatchAxis,
+    window: int | None,
 ) -> Layout:
     """The feeds' batch axes: those given, or those that the model's first cell takes for its own.
 
@@ -126,6 +132,7 @@ def find_layout(
             f"the feeds {sizes} cannot be cut into batches that the model takes. Export it with "
             f"an open batch axis, and check the shapes.{''.join(errors[:3])}"
         )
+    layouts = [layout for layout in layouts if layout.samples in target] or layouts
     most = max(layout.evidence for layout in layouts)
     best = [layout for layout in layouts if layout.evidence == most]
     if len(best) > 1:

@@ -40,7 +40,9 @@ class Batches:
         if not isinstance(feeds, Mapping):
             raise Error("the feeds are not a mapping. Give a dict from input names to arrays.")
         arrays = {name: as_array(f"the input {name!r}", value) for name, value in feeds.items()}
-        layout = find_layout(engine, {n: a.shape for n, a in arrays.items()}, batch_axis, window)
+        shapes = {name: array.shape for name, array in arrays.items()}
+        target = () if parts[0] is None else as_array("the target", parts[0]).shape
+        layout = find_layout(engine, shapes, target, batch_axis, window)
         self._loss = engine.options().loss.name
         self._feeds = {name: (array, layout.axes.get(name)) for name, array in arrays.items()}
         self._parts: dict[str, _Column] = {}
