@@ -1,22 +1,14 @@
 #include "kernels/optimizer.h"
 
-#include "kernels/simd/vector.h"
+#include "kernels/simd/functions.h"
 
 namespace recurra::RECURRA_ISA {
 namespace {
 
-template <class T>
-[[gnu::always_inline]] inline Vec<T> square_root(Vec<T> x) {
-#if defined(__AVX512F__)
-  if constexpr (sizeof(T) == 4) return _mm512_maskz_sqrt_ps(0xFFFF, x);
-#elif defined(__AVX2__) && RECURRA_VECTOR_BYTES == 32
-  if constexpr (sizeof(T) == 4) return _mm256_sqrt_ps(x);
-#elif defined(__SSE2__)
-  if constexpr (sizeof(T) == 4) return _mm_sqrt_ps(x);
-#elif defined(__aarch64__)
-  if constexpr (sizeof(T) == 4) return vsqrtq_f32(x);
-#endif
-  for (int lane = 0; lane < kLanesOf<T>; ++lane) x[lane] = static_cast<T>(__builtin_sqrt(x[lane]));
+using simd::square_root;
+
+[[gnu::always_inline]] inline Vec<double> square_root(Vec<double> x) {
+  for (int lane = 0; lane < kLanesOf<double>; ++lane) x[lane] = __builtin_sqrt(x[lane]);
   return x;
 }
 
@@ -59,7 +51,7 @@ void adam(const AdamUpdate<T>& update, int64_t begin, int64_t end) {
       v = at_least(v, load_up_to(u.peak_square + at, lanes));
       store_up_to(u.peak_square + at, v, lanes);
     }
-    const Vec<T> change = u.rate * m / (u.root_scale * square_root<T>(v) + u.eps);
+    const Vec<T> change = u.rate * m / (u.root_scale * square_root(v) + u.eps);
     store_up_to(u.weights + at, u.shrink * w - change, lanes);
   });
 }

@@ -4,6 +4,7 @@
 #include <random>
 #include <string_view>
 
+#include "ops/training/loss.h"
 #include "ops/training/rows.h"
 
 namespace recurra {
@@ -79,9 +80,6 @@ class Dropout final : public Op {
     const Operand x = ctx.view(0);
     const Operand ratio = scalar_input(ctx, 1, DType::kFloat64, ratio_);
     const Operand training = scalar_input(ctx, 2, DType::kBool, training_ ? 1 : 0);
-    const auto offer = [&](int index, const Operand& value) {
-      if (index < ctx.output_count() && ctx.wants_output(index)) ctx.set_output(index, value);
-    };
     Operand keep = ctx.full(1, DType::kBool, x.shape);
     Operand scale = ctx.scalar(1, DType::kFloat64);
     if (known_to_be(ctx, training, 0) || known_to_be(ctx, ratio, 0)) {
@@ -96,8 +94,8 @@ class Dropout final : public Op {
     if (ctx.output_count() > 1 && ctx.wants_output(1)) {
       ctx.set_output(1, opset_ < 10 ? ctx.cast(keep, x.dtype) : keep);
     }
-    offer(kSavedMask, keep);
-    offer(kSavedScale, scale);
+    offer_output(ctx, kSavedMask, keep);
+    offer_output(ctx, kSavedScale, scale);
   }
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
