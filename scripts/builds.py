@@ -4,6 +4,7 @@ import functools
 import os
 import platform
 import shutil
+import sysconfig
 from pathlib import Path
 
 from scripts.environment import PYTHON, ROOT, need_python_packages, need_system_package, run
@@ -52,6 +53,9 @@ def compiler_cache() -> dict[str, str]:
 def configure(kind: str) -> Path:
     """Gives the build's folder. CMake runs every time, so that it finds what was just installed."""
     need_python_packages("build")
+    if "CXX" not in os.environ:
+        need_system_package("g++", "c++")
+    need_system_package("python3-dev", f"{sysconfig.get_path('include')}/Python.h")
     if kind == "cross":
         need_system_package(
             f"g++-{OTHER_ARCHITECTURE.replace('_', '-')}-linux-gnu", _CROSS_COMPILER

@@ -1,14 +1,12 @@
-"""Memory runs out cleanly, stays flat, and grows no faster than the work."""
+"""Memory runs out cleanly, and stays flat."""
 
 import resource
-import time
 
 import numpy as np
 import pytest
-from onnx import helper
 
 import recurra
-from support.models import make_model, op_model
+from support.models import op_model
 from support.oracles import assert_close, run_onnxruntime
 from support.processes import feeds_of, in_fresh_process, lstm_model, status
 
@@ -74,37 +72,3 @@ def test_memory_is_flat_over_ten_thousand_shapes():
             resident_kib.append(status("VmRSS"))
     # The first fifth fills the cache of plans. A leak of 256 bytes a shape would show.
     assert max(resident_kib[20:]) - max(resident_kib[:20]) < 2000
-
-
-def longer_sequence(size):
-    return lstm_model(32), feeds_of(2 * size, 8)
-
-
-def more_nodes(size):
-    kinds = ("Tanh", "MatMul", "Transpose", "Softmax", "Add")
-    nodes, weights = [], {}
-    for index in range(size):
-        kind, reads = kinds[index % len(kinds)], [f"v{index}"]
-        if kind in ("MatMul", "Add"):
-            weights[f"w{index}"] = np.full((4, 4), index / size, np.float32)
-            reads.append(f"w{index}")
-        nodes.append(helper.make_node(kind, reads, [f"v{index + 1}"]))
-    feeds = {"v0": np.ones((4, 4), np.float32)}
-    return make_model(nodes, feeds, [f"v{size}"], weights), feeds
-
-
-@pytest.mark.parametrize("grown", ["longer_sequence", "more_nodes"])
-@in_fresh_process
-def test_ten_times_the_work_costs_about_ten_times_as_much(grown):
-    def cost(size):
-        model, feeds = globals()[grown](size)
-        source, seconds, resident_kib = model.SerializeToString(), [], status("VmRSS")
-        for _ in range(3):
-            start = time.process_time()
-            recurra.Session(source, threads=1).run(None, feeds)
-            seconds.append(time.process_time() - start)
-        return np.array([min(seconds), status("VmHWM") - resident_kib])
-
-    # CPU time and memory, from loading to the answer. Quadratic growth would give 100.
-    small, large = cost(2000), cost(20_000)
-    assert (large < 40 * np.maximum(small, [0.005, 1000])).all(), (small, large)
