@@ -4,6 +4,7 @@
 #include "passes/fuse_linear.h"
 #include "passes/loop_invariants.h"
 #include "passes/simplify.h"
+#include "passes/stack_cells.h"
 #include "runtime/executor.h"
 #include "runtime/planner.h"
 
@@ -37,6 +38,7 @@ void optimize_for_inference(Graph& graph, const Settings& settings) {
     fuse(graph, pass);
     simplify(graph, settings);
   }
+  if (settings.threads > 1) fuse(graph, &stack_cells);
 }
 
 std::vector<TensorType> infer_types(const Graph& graph, std::span<const TensorType> inputs,

@@ -69,8 +69,12 @@ each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES.keys())
 
 @each_case
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_outputs_match_onnxruntime(case, dtype):
-    case = dataclasses.replace(case, steps=4, hidden=19)
+@pytest.mark.parametrize(
+    ("batch", "hidden"), [(3, 19), (45, 2)], ids=["across_units", "across_batch"]
+)
+def test_outputs_match_onnxruntime(case, dtype, batch, hidden):
+    lengths = case.lengths if batch == 3 else None
+    case = dataclasses.replace(case, steps=4, batch=batch, hidden=hidden, lengths=lengths)
     arrays = case.arrays()
     wanted = run_onnxruntime(*case.model(arrays))
     arrays = {n: x.astype(dtype) if x.dtype.kind == "f" else x for n, x in arrays.items()}

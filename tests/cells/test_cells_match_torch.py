@@ -75,6 +75,12 @@ LARGE = {
     },
     "one_row_of_many_units": {"steps": 9, "batch": 1, "inputs": 70, "hidden": 530},
     "one_step_of_many_units": {"steps": 1, "batch": 2, "inputs": 600, "hidden": 300},
+    "tiny_units_across_the_batch": {
+        "batch": 67,
+        "hidden": 2,
+        "direction": "bidirectional",
+        "layout": 1,
+    },
     "wide_batch": {"steps": 3, "batch": 301, "inputs": 33, "hidden": 96, "layout": 1},
     "one_long_row_among_empty_ones": {
         "steps": 90,

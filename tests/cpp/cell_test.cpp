@@ -127,10 +127,15 @@ void check(const Case& cell) {
   const Program program(training_graph(cell), make_settings({.threads = cell.threads}));
   const std::vector<Tensor> results = Executor(program).run(feeds);
 
-  const Numbers y = to_doubles(results[0]);
+  Graph forward = program.graph();
+  forward.nodes.resize(1);
+  forward.outputs.resize(1);
+  const Program inference(forward, program.settings());
   const Numbers wanted = reference(cell, in);
-  ASSERT_EQ(y.size(), wanted.size());
-  for (std::size_t i = 0; i < y.size(); ++i) ASSERT_NEAR(y[i], wanted[i], 1e-5) << i;
+  for (const Numbers& y : {to_doubles(results[0]), to_doubles(Executor(inference).run(feeds)[0])}) {
+    ASSERT_EQ(y.size(), wanted.size());
+    for (std::size_t i = 0; i < y.size(); ++i) ASSERT_NEAR(y[i], wanted[i], 1e-5) << i;
+  }
 
   for (int input = 0; input < kInputs; ++input) {
     const Numbers direction = draw(shapes[input], 1);
@@ -166,6 +171,10 @@ TEST(Cells, MatchTheEquationsAndTheirDifferences) {
       check({type, hidden, ragged, linear_first});
     }
   }
+}
+
+TEST(Cells, RunTinyHiddenSizesAcrossTheBatch) {
+  for (const char* type : {"LSTM", "GRU", "RNN"}) check({type, 2, std::vector<int64_t>(45, 3)});
 }
 
 TEST(Cells, ShareRowsAndUnitsAmongThreads) {

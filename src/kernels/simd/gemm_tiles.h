@@ -15,7 +15,7 @@ constexpr int tile_groups(int64_t rows) {
   if (rows == 1) return 8;
   if (kRegisters > 16) return rows == 2 ? 8 : 4;
   if (rows <= 3) return 4;
-  return rows == 4 || rows == 8 ? 3 : 2;
+  return rows == 4 || rows == 7 || rows == 8 ? 3 : 2;
 }
 
 /// One tile's corner in each matrix.
@@ -29,6 +29,8 @@ struct Tile {
   int64_t depth;
   /// Of a partial group.
   int64_t columns;
+  /// How far from its own b the tile prefetches.
+  int64_t prefetch_offset = 0;
 };
 
 /// Adds `start` to a tile's sums and stores them.
@@ -81,6 +83,7 @@ template <class T, int kRows, int kGroups, bool kPartial>
   const int64_t b_group = tile.b.group_stride;
   for (int64_t left = tile.depth; left > 0;
        --left, a += tile.a.column_stride, b += tile.b.row_stride) {
+    if constexpr (kRows > 3) __builtin_prefetch(b + tile.prefetch_offset);
     // The shorter side of the tile is held in registers, and the longer streams past it.
     if constexpr (kGroups <= kRows) {
       Vec<T> columns[kGroups];
@@ -142,7 +145,7 @@ void multiply_block(const Product<T>& p, int64_t a_tile_stride) {
   const auto run_strip = [&](int64_t group, int64_t width) {
     tile.a.data = p.a.data;
     tile.b.data = p.b.data + group * p.b.group_stride;
-    for (int64_t row = 0, count = 0; row < p.rows; row += count) {
+    for (int64_t row = 0, count = 0, index = 0; row < p.rows; row += count, ++index) {
       const int64_t left = p.rows - row;
       count = left < kTileRows ? left : kTileRows;
       // Seven or eight rows go as two middling tiles, since one of 1 or 2 rows would stall.
@@ -152,6 +155,10 @@ void multiply_block(const Product<T>& p, int64_t a_tile_stride) {
         tile.start.data =
             p.start.data + row * p.start.row_stride + group * kWidth * p.start.column_stride;
       }
+      // A strip's first tile would wait for b to arrive, so each of the first few tiles fetches one
+      // group of the next strip.
+      tile.prefetch_offset =
+          index < width ? (index + (p.backwards ? -width : width)) * p.b.group_stride : 0;
       kTiles.at[count][width](tile);
       tile.a.data += a_tile_stride != 0 ? a_tile_stride : count * p.a.row_stride;
     }

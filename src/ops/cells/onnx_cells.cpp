@@ -1,7 +1,8 @@
 // ONNX's LSTM, GRU and RNN.
 
+#include "ops/cells/onnx_cells.h"
+
 #include "ops/cells/cell_attributes.h"
-#include "ops/cells/layer.h"
 #include "ops/cells/rows.h"
 
 namespace recurra {
@@ -24,9 +25,9 @@ LayerWeights weights_of(const Inputs& in, int direction) {
   return {part(in[kW]), part(in[kR]), half(0), half(1), part(in[kP]), {}};
 }
 
-class OnnxCell : public Op {
+class Cell final : public OnnxCell {
  public:
-  OnnxCell(AttributeReader& attributes, CellKind kind)
+  Cell(AttributeReader& attributes, CellKind kind)
       : layout_(read_cell_attributes(attributes, kind)),
         hidden_size_(attributes.find<int64_t>("hidden_size")),
         batch_first_(attributes.flag("layout")) {}
@@ -64,6 +65,20 @@ class OnnxCell : public Op {
     for (int input = 0; input < kInputs; ++input) gradients.set(input, d[input]);
   }
 
+  Layer layer_of(PlanContext& ctx, Operands inputs) const override {
+    Inputs in;
+    std::ranges::copy(inputs, in);
+    check_types(ctx, in);
+    check_shapes(ctx, in);
+    for (const Input input : {kW, kR, kB, kP}) in[input] = ctx.dense(in[input]);
+    return {.layout = layout_,
+            .x = swap_batch(in[kX]),
+            .lengths = in[kLengths],
+            .h = swap_batch(in[kInitialH]),
+            .c = swap_batch(in[kInitialC]),
+            .weights = {weights_of(in, 0), weights_of(in, layout_.directions - 1)}};
+  }
+
  private:
   bool is_lstm() const { return layout_.kind() == CellKind::kLstm; }
   int saved_output() const { return is_lstm() ? 3 : 2; }
@@ -76,18 +91,10 @@ class OnnxCell : public Op {
 
   Layer make_layer(PlanContext& ctx, int input_count) const {
     Inputs in;
-    for (int input = 0; input < input_count; ++input) in[input] = ctx.view(input);
-    check_types(ctx, in);
-    check_shapes(ctx, in);
-    for (const Input input : {kW, kR, kB, kP}) {
-      if (in[input]) in[input] = ctx.input(input);
+    for (int input = 0; input < input_count; ++input) {
+      in[input] = input == kW || input == kR ? ctx.input(input) : ctx.view(input);
     }
-    return {.layout = layout_,
-            .x = swap_batch(in[kX]),
-            .lengths = in[kLengths],
-            .h = swap_batch(in[kInitialH]),
-            .c = swap_batch(in[kInitialC]),
-            .weights = {weights_of(in, 0), weights_of(in, layout_.directions - 1)}};
+    return layer_of(ctx, std::span<const Operand>(in));
   }
 
   static std::string name(const PlanContext& ctx, int input) {
@@ -161,7 +168,7 @@ OpDef row(std::string_view type) {
   const bool lstm = kKind == CellKind::kLstm;
   return {.type = type,
           .make = [](AttributeReader& attributes) -> std::unique_ptr<Op> {
-            return std::make_unique<OnnxCell>(attributes, kKind);
+            return std::make_unique<Cell>(attributes, kKind);
           },
           .min_inputs = 3,
           .max_inputs = lstm ? kInputs : kInitialC,

@@ -6,6 +6,7 @@ namespace recurra {
 
 void add_cells_ops(OpRows& rows) {
   add_onnx_cells(rows);
+  add_cell_stack(rows);
   add_torch_cell(rows);
 }
 
