@@ -107,6 +107,7 @@ class CellStack final : public Op {
         results[2] = below.c;
       } else {
         results[0] = ctx.apply(node.type, read(node.inputs), node.attributes);
+        if (!below.y || results[0].buffer != below.y.buffer) return {};  // not a view
       }
       for (std::size_t output = 0; output < std::size(results); ++output) {
         if (node.output(output) != kNoValue) values[node.output(output)] = results[output];
