@@ -155,7 +155,9 @@ Operand Planner::lookup(Frame& frame, ValueId value) {
   if (frame.bindings[value] >= 0) return operands_[frame.bindings[value]];
   const Tensor* tensor = frame.program->graph().constant(value);
   if (tensor == nullptr) return {};
-  const Operand weight = builder_.constant(*tensor, Buffer::Kind::kWeight);
+  // Borrowed, as the program outlives its plans.
+  const Operand weight = builder_.constant(
+      Tensor::borrow(tensor->dtype(), tensor->shape(), tensor->raw()), Buffer::Kind::kWeight);
   bind(frame, value, weight);
   return weight;
 }

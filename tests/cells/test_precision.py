@@ -47,3 +47,11 @@ def test_each_channel_and_row_has_its_own_scale(precision):
     )
     assert 1e-5 < np.abs((y - x @ w) / rows / columns).max() < BOUNDS[precision]
     assert not y[4].any()
+
+
+def test_one_large_input_among_zeros_costs_only_its_own_rounding():
+    w = np.random.default_rng(0).uniform(-1, 1, (400, 16)).astype(np.float32)
+    x = np.zeros((2, 400), np.float32)
+    x[0, 7], x[1, 7], x[1, 9] = 1, 0.7, -0.3
+    (y,) = run_recurra(*op_model("MatMul", [x, w], constant=[1]), precision="int8")
+    np.testing.assert_allclose(y, x @ w, rtol=0, atol=1 / 126 + 2 / 254)

@@ -89,18 +89,17 @@ struct Int8Base {
   using Sum = Ints;
   static constexpr int kPerWord = 4;
   static constexpr int kRowWords = 1;
-  /// The column's scale, the sum of its exact weights, and what kOffset adds to its integer sum.
-  static constexpr int kTrailer = 3;
+  /// The column's scale, and the sum of its integers.
+  static constexpr int kTrailer = 2;
 
   static void pack_column(const float* from, int64_t stride, int64_t depth, Word* to) {
     float largest = 0;
-    double exact_sum = 0;
+    float poison = 0;  // NaN if anything is not finite
     for (int64_t k = 0; k < depth; ++k) {
       largest = at_least(largest, __builtin_fabsf(from[k * stride]));
-      exact_sum += from[k * stride];
+      poison += from[k * stride] * 0.0F;
     }
-    // A weight that is not finite reaches the results through the exact sum.
-    const bool usable = largest > 0 && __builtin_isfinite(exact_sum) != 0;
+    const bool usable = largest + poison > 0;
     const double inverse = usable ? kWeightRange / static_cast<double>(largest) : 0;
     int32_t integer_sum = 0;
     for (int64_t k = 0; k < depth; k += 4, to += kLanes) {
@@ -113,15 +112,14 @@ struct Int8Base {
       }
       *to = static_cast<int32_t>(word);
     }
-    to[0] = __builtin_bit_cast(int32_t, largest / kWeightRange);
-    to[kLanes] = __builtin_bit_cast(int32_t, static_cast<float>(exact_sum));
-    to[2 * int64_t{kLanes}] = kOffset * integer_sum;
+    to[0] = __builtin_bit_cast(int32_t, largest / kWeightRange + poison);
+    to[kLanes] = integer_sum;
   }
 
   static RowScale convert_row(const float* row, int64_t depth, Word* to) {
     using Bytes [[gnu::vector_size(kLanes)]] = std::uint8_t;
-    Floats low = splat(row[0]);
-    Floats high = low;
+    Floats low = {};
+    Floats high = {};
     Floats poison = {};  // NaN if anything is not finite
     for (int64_t k = 0; k < depth; k += kLanes) {
       const Floats x = load_up_to(row + k, depth - k);
@@ -135,9 +133,12 @@ struct Int8Base {
       least = at_most(least, low[lane]);
       most = at_least(most, high[lane]);
     }
-    const RowScale scale{(most / 2 - least / 2) / 127,
-                         most / 2 + least / 2 + sum_lanes<float>(poison)};
-    const float inverse = scale.step > 1e-36F ? 1 / scale.step : 0;
+    // The centre is a whole number of steps, so that zeros, of which a row may have many, are
+    // exact.
+    const float step = (most / 2 - least / 2) / 127;
+    const float inverse = step > 1e-36F ? 1 / step : 0;
+    const float middle = most / 2 + least / 2;
+    const RowScale scale{step, step * __builtin_rintf(middle * inverse) + sum_lanes<float>(poison)};
     for (int64_t k = 0; k < depth; k += kLanes) {
       const Floats x = (load_up_to(row + k, depth - k) - scale.centre) * inverse;
       // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
@@ -163,10 +164,10 @@ struct Int8Base {
   }
 
   static Floats finish(Sum sum, RowScale row, const Word* trailer) {
-    const Floats exact =
-        __builtin_convertvector(sum - load<int32_t>(trailer + 2 * int64_t{kLanes}), Floats);
-    return exact * Floats(load<int32_t>(trailer)) * row.step +
-           Floats(load<int32_t>(trailer + kLanes)) * row.centre;
+    const Ints weights = load<int32_t>(trailer + kLanes);
+    const Floats varying = __builtin_convertvector(sum - weights * kOffset, Floats) * row.step;
+    return (varying + __builtin_convertvector(weights, Floats) * row.centre) *
+           Floats(load<int32_t>(trailer));
   }
 };
 
