@@ -45,6 +45,8 @@ def compiler_cache() -> dict[str, str]:
         return {}
     return {
         "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+        # The name is part of the key, and a wheel's build would pick Python's, g++.
+        "CXX": os.environ.get("CXX", "c++"),
         "CCACHE_BASEDIR": str(ROOT),
         "CCACHE_NOHASHDIR": "1",
     }
