@@ -161,10 +161,10 @@ class OnnxOpset:
                 f"{op_type} has invalid number of inputs {len(inputs)}. In opset {version} it "
                 f"takes from {schema.min_input} to {schema.max_input}."
             )
-        if not schema.min_output <= count <= schema.max_output:
+        if not max(schema.min_output, 1) <= count <= schema.max_output:
             raise popart_exception(
                 f"{op_type} has invalid number of outputs {count}. In opset {version} it makes "
-                f"from {schema.min_output} to {schema.max_output}."
+                f"from {max(schema.min_output, 1)} to {schema.max_output}."
             )
         attributes = self._attributes(schema, given)
         written = frozenset(attribute.name for attribute in attributes)

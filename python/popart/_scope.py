@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
 import onnx
@@ -12,8 +11,13 @@ from popart._protos import reads
 from popart._tensors import TensorInfo, declared_info, value_info
 from recurra import _core
 
-# Larger tensors are taken not to decide any shape, so their types stand in for them in a query.
 _MOST_SHAPE_ELEMENTS = 64
+
+
+def _is_data(info: TensorInfo) -> bool:
+    """Whether the elements are taken to decide no shape, so that the type can stand in for them."""
+    is_matrix = info.rank() > 1 and info.data_type_lcase().startswith("float")
+    return is_matrix or info.nelms() > _MOST_SHAPE_ELEMENTS
 
 
 class Scope:
@@ -82,9 +86,8 @@ class Scope:
         while pending:
             value = pending.pop()
             info = self._infos.get(value)
-            large = info is not None and math.prod(info.shape()) > _MOST_SHAPE_ELEMENTS
             order, node = self._producers.get(value, (0, None))
-            if info is not None and large and (node is None or len(node.output) == 1):
+            if info is not None and _is_data(info) and (node is None or len(node.output) == 1):
                 query.graph.input.append(value_info(value, info))
             elif node is not None:
                 nodes[order] = node
