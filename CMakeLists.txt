@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(recurra VERSION 0.1.0 LANGUAGES CXX)
 
-option(RECURRA_PYTHON "Build the Python extension" ${SKBUILD})
+option(RECURRA_PYTHON "Build the Python extension, as a wheel's build always does" OFF)
 option(RECURRA_EMULATE_AVX512 "For tests: run the AVX-512 kernels' code on an AVX2 CPU" OFF)
 set(RECURRA_SANITIZE "" CACHE STRING "For tests: address (with undefined behaviour) or thread")
 
@@ -38,7 +38,7 @@ include(cmake/kernels.cmake)
 if(RECURRA_SANITIZE)
   include(cmake/sanitizers.cmake)
 endif()
-if(RECURRA_PYTHON)
+if(RECURRA_PYTHON OR SKBUILD)
   include(cmake/python.cmake)
 endif()
 if(NOT SKBUILD)
