@@ -197,9 +197,14 @@ def avx512() -> None:
 
 @stage
 def qemu() -> None:
-    """the C++ tests on the other architecture, an AVX2-only CPU and one without AVX"""
+    """the C++ tests on x86-64 with AVX2 only and without AVX, and aarch64 with and without sdot"""
     need_system_package("qemu-user", "qemu-aarch64")
-    cpus = (("aarch64", "cortex-a72"), ("x86_64", "Haswell,check=off"), ("x86_64", "Nehalem"))
+    cpus = (
+        ("x86_64", "Haswell,check=off"),
+        ("x86_64", "Nehalem"),
+        ("aarch64", "cortex-a72"),
+        ("aarch64", "neoverse-n1"),
+    )
     commands = []
     for architecture, cpu in cpus:
         emulator = [f"qemu-{architecture}", "-cpu", cpu]
