@@ -2,9 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <atomic>
-#include <exception>
-
 #include "base/denormals.h"
 
 namespace recurra::python {
@@ -21,8 +18,6 @@ OpenMp openmp;
 struct Job {
   int count;
   FunctionRef<void(int)> task;
-  std::atomic_flag failed = {};
-  std::exception_ptr error = nullptr;
 };
 
 void run_serially(int count, FunctionRef<void(int)> task) {
@@ -30,15 +25,11 @@ void run_serially(int count, FunctionRef<void(int)> task) {
 }
 
 void serve(void* data) noexcept {
-  Job& job = *static_cast<Job*>(data);
+  const Job& job = *static_cast<Job*>(data);
   const FlushDenormals flush;
   const BorrowedPool nested(&run_serially);
-  try {
-    for (int index = openmp.thread_number(); index < job.count; index += openmp.team_size()) {
-      job.task(index);
-    }
-  } catch (...) {
-    if (!job.failed.test_and_set()) job.error = std::current_exception();
+  for (int index = openmp.thread_number(); index < job.count; index += openmp.team_size()) {
+    job.task(index);
   }
 }
 
@@ -46,7 +37,6 @@ void run_on_team(int count, FunctionRef<void(int)> task) {
   Job job{count, task};
   // Always the whole team: GNU's runtime ends the threads that a smaller job leaves out.
   openmp.parallel(&serve, &job, 0, 0);
-  if (job.error) std::rethrow_exception(job.error);
 }
 
 template <class Function>
