@@ -56,14 +56,8 @@ def variadic(g, op):
 @recipe("PRelu Pow Clip")
 def with_parameters(g, op):
     x = g.pick()
-    g.add(
-        op,
-        x,
-        slope=g.partner(x),
-        Y=np.float32(g.choose(2, 3)),
-        min=np.float32(-0.5),
-        max=np.float32(1),
-    )
+    low, high = np.float32(g.rng.uniform([-1, 0.1], [-0.1, 1]))
+    g.add(op, x, slope=g.partner(x), Y=np.float32(g.choose(2, 3)), min=low, max=high)
 
 
 @recipe("GeGLU SwiGLU")

@@ -1,4 +1,4 @@
-"""The backward pass of random graphs, against central differences of their forward pass in float64."""
+"""The gradients of random graphs, against central differences in float64."""
 
 import numpy as np
 import pytest
@@ -6,14 +6,12 @@ from onnx import TensorProto, numpy_helper
 from random_graphs import GRAPHS, random_graph
 
 import recurra
-from recurra import _core
 from support.initializers import feeding
 from support.oracles import engine_gradients
 
 STEP = 1e-7
-TABLE = {op.type: op for op in _core.op_table()}
-# Some float inputs of these change the result, yet by design have no gradient.
-WITH_FIXED_INPUTS = ("BatchNormalization", "OneHot", "Resize", "Upsample")
+# From this input on, an op has no gradient by design; nor has the exponent of a negative number.
+FIXED_FROM = {"BatchNormalization": 3, "OneHot": 0, "Pow": 1, "Resize": 1, "Upsample": 1}
 
 
 def widen_tensor(tensor):
@@ -50,8 +48,7 @@ def test_gradients_give_the_slope_along_a_random_direction(seed):
     fixed = {
         name
         for node in model.graph.node
-        for index, name in enumerate(node.input)
-        if not TABLE[node.op_type].gradient_reaches(index) and node.op_type in WITH_FIXED_INPUTS
+        for name in node.input[FIXED_FROM.get(node.op_type, len(node.input)) :]
     }
     variables = [name for name, x in feeds.items() if x.dtype.kind == "f" and name not in fixed]
 

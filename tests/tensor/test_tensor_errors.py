@@ -54,6 +54,7 @@ FAULTS = {
     "gather_nd_width": ("GatherND", [X, [[0, 0, 0]]], {}, "cannot index"),
     "gather_nd_batch": ("GatherND", [X, [[0]] * 3], {"batch_dims": 1}, "cannot index"),
     "scatter_nd_index": ("ScatterND", [X, [[1], [2]], X], {}, "out of range"),
+    "scatter_into_nothing": ("ScatterND", [X[:0], [[0]], X[:1]], {}, "out of range"),
     "scatter_nd_updates": ("ScatterND", [X, [[0]], X], {}, "the indices pick [1, 3]"),
     "scatter_reduction": ("ScatterND", [X, [[0], [1]], X], {"reduction": "xor"}, "reduction is"),
     "reverse_length": ("ReverseSequence", [X, [1, 3, 0]], {}, "row 1 has length 3"),

@@ -144,6 +144,9 @@ Operand Selection::gather(const Operand& data) const {
 
 Operand Selection::scatter(const Operand& data, const Operand& updates, Reduction reduction) const {
   if (picked_.elements() == 0) return data;
+  // No step would run, and so none would check the indices.
+  if (whole_.elements() == 0)
+    fail("every index is out of range for shape ", whole_, ". Give no updates.");
   const DType dtype = reduction == Reduction::kNone ? data.dtype : reducing_type(data.dtype);
   if (data.dtype == DType::kBool && reduction == Reduction::kMean) {
     fail("booleans have no mean. Cast them to a number type.");
