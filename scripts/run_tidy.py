@@ -13,7 +13,7 @@ def main(build: Path, jobs: int, files: list[str]) -> None:
     commands = json.loads((build / "compile_commands.json").read_text())
     one_each = {command["file"]: command for command in commands}
     # For the examples, which are projects of their own.
-    public_headers = f"--extra-arg=-I{Path(__file__).resolve().parent.parent / 'include'}"
+    public_headers = f"--extra-arg-before=-I{Path(__file__).resolve().parent.parent / 'include'}"
 
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "compile_commands.json").write_text(json.dumps(list(one_each.values())))
