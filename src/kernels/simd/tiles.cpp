@@ -85,7 +85,7 @@ Floats truth(Ints mask) { return Floats(mask & Ints(splat(1.0F))); }
 
 /// Keeps the compiler from fusing a product with the sum that follows it.
 Floats rounded(Floats product) {
-#if defined(__AVX__) || (defined(__SSE2__) && RECURRA_VECTOR_BYTES == 16)
+#if defined(__AVX512F__) || (defined(__SSE2__) && RECURRA_VECTOR_BYTES < 64)
   asm("" : "+v"(product));
 #elif defined(__aarch64__)
   asm("" : "+w"(product));
