@@ -65,22 +65,19 @@ template <class T, int kSpots, int kVectors>
   }
 }
 
-// Tiles of kSpots, ended by up to two of at least three, so that none waits on its own sums.
+// The fewest tiles of up to kSpots, all about as high, so that none waits on its own sums.
 template <class T, int kSpots, int kVectors>
 void all_spots(const ConvBlock<T>& block, int64_t channel) {
   const Spot* spots = block.spots;
   const Spot* end = spots + block.spot_count;
   if constexpr (kSpots == kTileSpots) {
-    const int64_t spare = block.spot_count % kSpots;
-    const int64_t left = spare == 0 || spare > 3 ? spare : spare + kSpots;
-    tiles<T, kSpots, kVectors>(block, spots, end - left, channel);
-    for (spots = end - left; spots != end;) {
-      const int64_t count = end - spots > kSpots ? 4 : end - spots;
-      constexpr decltype(&tiles<T, 3, 1>) kLast[] = {tiles<T, 3, kVectors>, tiles<T, 4, kVectors>,
-                                                     tiles<T, 5, kVectors>};
-      kLast[count - 3](block, spots, spots + count, channel);
-      spots += count;
-    }
+    constexpr decltype(&tiles<T, 3, 1>) kByHeight[] = {
+        tiles<T, 3, kVectors>, tiles<T, 4, kVectors>, tiles<T, 5, kVectors>, tiles<T, 6, kVectors>};
+    const int64_t count = (block.spot_count + kSpots - 1) / kSpots;
+    const int64_t height = (block.spot_count + count - 1) / count;
+    const Spot* lower = end - (height * count - block.spot_count) * (height - 1);
+    kByHeight[height - 3](block, spots, lower, channel);
+    if (lower != end) kByHeight[height - 4](block, lower, end, channel);
   } else {
     tiles<T, kSpots, kVectors>(block, spots, end, channel);
   }
@@ -103,7 +100,8 @@ void across_channels(const ConvBlock<T>& block) {
     static constexpr decltype(&all_channels<T, 1, 1>) kBySpots[] = {
         all_channels<T, 1, 8>, all_channels<T, 2, 4>, all_channels<T, 3, kWide>,
         all_channels<T, 4, kWide>, all_channels<T, kTileSpots, kTileVectors>};
-    kBySpots[at_most<int64_t>(block.spot_count, 5) - 1](block, 0);
+    // Eight spots go as four and four, with the wider tile that those need.
+kBySpots[(block.spot_count == 8 ? 4 : at_most<int64_t>(block.spot_count, 5)) - 1](block, 0);
   } else {
     all_channels<T, 1, 2>(block);
   }
