@@ -29,6 +29,8 @@ struct PoolKernels {
   Kernel sum;
   /// The transpose of `sum`: from y, added to x.
   Kernel spread;
+  /// The gradient of `maximum`: adds each of dy to dx at its window's first maximum in x.
+  void (*route)(const PoolRun& run, const T* x, const T* dy, T* dx);
   /// to += scale * from
   void (*add_scaled)(const T* from, T scale, std::int64_t count, T* to);
 };

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
@@ -153,3 +154,26 @@ def test_bad_convolutions_are_refused(shapes, attributes, text):
     arrays = [np.ones(shape, np.float32) for shape in shapes]
     with pytest.raises(recurra.Error, match=text):
         run_recurra(*op_model("Conv", arrays, constant=(1, 2), **attributes))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_deep_convolutions_match_pytorch(seed):
+    """Channels and widths at which Winograd's method is chosen."""
+    rng = np.random.default_rng(seed)
+    for _ in range(8):
+        taps = int(rng.choice([3, 3, 4, 5, 6, 9, 11, 14]))
+        rows = tuple(rng.integers(1, 4, rng.integers(2)).tolist())
+        case = ConvCase(
+            size=(*(row + 3 for row in rows), int(rng.integers(60, 130))),
+            kernel=(*rows, taps),
+            batch=int(rng.integers(1, 4)),
+            inputs=int(rng.integers(40, 70)),
+            outputs=int(rng.integers(40, 70)),
+            strides=(*rng.integers(1, 3, len(rows)).tolist(), 1),
+            pads=tuple(rng.integers(0, 3, 2 * len(rows) + 2).tolist()),
+        )
+        arrays = case.arrays(rng, np.float32)
+        check_against_pytorch(*case.model(arrays), case.pytorch, rng, label=str(case), threads=2)
+        wanted = case.pytorch(*(torch.tensor(x, dtype=torch.float64) for x in arrays)).numpy()
+        got = run_recurra(*case.model(arrays, constant=(1, 2)))[0]
+        assert_close(got, wanted, 1e-5, str(case))

@@ -49,6 +49,8 @@ class Net:
 
     def conv(self, case, x=None):
         data, *weights = case.arrays(self.rng, np.float32)
+        # Sums of a few units reach every piece of the activations.
+        weights[0] *= 3 / np.sqrt(case.inputs * np.prod(case.kernel))
         return self(case.op_type, x or self.feed(data), *weights, **case.attributes())
 
     def check(self, *outputs, opset=21):

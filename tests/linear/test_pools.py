@@ -134,3 +134,10 @@ def test_an_empty_batch_is_pooled(op_type):
 def test_bad_pools_are_refused(op_type, shape, attributes, text):
     with pytest.raises(recurra.Error, match=text):
         run_recurra(*op_model(op_type, [np.ones(shape, np.float32)], **attributes))
+
+
+def test_the_gradient_of_equal_maxima_goes_to_the_first():
+    rng = np.random.default_rng(0)
+    x = rng.integers(3, size=(2, 3, 9, 41)).astype(np.float32)
+    model, feeds = op_model("MaxPool", [x], kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    check_against_pytorch(model, feeds, lambda x: functional.max_pool2d(x, 3, 2, 1), rng)

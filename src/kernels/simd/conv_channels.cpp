@@ -101,7 +101,7 @@ void across_channels(const ConvBlock<T>& block) {
         all_channels<T, 1, 8>, all_channels<T, 2, 4>, all_channels<T, 3, kWide>,
         all_channels<T, 4, kWide>, all_channels<T, kTileSpots, kTileVectors>};
     // Eight spots go as four and four, with the wider tile that those need.
-kBySpots[(block.spot_count == 8 ? 4 : at_most<int64_t>(block.spot_count, 5)) - 1](block, 0);
+    kBySpots[(block.spot_count == 8 ? 4 : at_most<int64_t>(block.spot_count, 5)) - 1](block, 0);
   } else {
     all_channels<T, 1, 2>(block);
   }

@@ -127,8 +127,61 @@ void spread(const PoolRun& run, const T* from, T* to) {
   }
 }
 
+// The tap of the first maximum, or of the first NaN, for a number or for each lane.
+template <class V, class Read>
+[[gnu::always_inline]] inline auto first_maximum(int64_t taps, const Read& read) {
+  V best = read(0);
+  using Index = decltype((best > best) + 0);
+  Index chosen{};
+  Index current{};
+  for (int64_t tap = 1; tap < taps; ++tap) {
+    const V value = read(tap);
+    current += 1;
+    const Index better =
+        (best == best) & ((value <= best) == 0);  // NOLINT(misc-redundant-expression)
+    chosen = better ? current : chosen;
+    best = better ? value : best;
+  }
+  return chosen;
+}
+
+// `count` windows whose first taps are `spacing` apart.
 template <class T>
-constexpr PoolKernels<T> kPoolKernels = {reduce<T, Maximum>, reduce<T, Sum>, spread<T>,
+void route_row(const PoolRun& run, const T* x, const T* dy, int64_t count, int64_t spacing, T* dx) {
+  const int64_t tap_stride = run.tap_stride;
+  int64_t i = 0;
+  for (; spacing <= 2 && i + kLanesOf<T> <= count; i += kLanesOf<T>) {
+    const auto chosen = first_maximum<Vec<T>>(run.taps, [&](int64_t tap) {
+      const T* from = x + i * spacing + tap * tap_stride;
+      return spacing == 1 ? load(from) : load_alternate(from);
+    });
+    for (int lane = 0; lane < kLanesOf<T>; ++lane) {
+      dx[(i + lane) * spacing + chosen[lane] * tap_stride] += dy[i + lane];
+    }
+  }
+  for (; i < count; ++i) {
+    const int64_t chosen =
+        first_maximum<T>(run.taps, [&](int64_t tap) { return x[i * spacing + tap * tap_stride]; });
+    dx[i * spacing + chosen * tap_stride] += dy[i];
+  }
+}
+
+template <class T>
+void route(const PoolRun& run, const T* x, const T* dy, T* dx) {
+  const bool one_row = run.step == run.inner || run.inner == 1;
+  const int64_t rows = one_row ? 1 : run.outputs;
+  for (int64_t plane = 0; run.taps > 0 && plane < run.planes; ++plane) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t from = plane * run.x_plane_stride + row * run.step;
+      route_row(run, x + from, dy + plane * run.y_plane_stride + row * run.inner,
+                one_row ? run.outputs * run.inner : run.inner, run.inner == 1 ? run.step : 1,
+                dx + from);
+    }
+  }
+}
+
+template <class T>
+constexpr PoolKernels<T> kPoolKernels = {reduce<T, Maximum>, reduce<T, Sum>, spread<T>, route<T>,
                                          add_scaled<T>};
 
 }  // namespace

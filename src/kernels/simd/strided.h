@@ -26,7 +26,7 @@ template <class T, int... kLane>
 /// A load into a register, which the compiler cannot repeat as an operand of each of its uses.
 [[gnu::always_inline]] inline Floats load_once(const float* from) {
   Floats value = load(from);
-#if defined(__x86_64__)
+#if defined(__AVX2__) && (RECURRA_VECTOR_BYTES == 32 || defined(__AVX512F__))
   asm("" : "+v"(value));
 #endif
   return value;

@@ -1,61 +1,52 @@
 #include <algorithm>
-#include <bit>
 
 #include "ops/linear/rows.h"
+#include "ops/math/terms.h"
 
 namespace recurra {
 namespace {
 
+using math::AxisSet;
+using math::Formula;
+using math::Term;
+
 enum Input : std::uint8_t { kX, kScale, kBias, kMean, kVariance };
 
-// x as [batch, channels, positions], and the parameters as [channels, 1].
-class Channels {
+// The inputs, with the parameters shaped to broadcast against x.
+class Inputs {
  public:
-  Channels(PlanContext& ctx, const Operand& x, bool spatial) : ctx_(&ctx) {
+  Inputs(Formula& formula, bool spatial) : formula_(&formula) {
+    const PlanContext& ctx = formula.context();
+    const Operand x = ctx.view(kX);
     dispatch_float(x.dtype, []<class T>() {});
     if (x.rank() == 0) fail("X is a scalar. Give it a batch axis.");
-    const int64_t* rest = spatial ? x.shape.begin() + std::min(x.rank(), 2) : x.shape.end();
-    shape_ = {x.shape[0], Shape(std::span(x.shape.begin() + 1, rest)).elements(),
-              Shape(std::span(rest, x.shape.end())).elements()};
-    dtype_ = x.dtype;
+    axes_ = 1U | (spatial ? math::axes_from(std::min(x.rank(), 2), x.rank()) : 0);
+    shape_ = math::reduced_shape(x.shape, axes_);
     for (const Input index : {kScale, kBias, kMean, kVariance}) {
       const Operand values = ctx.view(index);
-      if (values.elements() != shape_[1] || !is_float(values.dtype)) {
-        fail("X has ", shape_[1], " channels (shape ", x.shape, ") but ", ctx.input_name(index),
-             " is ", values.dtype, " of shape ", values.shape, ". Give it one float per channel.");
+      if (values.elements() != shape_.elements() || !is_float(values.dtype)) {
+        fail("X has ", shape_.elements(), " channels (shape ", x.shape, ") but ",
+             ctx.input_name(index), " is ", values.dtype, " of shape ", values.shape,
+             ". Give it one float per channel.");
       }
     }
   }
 
-  Operand of(const Operand& tensor) const { return ctx_->reshape(tensor, shape_); }
-  Operand parameter(Input index) const {
-    return ctx_->reshape(ctx_->cast(ctx_->view(index), dtype_), {shape_[1], 1});
+  /// The axes that statistics are taken over.
+  AxisSet axes() const { return axes_; }
+  Term parameter(Input index) const {
+    return reshape(cast(formula_->input(index), formula_->context().view(kX).dtype), shape_);
   }
-  // Back in the type and shape of a parameter.
-  Operand like(Input index, const Operand& values) const {
-    const Operand model = ctx_->view(index);
-    return ctx_->reshape(ctx_->cast(values, model.dtype), model.shape);
-  }
-
-  Operand add(const Operand& a, const Operand& b) const { return ctx_->apply("Add", {a, b}); }
-  Operand sub(const Operand& a, const Operand& b) const { return ctx_->apply("Sub", {a, b}); }
-  Operand mul(const Operand& a, const Operand& b) const { return ctx_->apply("Mul", {a, b}); }
-  Operand mul(const Operand& a, double b) const { return mul(a, ctx_->scalar(b, dtype_)); }
-  Operand sum(const Operand& x) const {
-    return ctx_->apply("ReduceSum", {x, ctx_->constant(ints_tensor({0, 2}))}).indexed(0, 0);
-  }
-  Operand averaged(const Operand& sums) const {
-    return mul(sums, 1 / (static_cast<double>(shape_[0]) * static_cast<double>(shape_[2])));
-  }
-  Operand inverse_deviation(const Operand& variance, double epsilon) const {
-    return ctx_->apply("Reciprocal",
-                       {ctx_->apply("Sqrt", {add(variance, ctx_->scalar(epsilon, dtype_))})});
+  /// Back in the type and shape of a parameter.
+  Operand like(Input index, Term values) const {
+    const Operand model = formula_->context().view(index);
+    return formula_->result(reshape(cast(values, model.dtype), model.shape));
   }
 
  private:
-  PlanContext* ctx_;
+  Formula* formula_;
+  AxisSet axes_;
   Shape shape_;
-  DType dtype_;
 };
 
 class BatchNormalization final : public Op {
@@ -74,10 +65,21 @@ class BatchNormalization final : public Op {
   }
 
   void plan(PlanContext& ctx) const override {
-    const Channels c(ctx, ctx.view(kX), spatial_);
-    const Operand x = c.of(ctx.view(kX));
-    ctx.set_output(
-        0, ctx.reshape(training_ ? train(ctx, c, x) : infer(ctx, c, x), ctx.view(kX).shape));
+    Formula formula(ctx);
+    const Inputs in(formula, spatial_);
+    const Term x = formula.input(kX);
+    const Statistics used = statistics(in, x);
+    const Term factor = in.parameter(kScale) / sqrt(used.variance + epsilon_);
+    ctx.set_output(0, formula.result((x - used.mean) * factor + in.parameter(kBias)));
+    for (int index = 1; index < ctx.output_count(); ++index) {
+      if (!ctx.wants_output(index)) continue;
+      // The running mean and variance, then the batch's own.
+      const Input input = index % 2 == 1 ? kMean : kVariance;
+      const Term own = input == kMean ? used.mean : used.variance;
+      ctx.set_output(index, in.like(input, index > 2 ? own
+                                                     : in.parameter(input) * momentum_ +
+                                                           own * (1 - momentum_)));
+    }
   }
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
@@ -86,63 +88,35 @@ class BatchNormalization final : public Op {
         fail("the statistics have no gradient. Keep them out of the loss.");
       }
     }
-    const Channels c(ctx, gradients.input(kX), spatial_);
-    const Operand dy = c.of(gradients.of_output(0));
-    const Statistics statistics = statistics_of(c, c.of(gradients.input(kX)));
-    const Operand inverse = c.inverse_deviation(statistics.variance, epsilon_);
-    const Operand dbias = c.sum(dy);
-    const Operand dscale = c.mul(c.sum(c.mul(dy, statistics.centred)), inverse);
-    gradients.set(kScale, c.like(kScale, dscale));
-    gradients.set(kBias, c.like(kBias, dbias));
-    Operand dx = dy;
+    Formula formula(ctx);
+    const Inputs in(formula, spatial_);
+    const Term x = formula.input(kX);
+    const Term dy = formula.load(gradients.of_output(0));
+    const Statistics used = statistics(in, x);
+    const Term inverse = 1 / sqrt(used.variance + epsilon_);
+    const Term dbias = sum(dy, in.axes());
+    const Term dscale = sum(dy * (x - used.mean), in.axes()) * inverse;
+    if (gradients.wants(kScale)) gradients.set(kScale, in.like(kScale, dscale));
+    if (gradients.wants(kBias)) gradients.set(kBias, in.like(kBias, dbias));
+    Term dx = dy;
     if (training_) {
       // The batch's mean and variance move with x.
-      const Operand along = c.mul(statistics.centred, c.mul(c.averaged(dscale), inverse));
-      dx = c.sub(c.sub(dy, c.averaged(dbias)), along);
+      const auto count = static_cast<double>(math::reduced_count(x.shape(), in.axes()));
+      dx = dy - dbias / count - (x - used.mean) * (dscale * inverse / count);
     }
-    dx = c.mul(dx, c.mul(c.parameter(kScale), inverse));
-    gradients.set(kX, ctx.reshape(dx, gradients.input(kX).shape));
+    set_gradient(gradients, kX, dx * (in.parameter(kScale) * inverse));
   }
 
  private:
   struct Statistics {
-    Operand mean;
-    Operand centred;
-    Operand variance;
+    Term mean;
+    Term variance;
   };
 
-  Statistics statistics_of(const Channels& c, const Operand& x) const {
-    const Operand mean = training_ ? c.averaged(c.sum(x)) : c.parameter(kMean);
-    const Operand centred = c.sub(x, mean);
-    return {mean, centred,
-            training_ ? c.averaged(c.sum(c.mul(centred, centred))) : c.parameter(kVariance)};
-  }
-
-  Operand infer(PlanContext& ctx, const Channels& c, const Operand& x) const {
-    const std::string key = message("batch norm ", x.dtype, " ", std::bit_cast<int64_t>(epsilon_));
-    const Operand factor = ctx.derive(key, {ctx.view(kScale), ctx.view(kVariance)}, [&] {
-      return c.mul(c.parameter(kScale), c.inverse_deviation(c.parameter(kVariance), epsilon_));
-    });
-    const Operand shift = ctx.derive(key, {factor, ctx.view(kBias), ctx.view(kMean)}, [&] {
-      return c.sub(c.parameter(kBias), c.mul(c.parameter(kMean), factor));
-    });
-    return c.add(c.mul(x, factor), shift);
-  }
-
-  Operand train(PlanContext& ctx, const Channels& c, const Operand& x) const {
-    const Statistics batch = statistics_of(c, x);
-    for (int index = 1; index < ctx.output_count(); ++index) {
-      if (!ctx.wants_output(index)) continue;
-      // The running mean and variance, then the batch's own.
-      const Input input = index % 2 == 1 ? kMean : kVariance;
-      Operand value = input == kMean ? batch.mean : batch.variance;
-      if (index < 3)
-        value = c.add(c.mul(c.parameter(input), momentum_), c.mul(value, 1 - momentum_));
-      ctx.set_output(index, c.like(input, value));
-    }
-    const Operand factor =
-        c.mul(c.parameter(kScale), c.inverse_deviation(batch.variance, epsilon_));
-    return c.add(c.mul(batch.centred, factor), c.parameter(kBias));
+  Statistics statistics(const Inputs& in, Term x) const {
+    if (!training_) return {in.parameter(kMean), in.parameter(kVariance)};
+    const Term centre = mean(x, in.axes());
+    return {centre, mean(square(x - centre), in.axes())};
   }
 
   double epsilon_;

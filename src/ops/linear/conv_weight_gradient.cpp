@@ -3,6 +3,7 @@
 #include "base/interrupt.h"
 #include "base/parallel.h"
 #include "kernels/copy.h"
+#include "kernels/correlation.h"
 #include "kernels/gemm.h"
 #include "kernels/isa.h"
 #include "ops/linear/convolution.h"
@@ -78,10 +79,65 @@ struct WeightGradientStep {
   }
 };
 
+bool correlates_rows(const Convolution& conv) {
+  return conv.is_depthwise() && conv.x.dtype == DType::kFloat32 && conv.window.size() <= 2 &&
+         conv.window.back().stride <= 2 && conv.window.back().output >= lanes_of(conv.x.dtype);
+}
+
+// A depthwise window is used once, so gathering it would cost more than its products.
+Operand plan_correlations(PlanContext& ctx, Convolution& conv, const Operand& dy) {
+  const Operand dw = ctx.allocate(dy.dtype, conv.w.shape);
+  if (conv.window.size() == 1) {
+    conv.window.insert(conv.window.begin(), WindowAxis{});
+    conv.x = conv.x.unsqueezed(2);
+  }
+  Operand x = store_padding(ctx, conv.x, conv.window, 1, false);
+  if (x.strides[3] != 1) x = ctx.dense(x);
+  const WindowAxis rows = conv.window[0];
+  const WindowAxis columns = conv.window[1];
+  const Correlation whole{.x_item_stride = x.strides[0],
+                          .x_row_stride = rows.stride * x.strides[2],
+                          .y_item_stride = dy.elements() / dy.shape[0],
+                          .items = dy.shape[0],
+                          .columns = columns.output,
+                          .stride = columns.stride,
+                          .dilation = columns.dilation,
+                          .taps = columns.kernel};
+  const int threads =
+      useful_threads(ctx.settings().threads,
+                     2 * static_cast<double>(dy.elements()) * static_cast<double>(dw.strides[0]));
+  const auto run = [=, channel_stride = x.strides[1], row_stride = x.strides[2]](
+                       const StepArgs& args, int64_t channel, int64_t tap) {
+    // The first output whose tap reads this input row or a later one.
+    const auto output_at = [&](int64_t input) {
+      const int64_t distance = std::max<int64_t>(input + rows.pad - tap * rows.dilation, 0);
+      return std::min(ceil_div(distance, rows.stride), rows.output);
+    };
+    const int64_t first = output_at(0);
+    Correlation part = whole;
+    part.rows = output_at(rows.input) - first;
+    const int64_t row = part.rows > 0 ? rows.first_input(first) + tap * rows.dilation : 0;
+    part.x = args.in<float>(0) + channel * channel_stride + row * row_stride;
+    part.y = args.in<float>(1) + (channel * rows.output + first) * whole.columns;
+    part.sums = args.out<float>(0) + (channel * rows.kernel + tap) * whole.taps;
+    kernels<CorrelationKernels>().correlate(part);
+  };
+  ctx.step({x, ctx.dense(dy)}, {dw}, [=, channels = conv.groups](const StepArgs& args) {
+    parallel_ranges(threads, channels, 1, [&](int64_t begin, int64_t end) {
+      for (int64_t channel = begin; channel < end; ++channel) {
+        if (channel % 16 == 15) check_interrupt();
+        for (int64_t tap = 0; tap < rows.kernel; ++tap) run(args, channel, tap);
+      }
+    });
+  });
+  return dw;
+}
+
 }  // namespace
 
 Operand plan_weight_gradient(PlanContext& ctx, Convolution conv, const Operand& dy) {
   if (conv.x.elements() == 0 || dy.elements() == 0) return {};
+  if (correlates_rows(conv)) return plan_correlations(ctx, conv, dy);
   Operand x = store_padding(ctx, conv.x, conv.window, 0, false);
   if (is_channels_last(x)) x = ctx.dense(x);
   Shape shape{x.shape[1], x.shape[0]};

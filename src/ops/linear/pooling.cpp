@@ -28,37 +28,70 @@ double scale_of(WindowAxis axis, int64_t position, Pooling pooling) {
   return 1 / static_cast<double>(std::max<int64_t>(axis.taps(position).size(), 1));
 }
 
-// Windows that meet padding go one by one, and those between them as one run.
-template <class T>
-StepFunction pool_step(const AxisPass& pass, const WindowAxis& axis, Pooling pooling, bool back) {
-  const auto& table = kernels<PoolKernels<T>>();
-  const auto forward = pooling == Pooling::kMaximum ? table.maximum : table.sum;
-  const auto kernel = back ? table.spread : forward;
+// Calls body(run, offset in x, offset in y). Windows that meet padding go one by one, and those
+// between them as one run.
+void for_each_run(const AxisPass& pass, const WindowAxis& axis, Pooling pooling,
+                  FunctionRef<void(const PoolRun&, int64_t, int64_t)> body) {
   const int64_t whole_end = (axis.input + axis.pad - axis.extent()) / axis.stride + 1;
-  return [=](const StepArgs& args) {
-    pass.for_each_block([&](int64_t plane, int64_t planes) {
-      for (int64_t position = 0; position < axis.output;) {
-        const TapRange taps = axis.taps(position);
-        const int64_t end =
-            taps.size() == axis.kernel ? std::min(whole_end, axis.output) : position + 1;
-        const int64_t first =
-            taps.size() > 0 ? axis.first_input(position) + taps.begin * axis.dilation : 0;
-        const int64_t x = (plane * axis.input + first) * pass.inner;
-        const int64_t y = (plane * axis.output + position) * pass.inner;
-        kernel({.planes = planes,
-                .x_plane_stride = axis.input * pass.inner,
-                .y_plane_stride = axis.output * pass.inner,
-                .outputs = end - position,
-                .inner = pass.inner,
-                .step = axis.stride * pass.inner,
-                .taps = taps.size(),
-                .tap_stride = axis.dilation * pass.inner,
-                .scale = scale_of(axis, position, pooling)},
-               args.in<T>(0) + (back ? y : x), args.out<T>(0) + (back ? x : y));
-        position = end;
-      }
-    });
-  };
+  pass.for_each_block([&](int64_t plane, int64_t planes) {
+    for (int64_t position = 0; position < axis.output;) {
+      const TapRange taps = axis.taps(position);
+      const int64_t end =
+          taps.size() == axis.kernel ? std::min(whole_end, axis.output) : position + 1;
+      const int64_t first =
+          taps.size() > 0 ? axis.first_input(position) + taps.begin * axis.dilation : 0;
+      body({.planes = planes,
+            .x_plane_stride = axis.input * pass.inner,
+            .y_plane_stride = axis.output * pass.inner,
+            .outputs = end - position,
+            .inner = pass.inner,
+            .step = axis.stride * pass.inner,
+            .taps = taps.size(),
+            .tap_stride = axis.dilation * pass.inner,
+            .scale = scale_of(axis, position, pooling)},
+           (plane * axis.input + first) * pass.inner,
+           (plane * axis.output + position) * pass.inner);
+      position = end;
+    }
+  });
+}
+
+Operand pool_axis(PlanContext& ctx, const Operand& x, int at, const WindowAxis& axis,
+                  Pooling pooling) {
+  if (axis.is_pointwise()) return x;
+  const Operand y = ctx.allocate(x.dtype, resized(x.shape, at, axis.output));
+  dispatch_float(x.dtype, [&]<class T>() {
+    const auto& table = kernels<PoolKernels<T>>();
+    const auto kernel = pooling == Pooling::kMaximum ? table.maximum : table.sum;
+    ctx.step({ctx.dense(x)}, {y},
+             [=, pass = pass_along(ctx, x.shape, at, axis)](const StepArgs& args) {
+               for_each_run(pass, axis, pooling, [&](const PoolRun& run, int64_t from, int64_t to) {
+                 kernel(run, args.in<T>(0) + from, args.out<T>(0) + to);
+               });
+             });
+  });
+  return y;
+}
+
+// Only a maximum needs x, the input of `pool_axis`.
+Operand pool_axis_gradient(PlanContext& ctx, const Operand& x, const Operand& dy, int at,
+                           const WindowAxis& axis, Pooling pooling) {
+  if (axis.is_pointwise()) return dy;
+  const Operand dx = ctx.zeros(dy.dtype, resized(dy.shape, at, axis.input));
+  dispatch_float(dy.dtype, [&]<class T>() {
+    ctx.step({ctx.dense(x), ctx.dense(dy)}, {dx},
+             [=, pass = pass_along(ctx, dy.shape, at, axis)](const StepArgs& args) {
+               const auto& table = kernels<PoolKernels<T>>();
+               for_each_run(pass, axis, pooling, [&](const PoolRun& run, int64_t to, int64_t from) {
+                 if (pooling == Pooling::kMaximum) {
+                   table.route(run, args.in<T>(0) + to, args.in<T>(1) + from, args.out<T>(0) + to);
+                 } else {
+                   table.spread(run, args.in<T>(1) + from, args.out<T>(0) + to);
+                 }
+               });
+             });
+  });
+  return dx;
 }
 
 // One line of `inner` windows. A missing `x_indices` stands for zeros.
@@ -73,14 +106,11 @@ void first_maxima(const T* x, const int64_t* x_indices, const WindowAxis& axis, 
     for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
       const int64_t at = first + tap * axis.dilation;
       const T value = x[at * inner + i];
-      // In arithmetic rather than a branch, which would be mispredicted half of the time.
-      const bool better = !(value <= best);
-      chosen += (at - chosen) * better;
-      best = value > best ? value : best;
-      if (std::isnan(value)) {
+      if (!(value <= best)) {
         best = value;
-        break;
+        chosen = at;
       }
+      if (std::isnan(value)) break;
     }
     y[i] = best;
     const int64_t earlier = taps.size() == 0       ? -1
@@ -97,30 +127,14 @@ Operand plan_pool(PlanContext& ctx, Operand x, const Window& window, Pooling poo
   const int moved = is_channels_last(x) ? x.rank() - 2 : 0;
   for (int at = 1; at <= moved; ++at) x = x.swapped(at, at + 1);
   int at = moved > 0 ? 0 : 1;
-  for (const WindowAxis& axis : window) {
-    ++at;
-    if (axis.is_pointwise()) continue;
-    const Operand y = ctx.allocate(x.dtype, resized(x.shape, at, axis.output));
-    dispatch_float(x.dtype, [&]<class T>() {
-      ctx.step({ctx.dense(x)}, {y},
-               pool_step<T>(pass_along(ctx, x.shape, at, axis), axis, pooling, false));
-    });
-    x = y;
-  }
+  for (const WindowAxis& axis : window) x = pool_axis(ctx, x, ++at, axis, pooling);
   for (at = moved; at >= 1; --at) x = x.swapped(at, at + 1);
   return x;
 }
 
 Operand plan_pool_gradient(PlanContext& ctx, Operand dy, const Window& window, Pooling pooling) {
   for (int at = dy.rank() - 1; at >= 2; --at) {
-    const WindowAxis& axis = window[at - 2];
-    if (axis.is_pointwise()) continue;
-    const Operand dx = ctx.zeros(dy.dtype, resized(dy.shape, at, axis.input));
-    dispatch_float(dy.dtype, [&]<class T>() {
-      ctx.step({ctx.dense(dy)}, {dx},
-               pool_step<T>(pass_along(ctx, dy.shape, at, axis), axis, pooling, true));
-    });
-    dy = dx;
+    dy = pool_axis_gradient(ctx, {}, dy, at, window[at - 2], pooling);
   }
   return dy;
 }
@@ -165,21 +179,16 @@ Maxima plan_maxima(PlanContext& ctx, const Operand& x, const Window& window, boo
   return maxima;
 }
 
-Operand plan_maxima_gradient(PlanContext& ctx, const Operand& x, const Operand& dy,
-                             const Window& window) {
-  const Operand indices = plan_maxima(ctx, x, window, false).indices;
-  const Operand dx = ctx.zeros(x.dtype, x.shape);
-  dispatch_float(x.dtype, [&]<class T>() {
-    ctx.step({ctx.dense(dy), indices}, {dx}, [count = dy.elements()](const StepArgs& args) {
-      const T* from = args.in<T>(0);
-      const auto* index = args.in<int64_t>(1);
-      T* to = args.out<T>(0);
-      for (int64_t i = 0; i < count; ++i) {
-        if (index[i] >= 0) to[index[i]] += from[i];
-      }
-    });
-  });
-  return dx;
+// Ties fall as they do in `plan_maxima`.
+Operand plan_maxima_gradient(PlanContext& ctx, const Operand& x, Operand dy, const Window& window) {
+  std::vector<Operand> inputs{ctx.dense(x)};
+  for (int at = x.rank() - 1; at > 2; --at) {
+    inputs.push_back(pool_axis(ctx, inputs.back(), at, window[at - 2], Pooling::kMaximum));
+  }
+  for (int at = 2; at < x.rank(); ++at, inputs.pop_back()) {
+    dy = pool_axis_gradient(ctx, inputs.back(), dy, at, window[at - 2], Pooling::kMaximum);
+  }
+  return dy;
 }
 
 }  // namespace recurra

@@ -21,7 +21,6 @@ struct Maxima {
 /// The first maximum of each window. `column_major` reverses the order of the spatial axes in the
 /// indices.
 Maxima plan_maxima(PlanContext& ctx, const Operand& x, const Window& window, bool column_major);
-Operand plan_maxima_gradient(PlanContext& ctx, const Operand& x, const Operand& dy,
-                             const Window& window);
+Operand plan_maxima_gradient(PlanContext& ctx, const Operand& x, Operand dy, const Window& window);
 
 }  // namespace recurra

@@ -1,8 +1,12 @@
 #include "ops/linear/pooling.h"
 #include "ops/linear/rows.h"
+#include "ops/math/terms.h"
 
 namespace recurra {
 namespace {
+
+using math::Formula;
+using math::Term;
 
 // Says where a pool's windows lie.
 class Sliding {
@@ -95,8 +99,18 @@ class MeanRule {
   Pooling pooling_;
 };
 
-Operand power(PlanContext& ctx, const Operand& x, double exponent) {
-  return ctx.apply("Pow", {x, ctx.scalar(exponent, x.dtype)});
+Term power(Term x, double exponent) { return apply(math::Primitive::kPow, x, exponent); }
+
+Term window_sums(Term x, const Window& window) {
+  Formula& formula = x.formula();
+  return formula.load(plan_pool(formula.context(), formula.result(x), window, Pooling::kSum));
+}
+
+// The transpose of `window_sums`.
+Term spread_sums(Term y, const Window& window) {
+  Formula& formula = y.formula();
+  return formula.load(
+      plan_pool_gradient(formula.context(), formula.result(y), window, Pooling::kSum));
 }
 
 class LpRule {
@@ -107,19 +121,20 @@ class LpRule {
   }
 
   Operand pool(PlanContext& ctx, const Operand& x, const Window& window) const {
-    const Operand powers = power(ctx, ctx.apply("Abs", {x}), p_);
-    return power(ctx, plan_pool(ctx, powers, window, Pooling::kSum), 1 / p_);
+    dispatch_float(x.dtype, []<class T>() {});
+    Formula formula(ctx);
+    return formula.result(power(window_sums(power(abs(formula.load(x)), p_), window), 1 / p_));
   }
 
   // dy/dx = sign(x) * (|x| / y)^(p - 1), and 0 in a window of zeros.
   Operand gradient(PlanContext& ctx, const Operand& x, const Operand& y, const Operand& dy,
                    const Window& window) const {
-    const Operand zero = ctx.scalar(0, x.dtype);
-    const Operand shares = ctx.apply("Where", {ctx.apply("Equal", {y, zero}), zero,
-                                               ctx.apply("Div", {dy, power(ctx, y, p_ - 1)})});
-    const Operand slopes =
-        ctx.apply("Mul", {ctx.apply("Sign", {x}), power(ctx, ctx.apply("Abs", {x}), p_ - 1)});
-    return ctx.apply("Mul", {slopes, plan_pool_gradient(ctx, shares, window, Pooling::kSum)});
+    Formula formula(ctx);
+    const Term input = formula.load(x);
+    const Term norm = formula.load(y);
+    const Term shares = select(equal(norm, 0), 0, formula.load(dy) / power(norm, p_ - 1));
+    return formula.result(
+        times_sign(power(abs(input), p_ - 1) * spread_sums(shares, window), input));
   }
 
  private:
@@ -162,22 +177,19 @@ class Lrn final : public Op {
   }
 
   void plan(PlanContext& ctx) const override {
-    const Operand x = as_line(ctx, ctx.view(0));
-    const Operand y = ctx.apply("Mul", {x, power(ctx, divisor(ctx, x), -beta_)});
-    ctx.set_output(0, ctx.reshape(y, ctx.view(0).shape));
+    Formula formula(ctx);
+    const Term x = formula.load(as_line(ctx, ctx.view(0)));
+    ctx.set_output(0, formula.result(reshape(x * power(divisor(x), -beta_), ctx.view(0).shape)));
   }
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
-    const Operand x = as_line(ctx, gradients.input(0));
-    const Operand d = divisor(ctx, x);
-    const Operand direct =
-        ctx.apply("Mul", {as_line(ctx, gradients.of_output(0)), power(ctx, d, -beta_)});
-    const Operand shared = plan_pool_gradient(
-        ctx, ctx.apply("Div", {ctx.apply("Mul", {direct, x}), d}), window(x), Pooling::kSum);
-    const Operand factor = ctx.scalar(-2 * beta_ * alpha_ / static_cast<double>(size_), x.dtype);
-    const Operand dx =
-        ctx.apply("Add", {direct, ctx.apply("Mul", {ctx.apply("Mul", {x, shared}), factor})});
-    gradients.set(0, ctx.reshape(dx, gradients.input(0).shape));
+    Formula formula(ctx);
+    const Term x = formula.load(as_line(ctx, gradients.input(0)));
+    const Term d = divisor(x);
+    const Term direct = formula.load(as_line(ctx, gradients.of_output(0))) * power(d, -beta_);
+    const Term shared = spread_sums(direct * x / d, window(x.shape()));
+    const Term dx = direct - x * shared * (2 * beta_ * alpha_ / static_cast<double>(size_));
+    set_gradient(gradients, 0, reshape(dx, gradients.input(0).shape));
   }
 
  private:
@@ -186,16 +198,15 @@ class Lrn final : public Op {
     return Global::spatial(ctx, x.rank() == 2 ? x.unsqueezed(2) : x).unsqueezed(1);
   }
 
-  Window window(const Operand& x) const {
-    return {{.input = x.shape[2], .output = x.shape[2], .kernel = size_, .pad = (size_ - 1) / 2},
-            {.input = x.shape[3], .output = x.shape[3]}};
+  Window window(const Shape& x) const {
+    return {{.input = x[2], .output = x[2], .kernel = size_, .pad = (size_ - 1) / 2},
+            {.input = x[3], .output = x[3]}};
   }
 
-  Operand divisor(PlanContext& ctx, const Operand& x) const {
-    dispatch_float(x.dtype, []<class T>() {});
-    const Operand sums = plan_pool(ctx, ctx.apply("Mul", {x, x}), window(x), Pooling::kSum);
-    const Operand factor = ctx.scalar(alpha_ / static_cast<double>(size_), x.dtype);
-    return ctx.apply("Add", {ctx.apply("Mul", {sums, factor}), ctx.scalar(bias_, x.dtype)});
+  Term divisor(Term x) const {
+    dispatch_float(x.dtype(), []<class T>() {});
+    return window_sums(square(x), window(x.shape())) * (alpha_ / static_cast<double>(size_)) +
+           bias_;
   }
 
   int64_t size_;
