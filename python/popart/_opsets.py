@@ -87,7 +87,8 @@ def make_attribute(name: str, value: Any, schema: OpSchema | None) -> onnx.Attri
     """An attribute of the type that the schema gives it, or else of the value's own."""
     kind = None
     if schema is not None and name in schema.attributes:
-        kind = onnx.AttributeProto.AttributeType.ValueType(int(schema.attributes[name].type))
+        formal: Any = schema.attributes[name].type
+        kind = onnx.AttributeProto.AttributeType.Value(formal.name)
     try:
         if kind == onnx.AttributeProto.TENSOR:
             value = onnx.numpy_helper.from_array(np.asarray(value))
