@@ -70,7 +70,9 @@ def plot(
     above.fill_between(seconds, frames.min(axis=1), frames.max(axis=1), color="0.3", linewidth=0)
     above.set(ylabel="Signal", title="Speech (shaded)")
     below.plot(seconds, probabilities, linewidth=1)
-    below.set(xlabel="Seconds", ylabel="Probability", ylim=(-0.05, 1.05), xmargin=0)
+    below.set(
+        xlabel="Seconds", ylabel="Probability", ylim=(-0.05, 1.05), xlim=(0, len(samples) / RATE)
+    )
     for axes in (above, below):
         for start, end in speech:
             axes.axvspan(start, end, color="tab:green", alpha=0.2, linewidth=0)

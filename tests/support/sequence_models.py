@@ -153,6 +153,8 @@ NOT_CAUSAL = {
     "first_frames": "[culprit] y = Slice(x, {0}, {50}, {2})",
     "last_frames": f"[culprit] y = Slice(x, {{-50}}, {{{END}}}, {{2}})",
     "first_frame": "[culprit] y = Gather<axis=2>(x, {{0}})",
+    "first_frame_overwritten": """i = Reshape({2}, {1,1,1})
+        [culprit] y = ScatterElements<axis=1>(x, i, w1x1x1)""",
     "last_frame_fed_back": "e = Gather<axis=2>(x, {-1}) [culprit] y = Sub(x, e)",
     "divided_by_length": f"{_SIZES} f = Cast<to=1>(len) [culprit] y = Div(x, f)",
     "length_past_a_threshold": f"""{_SIZES} long = Greater(len, {{100000}}) f = Cast<to=1>(long)

@@ -167,6 +167,8 @@ Timing merge_frames(const StreamBuilder& builder, const Node& node, int output) 
 }
 
 void stream_each_frame(StreamBuilder& builder, const Node& node) {
+  // To these, an axis of one position means the first frame, not every frame.
+  const bool broadcasts = !is_any_of(node, "GatherElements ScatterElements Scatter ");
   for (int output = 0; output < std::ssize(node.outputs); ++output) {
     if (node.outputs[output] == kNoValue) continue;
     const Timing time = merge_frames(builder, node, output);
@@ -175,8 +177,9 @@ void stream_each_frame(StreamBuilder& builder, const Node& node) {
       if (!reads_elements(node, input) || builder.timing(value).has_frames()) continue;
       const Shape& shape = builder.type(value).shape;
       for (int axis = 0; axis < shape.rank(); ++axis) {
-        if (shape[axis] != 1 && output_axis(builder.graph(), builder.probes()[0].types, node, input,
-                                            axis, output) == time.at.axis) {
+        if ((shape[axis] != 1 || !broadcasts) &&
+            output_axis(builder.graph(), builder.probes()[0].types, node, input, axis, output) ==
+                time.at.axis) {
           builder.refuse(node, "its input ", quote(builder.graph().values[value].name), " has ",
                          shape[axis], " frames, but no time axis was given for it");
         }
