@@ -12,8 +12,6 @@
 namespace recurra::python {
 namespace {
 
-using namespace nb::literals;
-
 template <class T>
 const T* find_attribute(const Node& node, std::string_view name) {
   const auto found = node.attributes.find(name);
@@ -99,6 +97,7 @@ nb::dict describe_model(nb::handle source, const Options& options) {
 }  // namespace
 
 void bind_inspect(nb::module_& module) {
+  using namespace nb::literals;
   module.def(
       "describe_model", &describe_model, "model"_a, "options"_a,
       "Facts about a model, even one that the engine cannot run.",

@@ -13,8 +13,6 @@
 namespace recurra::python {
 namespace {
 
-using namespace nb::literals;
-
 class PythonStream {
  public:
   explicit PythonStream(Stream stream)
@@ -108,6 +106,7 @@ class PythonStream {
 }  // namespace
 
 void bind_stream(nb::module_& module) {
+  using namespace nb::literals;
   nb::class_<PythonStream>(module, "Stream")
       .def(
           "__init__",
