@@ -18,7 +18,6 @@
 namespace recurra::python {
 namespace {
 
-using namespace nb::literals;
 using Arrays = nb::typed<nb::dict, nb::str, nb::any>;
 
 /// A call's arrays, borrowed. `target` is a tuple of Target's members, with None for those absent.
@@ -118,7 +117,7 @@ void bind_options(nb::module_& module) {
       .def_rw("batch_first", &LossOptions::batch_first);
   nb::class_<ProcessGroup>(module, "ProcessGroup")
       .def(nb::init<>())
-      .def_static("over", &make_group, "rank"_a, "sum"_a);
+      .def_static("over", &make_group, nb::arg("rank"), nb::arg("sum"));
   nb::class_<TrainerOptions>(module, "TrainerOptions")
       .def("__init__",
            [](TrainerOptions* self, const Options& options) { new (self) TrainerOptions{options}; })

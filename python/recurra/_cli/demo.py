@@ -126,7 +126,7 @@ def demo(
     output: Annotated[Path, typer.Option("--output", "-o", help="The model to save.")] = Path(
         "recurra-demo.onnx"
     ),
-    steps: Annotated[int, typer.Option(min=1, help="How long to train.")] = 2000,
+    steps: Annotated[int, typer.Option(min=1, help="How long to train.")] = 1500,
     threads: Annotated[int | None, typer.Option(help="Default: the cores available.")] = None,
 ) -> None:
     """Train a character LSTM on Python's documentation, print a sample, and save it as ONNX."""

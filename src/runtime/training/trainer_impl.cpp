@@ -19,7 +19,7 @@ namespace {
 
 constexpr int kLossOutputs = 2;
 
-const TrainerOptions& checked(const TrainerOptions& options) {
+TrainerOptions checked(const TrainerOptions& options) {
   check_loss(options.loss);
   check_optimizer(options.optimizer);
   if (options.precision != Precision::kFp32) {
