@@ -9,6 +9,7 @@
 #include "passes/autodiff.h"
 #include "runtime/feeds.h"
 #include "runtime/session_impl.h"
+#include "text.h"
 
 namespace recurra::python {
 namespace {
@@ -58,7 +59,8 @@ nb::list profile(const Session& session, nb::handle feeds) {
   for (const StepTime& time : times) {
     nb::list shape;
     for (const int64_t dim : time.output_shape) shape.append(dim);
-    rows.append(nb::make_tuple(time.op_type, time.node_name, time.is_copy, shape, time.seconds));
+    rows.append(
+        nb::make_tuple(time.op_type, to_text(time.node_name), time.is_copy, shape, time.seconds));
   }
   return rows;
 }
@@ -83,7 +85,7 @@ nb::list declared_shape(const TensorInfo& info) {
   for (const Dimension& dim : info.shape) {
     dims.append(dim.size >= 0      ? nb::cast(dim.size)
                 : dim.name.empty() ? nb::none()
-                                   : nb::cast(dim.name));
+                                   : nb::object(to_text(dim.name)));
   }
   return dims;
 }
@@ -138,7 +140,7 @@ void bind_options(nb::module_& module) {
 void bind_session(nb::module_& module) {
   bind_options(module);
   nb::class_<TensorInfo>(module, "TensorInfo")
-      .def_ro("name", &TensorInfo::name)
+      .def_prop_ro("name", [](const TensorInfo& info) { return to_text(info.name); })
       .def_ro("has_shape", &TensorInfo::has_shape)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
       .def_prop_ro("shape", &declared_shape, nb::sig("def shape(self) -> list[int | str | None]"));

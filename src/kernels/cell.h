@@ -43,8 +43,8 @@ struct CellRule {
   bool linear_before_reset = false;
   /// Round exp and tanh as libm does.
   bool accurate = false;
-  /// Sigmoid and tanh in their usual places, in float32, with none of clip, input_forget, peepholes
-  /// and accurate: the kernels then inline them, and save gates after rather than before them.
+  /// Sigmoid and tanh in their usual places, in float32, with none of clip, input_forget and
+  /// peepholes: the kernels then inline them, and save gates after rather than before them.
   bool plain = false;
 };
 

@@ -6,14 +6,22 @@
 
 #include "kernels/cell.h"
 #include "kernels/simd/math.h"
+#include "kernels/simd/rounded_math.h"
 
 namespace recurra::RECURRA_ISA {
 
 /// ONNX's three activations. An RNN's only one is its kF.
 enum Slot : std::uint8_t { kF, kG, kH };
 
+[[gnu::always_inline]] inline Floats sigmoid_as(bool accurate, Floats x) {
+  return accurate ? 1.0F / (1.0F + rounded_exp(-x)) : sigmoid(x);
+}
+[[gnu::always_inline]] inline Floats tanh_as(bool accurate, Floats x) {
+  return accurate ? rounded_tanh(x) : tanh(x);
+}
+
 /// For CellRule::plain.
-template <CellKind kKind>
+template <CellKind kKind, bool kAccurate>
 struct PlainGates {
   static constexpr bool kPlain = true;
   static constexpr bool is_sigmoid(Slot slot) { return slot == kF && kKind != CellKind::kRnn; }
@@ -22,7 +30,7 @@ struct PlainGates {
 
   template <Slot kSlot>
   [[gnu::always_inline]] Floats apply(Floats x) const {
-    return is_sigmoid(kSlot) ? sigmoid(x) : tanh(x);
+    return is_sigmoid(kSlot) ? sigmoid_as(kAccurate, x) : tanh_as(kAccurate, x);
   }
   Floats keep(Floats /*x*/, Floats y) const { return y; }
   template <Slot kSlot>
@@ -76,13 +84,13 @@ struct GeneralGates {
 
   V logistic(V x) const {
     if constexpr (sizeof(T) == 4) {
-      if (!rule->accurate) return sigmoid(x);
+      return sigmoid_as(rule->accurate, x);
     }
     return T{1} / (T{1} + each_lane<T>([](double v) { return __builtin_exp(v); }, -x));
   }
   V hyperbolic(V x) const {
     if constexpr (sizeof(T) == 4) {
-      if (!rule->accurate) return tanh(x);
+      return tanh_as(rule->accurate, x);
     }
     return each_lane<T>([](double v) { return __builtin_tanh(v); }, x);
   }
@@ -164,7 +172,11 @@ void run_by_rule(const Step<T>& step) {
   const auto run = [&]<CellKind kKind>() {
     if constexpr (sizeof(T) == 4) {
       if (step.rule->plain) {
-        Kernel<kKind>::run(step, PlainGates<kKind>{step.rule});
+        if (step.rule->accurate) {
+          Kernel<kKind>::run(step, PlainGates<kKind, true>{step.rule});
+        } else {
+          Kernel<kKind>::run(step, PlainGates<kKind, false>{step.rule});
+        }
         return;
       }
     }

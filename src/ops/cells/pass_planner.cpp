@@ -12,7 +12,7 @@ bool is_plain(const CellRule& rule) {
       rule.kind == CellKind::kRnn
           ? f.kind == Kind::kTanh
           : f.kind == Kind::kSigmoid && g.kind == Kind::kTanh && h.kind == Kind::kTanh;
-  return usual && rule.clip == 0 && !rule.input_forget && !rule.peepholes && !rule.accurate;
+  return usual && rule.clip == 0 && !rule.input_forget && !rule.peepholes;
 }
 
 }  // namespace
