@@ -159,8 +159,8 @@ Operand plan_packed_channels(PlanContext& ctx, Convolution& conv, const Operand&
 
   dispatch_float(y.dtype, [&]<class T>() {
     const auto& table = kernels<ConvChannelKernels<T>>();
-    const double work =
-        static_cast<double>(y.elements() / y.shape[1]) * static_cast<double>(conv.w.elements());
+    const double work = static_cast<double>(y.shape[0] * y.shape[2] * y.shape[3]) *
+                        static_cast<double>(conv.w.elements());
     ctx.step({x, weights, conv.bias, conv.slopes, residual}, {y},
              ChannelsStep<T>{.kernel = depthwise ? table.depthwise : table.across_channels,
                              .lanes = lanes_of(y.dtype),
