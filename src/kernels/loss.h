@@ -4,10 +4,11 @@
 
 namespace recurra {
 
-/// A row's largest score, and the sum of exp(score - largest).
+/// A row's largest score, and the sum of exp(score - largest) over the other scores. Without the
+/// 1 in it, the sum keeps the tiny loss of a confident row.
 struct SoftmaxTotals {
   double largest;
-  double sum;
+  double rest;
 };
 
 /// The float32 loops of the losses that see whole sequences or vocabularies. Single-threaded.

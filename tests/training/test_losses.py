@@ -132,6 +132,13 @@ def test_cross_entropy_over_any_number_of_classes_some_of_them_impossible(classe
     )
 
 
+@both_types
+def test_cross_entropy_keeps_a_tiny_loss_and_counts_ties(dtype):
+    for row, wanted in (([50, 0, 0], 2 * np.exp(-50)), ([7] * 19, np.log(19))):
+        x = np.array([row], dtype)
+        assert_close(judge("cross_entropy", x).evaluate({"x": x}, [0]), wanted, TOLERANCES[dtype])
+
+
 def test_cross_entropy_of_probabilities_under_a_mask():
     rng = np.random.default_rng(5)
     x = rng.dirichlet(np.ones(19), SHAPE[:2])

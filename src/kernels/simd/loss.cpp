@@ -46,16 +46,19 @@ SoftmaxTotals softmax_totals(const float* x, int64_t count) {
   float largest = peaks[0];
   for (int lane = 1; lane < kLanes; ++lane) largest = at_least<float>(largest, peaks[lane]);
 
+  Floats ties = {};
   double total = 0;
   for (int64_t begin = 0; begin < count; begin += kBlock) {
     const int64_t end = at_most(begin + kBlock, count);
     Floats sum = {};
     for (int64_t at = begin; at < end; at += kLanes) {
-      sum += exp(load_scores(x + at, end - at) - largest);
+      const Floats gap = load_scores(x + at, end - at) - largest;
+      sum += gap == 0.0F ? Floats{} : exp(gap);
+      ties += gap == 0.0F ? splat(1.0F) : Floats{};
     }
     total += sum_lanes<float>(sum);
   }
-  return {largest, total};
+  return {largest, total + (sum_lanes<float>(ties) - 1)};
 }
 
 void scaled_exp(const float* x, float shift, float scale, float* out, int64_t count) {

@@ -48,9 +48,8 @@ class ClassRows {
     const double weight = row_weight(row);
     if (weight == 0) return result;
     const T* scores = scores_ + row * options_.classes;
-    result.totals =
-        options_.softmax ? softmax_totals(scores, options_.classes) : SoftmaxTotals{0, 1};
-    const double log_sum = std::log(result.totals.sum);
+    result.totals = options_.softmax ? softmax_totals(scores, options_.classes) : SoftmaxTotals{};
+    const double log_sum = std::log1p(result.totals.rest);
     each_share(row, [&](int64_t c, double share) {
       result.term += weight * share * (log_sum - (scores[c] - result.totals.largest));
     });

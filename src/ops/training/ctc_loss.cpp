@@ -73,7 +73,7 @@ class CtcRow {
       if (t % kStepsPerPoll == kStepsPerPoll - 1) check_interrupt();
       const T* scores = scores_ + offset(t);
       totals[t] = softmax_totals(scores, options_.classes);
-      const double shift = totals[t].largest + std::log(totals[t].sum);
+      const double shift = totals[t].largest + std::log1p(totals[t].rest);
       double* now = alpha + t * states();
       for (int64_t s = 0; s < states(); ++s) {
         const double start = s < 2 ? 0 : kNever;
@@ -98,7 +98,7 @@ class CtcRow {
       const T* scores = scores_ + offset(t);
       T* out = gradient + offset(t);
       scaled_softmax(scores, options_.classes, totals[t], scale, out);
-      const double shift = totals[t].largest + std::log(totals[t].sum);
+      const double shift = totals[t].largest + std::log1p(totals[t].rest);
       for (int64_t s = 0; s < states(); ++s) {
         const double occupancy = alpha[t * states() + s] + beta[s] - log_likelihood;
         out[class_of(s)] -= static_cast<T>(scale) * std::exp(static_cast<T>(occupancy));

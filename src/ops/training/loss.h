@@ -3,6 +3,7 @@
 // What the losses share. Each has the attribute `reduction` ("mean", "sum" or "none"). The engine's
 // own have two outputs: the loss, and the float64 scalar that "mean" divides the sum by.
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <type_traits>
@@ -68,9 +69,11 @@ SoftmaxTotals softmax_totals(const T* scores, int64_t classes) {
   if constexpr (std::is_same_v<T, float>) {
     return kernels<LossKernels>().softmax_totals(scores, classes);
   } else {
-    SoftmaxTotals totals = {scores[0], 0};
-    for (int64_t c = 0; c < classes; ++c) totals.largest = std::fmax(totals.largest, scores[c]);
-    for (int64_t c = 0; c < classes; ++c) totals.sum += std::exp(scores[c] - totals.largest);
+    const int64_t best = std::max_element(scores, scores + classes) - scores;
+    SoftmaxTotals totals = {scores[best], 0};
+    for (int64_t c = 0; c < classes; ++c) {
+      if (c != best) totals.rest += std::exp(scores[c] - totals.largest);
+    }
     return totals;
   }
 }
@@ -78,7 +81,7 @@ SoftmaxTotals softmax_totals(const T* scores, int64_t classes) {
 /// out = scale * softmax(scores)
 template <class T>
 void scaled_softmax(const T* scores, int64_t classes, SoftmaxTotals totals, double scale, T* out) {
-  scale /= totals.sum;
+  scale /= 1 + totals.rest;
   if constexpr (std::is_same_v<T, float>) {
     kernels<LossKernels>().scaled_exp(scores, T(totals.largest), T(scale), out, classes);
   } else {
