@@ -21,7 +21,7 @@
 namespace recurra::python {
 namespace {
 
-using namespace nb::literals;
+using nb::literals::operator""_a;
 
 /// NumPy's name for the element type, and the shape.
 using PlainType = std::pair<std::string_view, std::vector<int64_t>>;

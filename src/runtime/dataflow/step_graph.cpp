@@ -146,7 +146,10 @@ class StepGraphBuilder {
         fail("inference has no gradient of ", quote(anchor.tensor), ". Anchor it in training.");
       }
     }
-    optimize_for_inference(graph_, settings_);
+    // With more threads, stacked cells would become one node, in which outlining finds no repeat.
+    Settings passes = settings_;
+    if (spec_->outline) passes.threads = 1;
+    optimize_for_inference(graph_, passes);
   }
 
   void prepare_training() {
