@@ -8,7 +8,9 @@ from recurra._options import Limits
 from recurra._session import Session, TensorInfo
 
 if TYPE_CHECKING:
-    from recurra import backend, nn, optim
+    from recurra import backend as backend
+    from recurra import nn as nn
+    from recurra import optim
     from recurra._stream import Stream
     from recurra._trainer import Trainer
 

@@ -85,7 +85,7 @@ class Session:
 
         Args:
             state: Maps each state output to the input that takes it on the next step.
-            time_axes: For a whole-sequence model, the time axis of each input that is fed in chunks.
+            time_axes: For a whole-sequence model, the time axis of each input that has one.
 
         Raises:
             Error: The model looks ahead in time, or the names do not fit it.

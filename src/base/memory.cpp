@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "base/error.h"
 
@@ -22,13 +23,13 @@ std::shared_ptr<void> allocate_aligned(std::int64_t bytes) {
     fail("out of memory: could not allocate ", bytes,
          " bytes. Feed a smaller batch or a shorter sequence, or free some memory.");
   }
-  const std::shared_ptr<void> owner(block, &std::free);
+  std::shared_ptr<void> owner(block, &std::free);
   void* start = block;
   std::align(alignment, bytes, start, space);
 #ifdef MADV_HUGEPAGE
   if (huge) madvise(start, bytes / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
 #endif
-  return {owner, start};
+  return {std::move(owner), start};
 }
 
 void Block::grow(std::int64_t bytes) {

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 from onnx import helper
+
+import recurra
 from support.cells import GATES, CellCase
 from support.models import make_model
 from support.oracles import assert_close, run_onnxruntime
-
-import recurra
 
 
 def ops_run(session, feeds):

@@ -7,7 +7,7 @@ from support.cells import GATES, CellCase, torch_reference
 from support.oracles import assert_close, engine_gradients, run_recurra
 
 # Relative to each tensor's largest value: (outputs, gradients). A float16 result is the float32 one
-# rounded, so it is within half a unit of 2^-10, and the sum of two directions' within as much again.
+# rounded, so it is within half a unit of 2^-10, and two directions' sum within as much again.
 TOLERANCES = {np.float32: (1e-5, 1e-4), np.float64: (1e-12, 1e-12), np.float16: (6e-4, 1e-3)}
 
 

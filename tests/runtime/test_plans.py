@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from onnx import helper
-from support.models import make_model, op_model
 
 import recurra
+from support.models import make_model, op_model
 
 X = np.arange(4096, dtype=np.float32).reshape(64, 64)
 
