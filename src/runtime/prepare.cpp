@@ -30,7 +30,7 @@ void simplify(Graph& graph, const Settings& settings) {
   fuse(graph, &capture_loop_invariants);
 }
 
-void optimize_for_inference(Graph& graph, const Settings& settings) {
+void optimize_for_inference(Graph& graph, const Settings& settings, bool before_outline) {
   simplify(graph, settings);
   // The fusions may then trust each node's attributes and arity.
   const Program checked(graph, settings);
@@ -38,7 +38,7 @@ void optimize_for_inference(Graph& graph, const Settings& settings) {
     fuse(graph, pass);
     simplify(graph, settings);
   }
-  if (settings.threads > 1) fuse(graph, &stack_cells);
+  if (settings.threads > 1 && !before_outline) fuse(graph, &stack_cells);
 }
 
 std::vector<TensorType> infer_types(const Graph& graph, std::span<const TensorType> inputs,

@@ -11,8 +11,9 @@ namespace recurra {
 /// `simplify`, with the executor doing the arithmetic. Keeps the graph differentiable.
 void simplify(Graph& graph, const Settings& settings);
 
-/// `simplify`, then the fusions, whose ops have no gradients.
-void optimize_for_inference(Graph& graph, const Settings& settings);
+/// `simplify`, then the fusions, whose ops have no gradients. If `outline` is to follow, stacked
+/// cells stay apart, for it to find.
+void optimize_for_inference(Graph& graph, const Settings& settings, bool before_outline = false);
 
 /// The type of every value for inputs of these types, found by planning: nothing runs. A value
 /// that nothing reads has one too. From the first shape or branch that depends on data onwards,

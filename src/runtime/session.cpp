@@ -16,7 +16,7 @@ Graph simplified(Graph graph, const SessionOptions& options, bool optimize) {
 
 Program make_program(Graph graph, const SessionOptions& options, bool optimize) {
   const Settings settings = make_settings(options);
-  if (optimize) optimize_for_inference(graph, settings);
+  if (optimize) optimize_for_inference(graph, settings, options.outline);
   if (options.outline) outline(graph);
   return {std::move(graph), settings};
 }

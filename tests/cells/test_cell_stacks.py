@@ -76,3 +76,14 @@ def test_an_error_names_the_layer():
     model, feeds = two_layers((20, 1, 14))
     with pytest.raises(recurra.Error, match=r'^GRU node "top": X has 14 features'):
         recurra.Session(model, threads=2).run(None, feeds)
+
+
+def test_outlining_comes_before_stacking():
+    arrays = CellCase("RNN", steps=40, batch=1, inputs=7).arrays()
+    nodes = []
+    for i in range(4):
+        nodes.append(helper.make_node("RNN", [f"x{i}", "W", "R"], [f"y{i}"]))
+        nodes.append(helper.make_node("Squeeze", [f"y{i}", "axis"], [f"x{i + 1}"]))
+    feeds = {"x0": arrays["X"]}
+    model = make_model(nodes, feeds, ["x4"], {"W": arrays["W"], "R": arrays["R"], "axis": [1]})
+    assert set(ops_run(recurra.Session(model, threads=2, outline=True), feeds)) == {"Call"}

@@ -146,10 +146,7 @@ class StepGraphBuilder {
         fail("inference has no gradient of ", quote(anchor.tensor), ". Anchor it in training.");
       }
     }
-    // With more threads, stacked cells would become one node, in which outlining finds no repeat.
-    Settings passes = settings_;
-    if (spec_->outline) passes.threads = 1;
-    optimize_for_inference(graph_, passes);
+    optimize_for_inference(graph_, settings_, spec_->outline);
   }
 
   void prepare_training() {
