@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
-import multiprocessing
+import os
+import pickle
+import subprocess
+import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import TypeAlias
 
 from recurra._bench.engines import import_quietly
+from recurra._core import Error
 
 Start: TypeAlias = Callable[[], Callable[[], object]]
 
@@ -24,8 +27,15 @@ class Footprint:
 
 def measure_footprint(module: str, start: Start) -> Footprint:
     """Imports `module`, then measures `start` and a few calls of what it gives. It must pickle."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, module, start).result()
+    command = [sys.executable, "-P", "-m", __name__, module]
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    child = subprocess.run(
+        command, input=pickle.dumps(start), stdout=subprocess.PIPE, env=variables
+    )
+    if child.returncode != 0:
+        raise Error(f"the process that measures {module} ended with status {child.returncode}.")
+    seconds, peak_bytes = child.stdout.split()[-2:]
+    return Footprint(float(seconds), int(peak_bytes))
 
 
 def _status_bytes(field: str) -> int:
@@ -33,8 +43,9 @@ def _status_bytes(field: str) -> int:
     return 1024 * int(words[words.index(f"{field}:") + 1])
 
 
-def _measure(module: str, start: Start) -> Footprint:
+def _measure(module: str) -> None:
     import_quietly(module)
+    start: Start = pickle.load(sys.stdin.buffer)
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")  # Forgets the imports' peak.
     resident_bytes, begin = _status_bytes("VmRSS"), time.perf_counter()
@@ -43,4 +54,8 @@ def _measure(module: str, start: Start) -> Footprint:
     seconds = time.perf_counter() - begin
     for _ in range(2):
         call()
-    return Footprint(seconds, _status_bytes("VmHWM") - resident_bytes)
+    print(f"\n{seconds} {_status_bytes('VmHWM') - resident_bytes}")
+
+
+if __name__ == "__main__":
+    _measure(sys.argv[1])
