@@ -8,9 +8,9 @@
 namespace recurra::python {
 
 /// A name from a model, which need not be UTF-8, as a Python string.
-inline nanobind::object to_text(std::string_view name) {
-  auto text =
-      nanobind::steal(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "backslashreplace"));
+inline nanobind::str to_text(std::string_view name) {
+  auto text = nanobind::steal<nanobind::str>(
+      PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "backslashreplace"));
   if (!text.is_valid()) throw nanobind::python_error();
   return text;
 }
