@@ -138,7 +138,8 @@ class TorchCell final : public Op {
     const auto expect = [&](int input, bool required, bool allowed, const Shape& shape) {
       const Operand& x = in[input];
       if (x ? allowed && x.shape == shape && x.dtype == in[kX].dtype : !required) return;
-      const char* name = kInputNames[input < int{kFirstWeight} + kWeights ? input : input - kWeights];
+      const char* name =
+          kInputNames[input < int{kFirstWeight} + kWeights ? input : input - kWeights];
       if (!allowed) fail("this cell takes no ", name, ". Leave it out.");
       fail(name, " is ", x.dtype, " of shape ", x.shape, " but the input, of shape ", in[kX].shape,
            ", needs ", in[kX].dtype, " of shape ", shape, ". Make them agree.");
