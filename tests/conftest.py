@@ -1,7 +1,13 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
+
+# A job started in the background inherits an ignored SIGINT. The tests of Ctrl-C, and the programs
+# that they start, need it heard.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("support")
