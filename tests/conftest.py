@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,3 +26,11 @@ def shared():
     if not folder or not Path(folder).is_dir():
         pytest.fail("Set RECURRA_SHARED to the folder that holds models/ and data/.")
     return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def fresh_cell_dispatch():
+    """The exporter swaps a kernel of these ops, which an earlier export's cache would hide."""
+    if torch := sys.modules.get("torch"):
+        for op in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
+            op._dispatch_cache.clear()

@@ -179,7 +179,8 @@ TEST(Normalizations, MatchTheirDefinitions) {
 
 TEST(Conversions, GiveTheBitsOfThePlainOnes) {
   using enum DType;
-  const FlushDenormals flush;
+  // Denormals stay on: qemu, unlike a CPU, would flush those of float16 in F16C instructions too.
+
   std::vector<float> numbers = normal(203);
   for (int i = 0; i < 203; ++i) numbers[i] = i % 5 == 0 ? 0 : std::ldexp(numbers[i], i % 50 - 30);
   int found = 0;

@@ -1,10 +1,10 @@
 """Streams of models that take and give their own state."""
 
+import ctypes
 import gc
-import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -201,8 +201,14 @@ def test_state_decays_to_zero_without_denormals_and_the_callers_mode_survives():
     assert tiny / np.float32(4) > 0
 
 
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+def allocated_bytes():
+    """By the allocators' own counts: resident memory also moves as the kernel reclaims pages."""
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    fields = [("counts", ctypes.c_size_t * 10)]
+    mallinfo2.restype = type("Mallinfo", (ctypes.Structure,), {"_fields_": fields})
+    counts = mallinfo2().counts
+    mapped, in_use = counts[4], counts[7]
+    return mapped + in_use + 16 * sys.getallocatedblocks()
 
 
 def test_memory_stays_flat_over_a_million_steps():
@@ -211,11 +217,11 @@ def test_memory_stays_flat_over_a_million_steps():
     feeds = {"x": np.ones((1, 4, 1), np.float32)}
     for _ in range(1000):
         step(feeds)
-    before = resident_bytes()
+    before = allocated_bytes()
     for _ in range(1_000_000):
         step(feeds)
     # A leak of the smallest block on every step would be 16 MB.
-    assert resident_bytes() - before < 1 << 20
+    assert allocated_bytes() - before < 1 << 20
 
 
 def test_streams_share_one_copy_of_the_weights():
@@ -229,8 +235,8 @@ def test_streams_share_one_copy_of_the_weights():
 
     for _ in range(3):
         add_stream(1)
-    before = resident_bytes()
+    before = allocated_bytes()
     for index in range(40):
         add_stream(1 + index % 2)
     # Forty copies of the weights would be 168 MB.
-    assert resident_bytes() - before < 20 << 20
+    assert allocated_bytes() - before < 20 << 20
