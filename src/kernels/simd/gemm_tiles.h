@@ -68,8 +68,16 @@ template <bool kPartial, class T, int kRows, int kGroups>
   }
 }
 
-template <class T, int kRows, int kGroups, bool kPartial>
+/// kUsual is for a packed b and an a with dense rows. Known strides spare the loop's own
+/// instructions, which count when another hardware thread shares the core's front end.
+template <class T, int kRows, int kGroups, bool kPartial, bool kUsual = false>
 [[gnu::noinline]] void multiply_tile(const Tile<T>& tile) {
+  if constexpr (!kUsual && !kPartial && kRows > 3 && sizeof(T) == 4) {
+    if (tile.a.column_stride == 1 && tile.b.row_stride == kLanesOf<T>) {
+      multiply_tile<T, kRows, kGroups, false, true>(tile);
+      return;
+    }
+  }
   Vec<T> sums[kRows][kGroups];
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
@@ -81,8 +89,10 @@ template <class T, int kRows, int kGroups, bool kPartial>
   const T* b = tile.b.data;
   const int64_t a_row = tile.a.row_stride;
   const int64_t b_group = tile.b.group_stride;
-  for (int64_t left = tile.depth; left > 0;
-       --left, a += tile.a.column_stride, b += tile.b.row_stride) {
+  const int64_t a_step = kUsual ? 1 : tile.a.column_stride;
+  const int64_t b_step = kUsual ? kLanesOf<T> : tile.b.row_stride;
+#pragma GCC unroll 4
+  for (int64_t left = tile.depth; left > 0; --left, a += a_step, b += b_step) {
     if constexpr (kRows > 3) __builtin_prefetch(b + tile.prefetch_offset);
     // The shorter side of the tile is held in registers, and the longer streams past it.
     if constexpr (kGroups <= kRows) {
