@@ -35,12 +35,6 @@ struct Scratch {
           memory.take<T>(layout.batch * layout.padded)},
         c(memory.take<T>(layout.batch * layout.padded)),
         unprojected(memory.take<T>(layout.projects ? layout.batch * layout.padded : 0)) {}
-
-  static int64_t bytes(const CellLayout& layout) {
-    Workspace memory(nullptr);
-    const Scratch scratch(layout, memory);
-    return memory.used_bytes();
-  }
 };
 
 template <class T>
@@ -184,31 +178,11 @@ class Sweep {
 
 }  // namespace
 
-int64_t joined_bias_elements(const CellLayout& layout) {
-  return (layout.gates() + 3) * layout.padded;
-}
-
-template <class T>
-void join_biases(const CellLayout& layout, const T* w_bias, const T* r_bias, const T* peepholes,
-                 T* joined) {
-  std::fill_n(joined, joined_bias_elements(layout), T{0});
-  const auto add = [&](const T* source, int64_t from, int64_t to) {
-    for (int64_t unit = 0; source != nullptr && unit < layout.hidden; ++unit) {
-      joined[to * layout.padded + unit] += source[from * layout.hidden + unit];
-    }
-  };
-  for (int64_t gate = 0; gate < layout.gates(); ++gate) {
-    add(w_bias, gate, gate);
-    add(r_bias, gate, gate == 2 && layout.rules[0].linear_before_reset ? 3 : gate);
-  }
-  for (int64_t peephole = 0; peephole < 3; ++peephole) add(peepholes, peephole, 4 + peephole);
-}
-
 template <class T>
 int64_t CellForward<T>::workspace_bytes(const CellLayout& layout) {
   Workspace memory(nullptr);
   const Schedule schedule(layout, memory);
-  return memory.used_bytes() + layout.part_threads * Scratch<T>::bytes(layout);
+  return memory.used_bytes() + layout.part_threads * scratch_bytes<Scratch<T>>(layout);
 }
 
 template <class T>
@@ -217,15 +191,11 @@ void CellForward<T>::run(const CellLayout& layout, void* workspace) const {
   Schedule schedule(layout, shared);
   schedule.fill(layout, lengths);
   run_parts(layout, schedule, [&](const Part& part, int thread) {
-    Workspace memory = shared;
-    if (thread != 0) memory.take<char>(thread * Scratch<T>::bytes(layout));
-    const Scratch<T> scratch(layout, memory);
+    const auto scratch = scratch_of<Scratch<T>>(thread, layout, shared);
     Sweep<T>(*this, layout, part, scratch).run();
   });
 }
 
-template void join_biases(const CellLayout&, const float*, const float*, const float*, float*);
-template void join_biases(const CellLayout&, const double*, const double*, const double*, double*);
 template struct CellForward<float>;
 template struct CellForward<double>;
 

@@ -48,26 +48,16 @@ struct CellLayout {
   int64_t saved_unprojected_at() const { return saved_h_at() + padded; }
   int64_t saved_stride() const { return saved_unprojected_at() + (projects ? padded : 0); }
 
+  // What the backward pass keeps of each token: see CellBackStep::d_gates. With a projection, the
+  // gradient of the projected h follows. Rows are read by columns, so kept off the powers of two.
+  int64_t d_recurrent_at() const { return rules[0].linear_before_reset ? 3 * padded : 0; }
+  int64_t d_state_at() const { return d_recurrent_at() + gates() * padded; }
+  int64_t d_stride() const {
+    return (ceil_div(d_state_at() + (projects ? padded : 0), 16) | 1) * 16;
+  }
+
   /// Chooses `slices`, `part_threads` and `unit_threads`.
   void share_among(int threads);
-};
-
-/// Hands out consecutive, cache-line-aligned arrays. From a null base it only measures.
-class Workspace {
- public:
-  explicit Workspace(void* base) : base_(reinterpret_cast<std::uintptr_t>(base)) {}
-
-  template <class T>
-  T* take(int64_t count) {
-    const std::uintptr_t start = base_ + used_bytes_;
-    used_bytes_ += round_up(count * static_cast<int64_t>(sizeof(T)), kCacheLineBytes);
-    return reinterpret_cast<T*>(start);
-  }
-  int64_t used_bytes() const { return used_bytes_; }
-
- private:
-  std::uintptr_t base_;
-  int64_t used_bytes_ = 0;
 };
 
 }  // namespace recurra

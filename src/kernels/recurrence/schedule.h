@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/function_ref.h"
-#include "kernels/recurrence/layout.h"
+#include "kernels/recurrence/workspace.h"
 
 namespace recurra {
 
