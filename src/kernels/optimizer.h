@@ -36,8 +36,6 @@ struct OptimizerKernels {
   void (*adam)(const AdamUpdate<T>& update, std::int64_t begin, std::int64_t end);
   /// Not finite only if an element is not, or the sum is beyond float64.
   double (*sum_squares)(const T* values, std::int64_t count);
-  /// to += from
-  void (*add)(const T* from, T* to, std::int64_t count);
 };
 
 }  // namespace recurra

@@ -31,8 +31,6 @@ struct PoolKernels {
   Kernel spread;
   /// The gradient of `maximum`: adds each of dy to dx at its window's first maximum in x.
   void (*route)(const PoolRun& run, const T* x, const T* dy, T* dx);
-  /// to += scale * from
-  void (*add_scaled)(const T* from, T scale, std::int64_t count, T* to);
 };
 
 }  // namespace recurra

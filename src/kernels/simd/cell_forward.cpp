@@ -103,7 +103,7 @@ struct Advance<CellKind::kLstm> {
     for (int64_t index = 0; index < step.rows; ++index) {
       const Row<T> row(step, index, 4);
       for (int64_t unit = step.begin; unit < row.end; unit += kLanesOf<T>) {
-        const auto gate = [&] [[gnu::always_inline]] (int64_t at, int64_t peephole, Vec<T> c) {
+        const auto gate = [&](int64_t at, int64_t peephole, Vec<T> c) RECURRA_INLINE_LAMBDA {
           Vec<T> x = row.sum(at + unit);
           if (peepholes) x += load(step.extra + peephole * step.padded + unit) * c;
           return row.template gate<kF>(gates, at + unit, x);

@@ -26,8 +26,6 @@ struct PlainGates {
   static constexpr bool kPlain = true;
   static constexpr bool is_sigmoid(Slot slot) { return slot == kF && kKind != CellKind::kRnn; }
 
-  const CellRule* rule;
-
   template <Slot kSlot>
   [[gnu::always_inline]] Floats apply(Floats x) const {
     return is_sigmoid(kSlot) ? sigmoid_as(kAccurate, x) : tanh_as(kAccurate, x);
@@ -78,8 +76,8 @@ struct GeneralGates {
   // As in ONNX Runtime, the cell state is not clipped on its way to the output.
   bool clips(Slot slot) const { return slot != kH && rule->clip != 0; }
   V clipped(V x) const {
-    const V bound = splat(static_cast<T>(rule->clip));
-    return at_most(at_least(x, -bound), bound);
+    const auto bound = static_cast<T>(rule->clip);
+    return clamped(x, -bound, bound);
   }
 
   V logistic(V x) const {
@@ -115,11 +113,11 @@ struct GeneralGates {
       case Kind::kScaledTanh:
         return alpha * hyperbolic(beta * x);
       case Kind::kHardSigmoid:
-        return at_most(at_least(alpha * x + beta, zero), zero + T{1});
+        return clamped<T>(alpha * x + beta, 0, 1);
       case Kind::kElu:
         return x < zero ? alpha * each_lane<T>([](double v) { return __builtin_expm1(v); }, x) : x;
       case Kind::kSoftsign: {
-        const V bounded = at_most(at_least(x, splat(T{-1e30F})), splat(T{1e30F}));
+        const V bounded = clamped(x, T{-1e30F}, T{1e30F});
         return bounded / (T{1} + at_least(bounded, -bounded));
       }
       case Kind::kSoftplus:
@@ -173,9 +171,9 @@ void run_by_rule(const Step<T>& step) {
     if constexpr (sizeof(T) == 4) {
       if (step.rule->plain) {
         if (step.rule->accurate) {
-          Kernel<kKind>::run(step, PlainGates<kKind, true>{step.rule});
+          Kernel<kKind>::run(step, PlainGates<kKind, true>{});
         } else {
-          Kernel<kKind>::run(step, PlainGates<kKind, false>{step.rule});
+          Kernel<kKind>::run(step, PlainGates<kKind, false>{});
         }
         return;
       }

@@ -73,8 +73,8 @@ void all_spots(const ConvBlock<T>& block, int64_t channel) {
   if constexpr (kSpots == kTileSpots) {
     constexpr decltype(&tiles<T, 3, 1>) kByHeight[] = {
         tiles<T, 3, kVectors>, tiles<T, 4, kVectors>, tiles<T, 5, kVectors>, tiles<T, 6, kVectors>};
-    const int64_t count = (block.spot_count + kSpots - 1) / kSpots;
-    const int64_t height = (block.spot_count + count - 1) / count;
+    const int64_t count = ceil_div(block.spot_count, kSpots);
+    const int64_t height = ceil_div(block.spot_count, count);
     const Spot* lower = end - (height * count - block.spot_count) * (height - 1);
     kByHeight[height - 3](block, spots, lower, channel);
     if (lower != end) kByHeight[height - 4](block, lower, end, channel);

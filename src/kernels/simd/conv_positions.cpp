@@ -219,7 +219,7 @@ template <class T>
 void stage(const RowStaging<T>& s) {
   const auto first_at = [&](int64_t position) {
     const int64_t distance = at_least<int64_t>(position - s.start, 0);
-    return at_most((distance + s.stride - 1) / s.stride, s.pitch);
+    return at_most(ceil_div(distance, s.stride), s.pitch);
   };
   const int64_t begin = first_at(0);
   const int64_t end = first_at(s.width);

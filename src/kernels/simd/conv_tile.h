@@ -7,20 +7,6 @@
 
 namespace recurra::RECURRA_ISA {
 
-/// Calls body(0) to body(kCount - 1), unrolled, so that arrays indexed by it stay in registers.
-template <int kCount, class Body>
-[[gnu::always_inline]] inline void for_each_index(const Body& body) {
-#pragma GCC unroll 32
-  for (int index = 0; index < kCount; ++index) body(index);
-}
-
-#define RECURRA_INLINE_LAMBDA __attribute__((always_inline))
-
-template <class T>
-[[gnu::always_inline]] inline Vec<T> clamped(Vec<T> x, T low, T high) {
-  return at_most(at_least(x, splat(low)), splat(high));
-}
-
 template <class T, int kRows, int kVectors>
 struct ConvTile {
   Vec<T> sums[kRows][kVectors];

@@ -149,7 +149,7 @@ void transpose(const void* from, void* to, const Axis* axes) {
       cover(rows, 4, [&](int64_t row) {
         const char* band_from = source + 4 * row + first * from_stride;
         char* band_to = target + 4 * first + row * to_stride;
-        cover(width, kCount, [&](int64_t column) __attribute__((always_inline)) {
+        cover(width, kCount, [&](int64_t column) RECURRA_INLINE_LAMBDA {
           transpose_four<kCount>(band_from + column * from_stride, from_stride,
                                  band_to + 4 * column, to_stride);
         });
@@ -166,7 +166,7 @@ void transpose_lines(const void* from, void* to, const Axis* axes) {
   const int64_t from_stride = axes[2].from_stride_bytes;
   along(axes[0], from, to, [&](const char* source, char* target) {
     cover(rows, kTile, [&](int64_t top) {
-      cover(columns, kTile, [&](int64_t left) __attribute__((always_inline)) {
+      cover(columns, kTile, [&](int64_t left) RECURRA_INLINE_LAMBDA {
         for (int64_t column = left; column < left + kTile; column += kWide) {
           for (int64_t row = top; row < top + kTile; row += 4) {
             transpose_four<kWide>(source + 4 * row + column * from_stride, from_stride,

@@ -1,14 +1,13 @@
 #pragma once
 
-// More float32 functions, within a few ulp. Infinities, signed zeros and NaN behave as in libm.
+// The float32 functions that cells do without, within a few ulp. Infinities, signed zeros and NaN
+// behave as in libm.
 
 #include "kernels/simd/math.h"
 
 namespace recurra::RECURRA_ISA {
 
 inline constexpr float kInfinity = __builtin_inff();
-
-[[gnu::always_inline]] inline Floats magnitude(Floats x) { return Floats(Ints(x) & INT32_MAX); }
 
 [[gnu::always_inline]] inline Floats with_sign_of(Floats size, Floats sign) {
   return Floats(Ints(magnitude(size)) | (Ints(sign) & INT32_MIN));
@@ -47,7 +46,7 @@ template <class V>
 }
 
 [[gnu::always_inline]] inline Floats expm1(Floats x) {
-  const SplitExp e = split_exp(at_most(at_least(x, splat(-20.0F)), splat(89.0F)));
+  const SplitExp e = split_exp(clamped(x, -20.0F, 89.0F));
   const Floats top = (e.fraction + 1.0F) * 0x1p127F * 2.0F;
   return with_sign_of(e.scale > 0x1p127F ? top : e.scale * e.fraction + (e.scale - 1.0F), x);
 }
@@ -114,7 +113,7 @@ template <bool kCosine>
   const Floats rest =
       z * (-1.66666595e-01F + z * (8.33306455e-03F + z * (-1.98094702e-04F + z * 2.60547004e-06F)));
   const Ints odd = Ints(Vec<std::uint32_t>(rounded) << 31);
-  Floats y = Floats(Ints(at_most(at_least(r * rest + r, splat(-1.0F)), splat(1.0F))) ^ odd ^
+  Floats y = Floats(Ints(clamped(r * rest + r, -1.0F, 1.0F)) ^ odd ^
                     (kCosine ? Ints{} : Ints(x) & INT32_MIN));
   if (sum_lanes<int32_t>(size > kLargest) == 0) return y;
   for (int lane = 0; lane < kLanes; ++lane) {

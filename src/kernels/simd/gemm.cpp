@@ -11,14 +11,12 @@ constexpr int64_t kBlockBytes = 192 << 10;
 
 template <class T>
 int64_t group_stride(int64_t depth) {
-  // An odd number of cache lines, so that the groups that a tile reads fall in different sets.
-  constexpr int64_t kLine = 64 / sizeof(T);
-  return ((depth * kLanesOf<T> + kLine - 1) / kLine | 1) * kLine;
+  return odd_lines<T>(depth * kLanesOf<T>);
 }
 
 template <class T>
 int64_t packed_elements(int64_t depth, int64_t columns) {
-  return (columns + kLanesOf<T> - 1) / kLanesOf<T> * group_stride<T>(depth);
+  return ceil_div(columns, kLanesOf<T>) * group_stride<T>(depth);
 }
 
 template <class T>
@@ -75,8 +73,8 @@ void pack(Matrix<T> b, int64_t depth, int64_t columns, T* packed) {
 // The size of the equal parts, none over `most`, that `size` splits into.
 int64_t even_part(int64_t size, int64_t most) {
   if (size <= most) return size;
-  const int64_t parts = (size + most - 1) / most;
-  return (size + parts - 1) / parts;
+  const int64_t parts = ceil_div(size, most);
+  return ceil_div(size, parts);
 }
 
 // Rows [row, row + rows) and depths [k, k + depth). Later depths add to what c holds.
@@ -138,7 +136,7 @@ void multiply(const Product<T>& p) {
       depth * p.columns * static_cast<int64_t>(sizeof(T)) <= kBlockBytes / 2 || depth <= 32
           ? kFewRows / 2
           : kBlockBytes / (depth * sizeof(T)) / kTileRows * kTileRows;
-  const int64_t parts = depth == 0 ? 1 : (p.depth + depth - 1) / depth;
+  const int64_t parts = depth == 0 ? 1 : ceil_div(p.depth, depth);
   for (int64_t row = 0, count = 0; row < p.rows; row += count) {
     count = p.rows - row < rows + kTileRows ? p.rows - row : rows;
     for (int64_t part = 0; part < parts; ++part)

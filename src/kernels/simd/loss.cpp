@@ -1,6 +1,6 @@
 #include "kernels/loss.h"
 
-#include "kernels/simd/math.h"
+#include "kernels/simd/softmax_row.h"
 
 namespace recurra::RECURRA_ISA {
 namespace {
@@ -29,36 +29,9 @@ void scaled_difference(const float* x, const float* y, float scale, float* out, 
   }
 }
 
-/// The first `count` lanes, and minus infinity in the rest.
-[[gnu::always_inline]] inline Floats load_scores(const float* x, int64_t count) {
-  if (count >= kLanes) return load(x);
-  Ints lanes = {};
-#pragma GCC unroll 16
-  for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
-  return lanes < static_cast<int32_t>(count) ? load_first(x, count) : splat(-__builtin_inff());
-}
-
-SoftmaxTotals softmax_totals(const float* x, int64_t count) {
-  Floats peaks = splat(x[0]);
-  for (int64_t at = 0; at < count; at += kLanes) {
-    peaks = at_least(peaks, load_scores(x + at, count - at));
-  }
-  float largest = peaks[0];
-  for (int lane = 1; lane < kLanes; ++lane) largest = at_least<float>(largest, peaks[lane]);
-
-  Floats ties = {};
-  double total = 0;
-  for (int64_t begin = 0; begin < count; begin += kBlock) {
-    const int64_t end = at_most(begin + kBlock, count);
-    Floats sum = {};
-    for (int64_t at = begin; at < end; at += kLanes) {
-      const Floats gap = load_scores(x + at, end - at) - largest;
-      sum += gap == 0.0F ? Floats{} : exp(gap);
-      ties += gap == 0.0F ? splat(1.0F) : Floats{};
-    }
-    total += sum_lanes<float>(sum);
-  }
-  return {largest, total + (sum_lanes<float>(ties) - 1)};
+[[gnu::flatten]] SoftmaxTotals softmax_totals(const float* x, int64_t count) {
+  const float peak = peak_of(x, count);
+  return {peak, weight_beyond_peak(x, count, peak)};
 }
 
 void scaled_exp(const float* x, float shift, float scale, float* out, int64_t count) {

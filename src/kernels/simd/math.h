@@ -1,6 +1,7 @@
 #pragma once
 
-// float32 functions, within a few ulp. They saturate cleanly, and NaN passes through.
+// exp, sigmoid and tanh in float32, within a few ulp. They saturate cleanly, and NaN passes
+// through.
 
 #include "kernels/simd/vector.h"
 
@@ -28,7 +29,7 @@ struct SplitExp {
 }
 
 [[gnu::always_inline]] inline Floats exp(Floats x) {
-  x = at_most(at_least(x, splat(-88.0F)), splat(89.0F));
+  x = clamped(x, -88.0F, 89.0F);
   const SplitExp e = split_exp(x);
   // Between 88.38 and 88.72 the scale, 2^128, overflows though the result does not.
   const Floats top = (e.fraction + 1.0F) * 0x1p127F * 2.0F;
@@ -36,13 +37,13 @@ struct SplitExp {
 }
 
 [[gnu::always_inline]] inline Floats sigmoid(Floats x) {
-  const SplitExp e = split_exp(at_most(at_least(-x, splat(-88.0F)), splat(88.0F)));
+  const SplitExp e = split_exp(clamped(-x, -88.0F, 88.0F));
   return 1.0F / (e.scale * e.fraction + (e.scale + 1.0F));
 }
 
 [[gnu::always_inline]] inline Floats tanh(Floats x) {
   // tanh |x| = m / (m + 2) with m = e^(2|x|) - 1, which keeps its accuracy near 0.
-  const Floats size = Floats(Ints(x) & INT32_MAX);
+  const Floats size = magnitude(x);
   const SplitExp e = split_exp(at_most(size + size, splat(20.0F)));
   const Floats m = e.scale * e.fraction + (e.scale - 1.0F);
   return Floats(Ints(m / (m + 2.0F)) | (Ints(x) & INT32_MIN));

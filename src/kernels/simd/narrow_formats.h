@@ -142,8 +142,7 @@ struct Int8Base {
     for (int64_t k = 0; k < depth; k += kLanes) {
       const Floats x = (load_up_to(row + k, depth - k) - scale.centre) * inverse;
       // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-      const Floats rounded =
-          at_most(at_least(x, splat(-127.0F)), splat(127.0F)) + (0x1.8p23F + kOffset);
+      const Floats rounded = clamped(x, -127.0F, 127.0F) + (0x1.8p23F + kOffset);
       const Bytes bytes = __builtin_convertvector(Ints(rounded), Bytes);
       __builtin_memcpy(to + k / 4, &bytes, sizeof bytes);
     }

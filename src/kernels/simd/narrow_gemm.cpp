@@ -11,7 +11,7 @@ constexpr int64_t kDepth = 512;
 
 template <class Format>
 constexpr int64_t words_in(int64_t depth) {
-  return (depth + Format::kPerWord - 1) / Format::kPerWord;
+  return ceil_div(depth, Format::kPerWord);
 }
 
 template <class Format>
@@ -20,14 +20,14 @@ constexpr int64_t kBlockStride = (words_in<Format>(kDepth) + Format::kTrailer) *
 template <class Format>
 int64_t group_stride(int64_t depth) {
   const int64_t words =
-      (words_in<Format>(depth) + (depth + kDepth - 1) / kDepth * Format::kTrailer) * kLanes;
-  return ((words + 15) / 16 | 1) * 16;  // an odd number of cache lines
+      (words_in<Format>(depth) + ceil_div(depth, kDepth) * Format::kTrailer) * kLanes;
+  return odd_lines<int32_t>(words);
 }
 
 template <class Format>
 void pack(Matrix<float> b, int64_t depth, int64_t columns, float* packed) {
   const int64_t stride = group_stride<Format>(depth);
-  __builtin_memset(packed, 0, (columns + kLanes - 1) / kLanes * stride * sizeof(float));
+  __builtin_memset(packed, 0, ceil_div(columns, kLanes) * stride * sizeof(float));
   for (int64_t column = 0; column < columns; ++column) {
     Word* to = reinterpret_cast<Word*>(packed) + column / kLanes * stride + column % kLanes;
     for (int64_t k = 0; k < depth; k += kDepth, to += kBlockStride<Format>) {
@@ -127,7 +127,7 @@ void run_tile(const Tile& tile, int64_t rows, int64_t groups) {
 // Multiplies converted rows by one block of the depth.
 template <class Format>
 void multiply_block(const Tile& all, int64_t rows, bool backwards) {
-  const int64_t groups = (all.columns + kLanes - 1) / kLanes;
+  const int64_t groups = ceil_div(all.columns, kLanes);
   for (int64_t done = 0, width = 0; done < groups; done += width) {
     const int64_t left = groups - done;
     width = left >= wide_groups(rows) ? wide_groups(rows)
@@ -191,7 +191,7 @@ constexpr GemmKernels<float> kNarrow = {
     .lanes = kLanes,
     .packed_elements =
         [](int64_t depth, int64_t columns) {
-          return (columns + kLanes - 1) / kLanes * group_stride<Format>(depth);
+          return ceil_div(columns, kLanes) * group_stride<Format>(depth);
         },
     .pack = &pack<Format>,
     .panels = [](const float* packed,

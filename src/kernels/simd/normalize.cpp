@@ -1,6 +1,6 @@
 #include "kernels/normalize.h"
 
-#include "kernels/simd/fold.h"
+#include "kernels/simd/softmax_row.h"
 
 namespace recurra::RECURRA_ISA {
 namespace {
@@ -31,20 +31,6 @@ template <class Function>
   store(out + last, tail);
 }
 
-/// e^x for x <= 0, which cannot overflow.
-Floats decay(Floats x) {
-  const SplitExp e = split_exp(at_least(x, splat(-88.0F)));
-  return (e.fraction + 1.0F) * e.scale;
-}
-
-/// The sum of e^(x - peak), less the peak's own 1, which would round small weights away.
-float weight_beyond_peak(const float* x, int64_t length, float peak) {
-  const auto if_peak = [peak](Floats value) { return value == peak ? splat(1.0F) : Floats{}; };
-  const auto unless_peak = [=](Floats value) { return decay(value - peak) - if_peak(value); };
-  return fold_run(x, length, 0.0F, FoldSum{}, unless_peak) +
-         (fold_run(x, length, 0.0F, FoldSum{}, if_peak) - 1);
-}
-
 template <bool kLog>
 [[gnu::flatten]] void softmax(const Rows& rows) {
   const int64_t length = rows.length;
@@ -55,11 +41,7 @@ template <bool kLog>
     float* out = rows.out + first * length;
     float peaks[kLanes];
     float sums[kLanes] = {};
-    // A NaN may be missed here, but reaches the sum.
-    const auto higher = [](auto a, auto b) { return at_least(a, b); };
-    for (int64_t row = 0; row < count; ++row) {
-      peaks[row] = fold_run(in + row * length, length, -kInfinity, higher, Unchanged{});
-    }
+    for (int64_t row = 0; row < count; ++row) peaks[row] = peak_of(in + row * length, length);
     for (int64_t row = 0; row < count; ++row) {
       const float* x = in + row * length;
       const auto weight = [peak = peaks[row]](Floats value) { return decay(value - peak); };

@@ -1,6 +1,6 @@
 #include "kernels/optimizer.h"
 
-#include "kernels/simd/functions.h"
+#include "kernels/simd/fold.h"
 
 namespace recurra::RECURRA_ISA {
 namespace {
@@ -22,7 +22,7 @@ template <class T, class Body>
 template <class T>
 void sgd(const SgdUpdate<T>& update, int64_t begin, int64_t end) {
   const SgdUpdate<T> u = update;  // A copy, which no store can alias.
-  each_vector<T>(begin, end, [&](int64_t at, int64_t lanes) __attribute__((always_inline)) {
+  each_vector<T>(begin, end, [&](int64_t at, int64_t lanes) RECURRA_INLINE_LAMBDA {
     const Vec<T> w = load_up_to(u.weights + at, lanes);
     Vec<T> g = load_up_to(u.gradients + at, lanes) * u.gradient_scale;
     if (u.decay != 0) g += u.decay * w;
@@ -38,7 +38,7 @@ void sgd(const SgdUpdate<T>& update, int64_t begin, int64_t end) {
 template <class T>
 void adam(const AdamUpdate<T>& update, int64_t begin, int64_t end) {
   const AdamUpdate<T> u = update;
-  each_vector<T>(begin, end, [&](int64_t at, int64_t lanes) __attribute__((always_inline)) {
+  each_vector<T>(begin, end, [&](int64_t at, int64_t lanes) RECURRA_INLINE_LAMBDA {
     const Vec<T> w = load_up_to(u.weights + at, lanes);
     Vec<T> g = load_up_to(u.gradients + at, lanes) * u.gradient_scale;
     if (u.decay != 0) g += u.decay * w;
@@ -58,45 +58,17 @@ void adam(const AdamUpdate<T>& update, int64_t begin, int64_t end) {
 
 template <class T>
 double sum_squares(const T* values, int64_t count) {
-  constexpr int64_t kStep = kLanesOf<T>;
-  // Blocks are short enough for float32 sums to stay accurate.
-  constexpr int64_t kBlock = 256 * kStep;
-  double total = 0;
-  for (int64_t begin = 0; begin < count; begin += kBlock) {
-    const int64_t end = at_most(begin + kBlock, count);
-    Vec<T> sums[4] = {};
-    int64_t at = begin;
-    for (; at + 4 * kStep <= end; at += 4 * kStep) {
-#pragma GCC unroll 4
-      for (int part = 0; part < 4; ++part) {
-        const Vec<T> x = load(values + at + part * kStep);
-        sums[part] += x * x;
-      }
-    }
-    for (; at < end; at += kStep) {
-      const Vec<T> x = load_up_to(values + at, end - at);
-      sums[0] += x * x;
-    }
-    double sum = sum_lanes<T>((sums[0] + sums[1]) + (sums[2] + sums[3]));
-    if (__builtin_isinf(sum)) {
-      // Exploding gradients overflow float32 when squared, and are just what clipping is for.
-      sum = 0;
-      for (at = begin; at < end; ++at) sum += static_cast<double>(values[at]) * values[at];
-    }
-    total += sum;
+  double sum = fold_run<T>(values, count, 0, FoldSum{}, [](Vec<T> x) { return x * x; });
+  if (__builtin_isinf(sum)) {
+    // Exploding gradients overflow float32 when squared, and are just what clipping is for.
+    sum = 0;
+    for (int64_t at = 0; at < count; ++at) sum += static_cast<double>(values[at]) * values[at];
   }
-  return total;
+  return sum;
 }
 
 template <class T>
-void add(const T* from, T* to, int64_t count) {
-  each_vector<T>(0, count, [&](int64_t at, int64_t lanes) __attribute__((always_inline)) {
-    store_up_to(to + at, load_up_to(to + at, lanes) + load_up_to(from + at, lanes), lanes);
-  });
-}
-
-template <class T>
-constexpr OptimizerKernels<T> kOptimizerKernels = {sgd<T>, adam<T>, sum_squares<T>, add<T>};
+constexpr OptimizerKernels<T> kOptimizerKernels = {sgd<T>, adam<T>, sum_squares<T>};
 
 }  // namespace
 }  // namespace recurra::RECURRA_ISA

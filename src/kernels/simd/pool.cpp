@@ -1,53 +1,18 @@
 #include "kernels/pool.h"
 
+#include "kernels/simd/accumulate.h"
+#include "kernels/simd/fold.h"
 #include "kernels/simd/strided.h"
 
 namespace recurra::RECURRA_ISA {
 namespace {
 
-struct Maximum {
-  static constexpr float kStart = -__builtin_inff();
-  template <class V>
-  static V join(V best, V x) {
-    return x != x ? x : at_least(best, x);  // NOLINT(misc-redundant-expression)
-  }
+struct Maximum : FoldMax {
+  static constexpr float kStart = -kInfinity;
 };
-
-struct Sum {
+struct Sum : FoldSum {
   static constexpr float kStart = 0;
-  template <class V>
-  static V join(V sum, V x) {
-    return sum + x;
-  }
 };
-
-// One window of at least a vector of neighbouring taps.
-template <class T, class Rule>
-T reduce_adjacent(const T* x, int64_t taps) {
-  constexpr int64_t kStep = kLanesOf<T>;
-  Vec<T> a = splat<T>(Rule::kStart);
-  Vec<T> b = a;
-  Vec<T> c = a;
-  Vec<T> d = a;
-  int64_t tap = 0;
-  for (; tap + 4 * kStep <= taps; tap += 4 * kStep) {
-    a = Rule::join(a, load(x + tap));
-    b = Rule::join(b, load(x + tap + kStep));
-    c = Rule::join(c, load(x + tap + 2 * kStep));
-    d = Rule::join(d, load(x + tap + 3 * kStep));
-  }
-  for (; tap + kStep <= taps; tap += kStep) a = Rule::join(a, load(x + tap));
-  T lanes[kStep];
-  store(lanes, Rule::join(Rule::join(a, b), Rule::join(c, d)));
-#pragma GCC unroll 8
-  for (int half = kStep / 2; half > 0; half /= 2) {
-#pragma GCC unroll 8
-    for (int lane = 0; lane < half; ++lane)
-      lanes[lane] = Rule::join(lanes[lane], lanes[lane + half]);
-  }
-  for (; tap < taps; ++tap) lanes[0] = Rule::join(lanes[0], x[tap]);
-  return lanes[0];
-}
 
 // At least a vector of results, whose first taps are kSpacing apart.
 template <class T, class Rule, int kSpacing>
@@ -58,7 +23,7 @@ void reduce_row(const PoolRun& run, const T* x, int64_t count, T* y) {
     Vec<T> result = splat<T>(Rule::kStart);
     for (int64_t tap = 0; tap < run.taps; ++tap) {
       const T* from = x + i * kSpacing + tap * run.tap_stride;
-      result = Rule::join(result, kSpacing == 1 ? load(from) : load_alternate(from));
+      result = Rule{}(result, kSpacing == 1 ? load(from) : load_alternate(from));
     }
     store(y + i, result * scale);
   }
@@ -68,9 +33,10 @@ template <class T, class Rule>
 void reduce_one_by_one(const PoolRun& run, const T* x, T* y) {
   const bool adjacent = run.tap_stride == 1 && run.taps >= kLanesOf<T>;
   for (int64_t i = 0; i < run.inner; ++i) {
-    T result = adjacent ? reduce_adjacent<T, Rule>(x + i, run.taps) : Rule::kStart;
+    T result =
+        adjacent ? fold_run<T>(x + i, run.taps, Rule::kStart, Rule{}, Unchanged{}) : Rule::kStart;
     for (int64_t tap = 0; !adjacent && tap < run.taps; ++tap) {
-      result = Rule::join(result, x[i + tap * run.tap_stride]);
+      result = Rule{}(result, x[i + tap * run.tap_stride]);
     }
     y[i] = result * static_cast<T>(run.scale);
   }
@@ -96,15 +62,6 @@ void reduce(const PoolRun& run, const T* from, T* to) {
       }
     }
   }
-}
-
-template <class T>
-void add_scaled(const T* from, T scale, int64_t count, T* to) {
-  int64_t i = 0;
-  for (; i + kLanesOf<T> <= count; i += kLanesOf<T>) {
-    store(to + i, load(to + i) + load(from + i) * scale);
-  }
-  for (; i < count; ++i) to[i] += from[i] * scale;
 }
 
 template <class T>
@@ -181,8 +138,7 @@ void route(const PoolRun& run, const T* x, const T* dy, T* dx) {
 }
 
 template <class T>
-constexpr PoolKernels<T> kPoolKernels = {reduce<T, Maximum>, reduce<T, Sum>, spread<T>, route<T>,
-                                         add_scaled<T>};
+constexpr PoolKernels<T> kPoolKernels = {reduce<T, Maximum>, reduce<T, Sum>, spread<T>, route<T>};
 
 }  // namespace
 }  // namespace recurra::RECURRA_ISA

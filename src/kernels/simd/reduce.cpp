@@ -21,7 +21,7 @@ struct Panel {
   int64_t stride;
   int64_t columns;
 
-  int64_t vectors() const { return (columns + kLanesOf<T> - 1) / kLanesOf<T>; }
+  int64_t vectors() const { return ceil_div(columns, kLanesOf<T>); }
   int64_t column_of(int64_t vector) const {
     return at_least<int64_t>(at_most(vector * kLanesOf<T>, columns - kLanesOf<T>), 0);
   }

@@ -30,12 +30,12 @@ using WideBits [[gnu::vector_size(2 * sizeof(Floats))]] = std::uint64_t;
 }
 
 [[gnu::always_inline]] inline Floats rounded_exp(Floats x) {
-  const Floats bounded = at_most(at_least(x, splat(-110.0F)), splat(90.0F));
+  const Floats bounded = clamped(x, -110.0F, 90.0F);
   return __builtin_convertvector(wide_exp(bounded, 0), Floats);
 }
 
 [[gnu::always_inline]] inline Floats rounded_tanh(Floats x) {
-  const Floats size = Floats(Ints(x) & INT32_MAX);
+  const Floats size = magnitude(x);
   const WideDoubles m = wide_exp(at_most(size + size, splat(40.0F)), 1);
   return Floats(Ints(__builtin_convertvector(m / (m + 2.0), Floats)) | (Ints(x) & INT32_MIN));
 }

@@ -23,6 +23,8 @@
     return kTable;                                            \
   }
 
+#define RECURRA_INLINE_LAMBDA __attribute__((always_inline))
+
 namespace recurra::RECURRA_ISA {
 
 using std::int32_t;
@@ -43,6 +45,22 @@ inline constexpr int kLanesOf = kVectorBytes / sizeof(T);
 using Floats = Vec<float>;
 using Ints = Vec<int32_t>;
 inline constexpr int kLanes = kLanesOf<float>;
+
+constexpr int64_t ceil_div(int64_t value, int64_t by) { return (value + by - 1) / by; }
+
+/// At least `elements`, in an odd number of cache lines: rows so far apart fall in different sets.
+template <class T>
+constexpr int64_t odd_lines(int64_t elements) {
+  constexpr int64_t kLine = 64 / sizeof(T);
+  return (ceil_div(elements, kLine) | 1) * kLine;
+}
+
+/// Calls body(0) to body(kCount - 1), unrolled, so that arrays indexed by it stay in registers.
+template <int kCount, class Body>
+[[gnu::always_inline]] inline void for_each_index(const Body& body) {
+#pragma GCC unroll 32
+  for (int index = 0; index < kCount; ++index) body(index);
+}
 
 template <class T>
 [[gnu::always_inline]] inline Vec<T> splat(T value) {
@@ -145,6 +163,14 @@ template <class V>
 [[gnu::always_inline]] inline Floats at_least(Floats x, Floats low) { return _mm_max_ps(low, x); }
 [[gnu::always_inline]] inline Floats at_most(Floats x, Floats high) { return _mm_min_ps(high, x); }
 #endif
+
+/// A NaN in `x` passes through.
+template <class T>
+[[gnu::always_inline]] inline Vec<T> clamped(Vec<T> x, T low, T high) {
+  return at_most(at_least(x, splat(low)), splat(high));
+}
+
+[[gnu::always_inline]] inline Floats magnitude(Floats x) { return Floats(Ints(x) & INT32_MAX); }
 
 template <class T>
 [[gnu::always_inline]] inline T sum_lanes(Vec<T> value) {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "kernels/accumulate.h"
 #include "kernels/isa.h"
-#include "kernels/pool.h"
 #include "ops/linear/axis_pass.h"
 
 namespace recurra {
@@ -135,7 +135,7 @@ void pick(const Plane& plane, const void* from, const void* outside, void* to) {
 
 template <class T>
 void mix(const Plane& plane, const void* from, const void* outside, void* to) {
-  const auto add_scaled = kernels<PoolKernels<T>>().add_scaled;
+  const auto add_scaled = kernels<AccumulateKernels<T>>().add_scaled;
   const auto* x = static_cast<const T*>(from);
   auto* y = static_cast<T*>(to);
   for (int64_t o = 0; o < plane.outputs; ++o, y += plane.inner) {
@@ -160,7 +160,7 @@ void mix(const Plane& plane, const void* from, const void* outside, void* to) {
 // The transpose: from y, added to x.
 template <class T>
 void spread(const Plane& plane, const void* from, const void* /*outside*/, void* to) {
-  const auto add_scaled = kernels<PoolKernels<T>>().add_scaled;
+  const auto add_scaled = kernels<AccumulateKernels<T>>().add_scaled;
   const auto* y = static_cast<const T*>(from);
   for (int64_t o = 0; o < plane.outputs; ++o, y += plane.inner) {
     if (plane.indices[o * plane.taps] == kOutside) continue;

@@ -9,6 +9,7 @@
 #include "base/denormals.h"
 #include "base/memory.h"
 #include "base/parallel.h"
+#include "kernels/accumulate.h"
 #include "kernels/isa.h"
 #include "kernels/optimizer.h"
 
@@ -113,7 +114,7 @@ void Optimizer::accumulate(int index, const Tensor& gradient) {
   }
   const Tensor addend = convert(gradient, sum.dtype());
   dispatch_float(sum.dtype(), [&]<class T>() {
-    kernels<OptimizerKernels<T>>().add(addend.data<T>(), sum.data<T>(), sum.elements());
+    kernels<AccumulateKernels<T>>().add_scaled(addend.data<T>(), 1, sum.elements(), sum.data<T>());
   });
 }
 
