@@ -5,6 +5,8 @@ from onnx import helper
 
 from support.sequence_models import sequence_model, signal
 
+# A file that names these is refused.
+MADE_BY_PASSES_ALONE = {"CellStack", "Elementwise"}
 _BODY = "body = f (float[] a, float[] b) => (float[] r) { s = Mul(a, b) t = Tanh(s) r = Add(t, a) }"
 BODIES = [
     *(
@@ -15,6 +17,9 @@ BODIES = [
     "t = Reshape({0,4,1,1,2,2,3,0}, {2,4}) y = recurra.NllLoss(x, t)",
     "t = Reshape({1,1,4,2}, {2,2}) y = recurra.CtcLoss<batch_first=1>(x, t, {4,3}, {2,1})",
     f"y = recurra.Call<{_BODY}>(x, w5)",
+    # On two threads a pass makes these a CellStack, long enough to run as a pipeline.
+    """r = Reshape(x, {20,1,2}) s = GRU<hidden_size=2>(r, w1x6x2, u1x6x2) b = Squeeze(s, {1})
+        y = GRU<hidden_size=2>(b, u1x6x2, w1x6x2)""",
     "y = recurra.FusedConv<activation=1, b=6.0, pads=[1,1], strides=[2]>(x, w6x4x3, v6)",
     """y = recurra.FusedConvTranspose<activation=1, a=-1.0, b=1.0, pads=[1,0], strides=[2]>(
         x, w4x3x3, v3)""",

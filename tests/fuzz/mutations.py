@@ -249,6 +249,17 @@ class Mutator:
     def change_opset(self):
         self.model.opset_import[0].version = self.rng.randrange(6, _core.NEWEST_OPSET + 2)
 
+    def change_metadata(self):
+        """A checkpoint keeps its options and counters there."""
+        entries = self.model.metadata_props
+        entry = self.rng.choice(entries)
+        if self.rng.random() < 0.15:
+            entries.remove(entry)
+        else:
+            values = [self.integer(), self.rng.randrange(3), self.rng.choice(REALS)]
+            values += [self.value_name(), self.rng.choice(entries).value]
+            entry.value = str(self.rng.choice(values))
+
     def rename(self):
         self.rng.choice(self.nodes).name = self.rng.choice(NAMES)
 
@@ -275,9 +286,9 @@ WEIGHTS = {
 
 
 def mutate_structure(rng, model, feeds):
-    for mutation in rng.choices(
-        list(WEIGHTS), list(WEIGHTS.values()), k=rng.choice([1, 2, 2, 3, 4])
-    ):
+    weights = WEIGHTS | {Mutator.change_metadata: 2 * len(model.metadata_props)}
+    count = rng.choice([1, 2, 2, 3, 4])
+    for mutation in rng.choices(list(weights), list(weights.values()), k=count):
         try:
             mutation(Mutator(rng, model, feeds))
         except (IndexError, ValueError, MemoryError, OverflowError):

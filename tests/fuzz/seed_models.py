@@ -6,7 +6,8 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from engine_op_seeds import engine_op_models
+from checkpoint_seeds import checkpoint_models
+from engine_op_seeds import MADE_BY_PASSES_ALONE, engine_op_models
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
@@ -20,6 +21,10 @@ MOST_SEED_BYTES = 20_000
 def as_tensor(name, value):
     array = numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
     return numpy_helper.from_array(array, name)
+
+
+def as_tensors(feeds):
+    return [as_tensor(name, value) for name, value in feeds.items()]
 
 
 def single_op_seeds():
@@ -52,7 +57,7 @@ def random_graph_seeds():
     graphs = importlib.import_module("random_graphs")
     for seed in range(len(graphs.OPS)):
         model, feeds, _ = graphs.random_graph(seed)
-        yield model, [as_tensor(name, array) for name, array in feeds.items()]
+        yield model, as_tensors(feeds)
 
 
 def seed_groups():
@@ -64,8 +69,9 @@ def seed_groups():
     groups += [[(sequence_model(body), feeds) for body in NOT_CAUSAL.values()]] * 10
     groups += [[(model, feeds) for model, _ in FUNCTIONS.values()]] * 5
     groups += [[(model, feeds)] for model in engine_op_models()[0]] * 2
+    groups += [[(model, as_tensors(feeds))] for model, feeds in checkpoint_models()] * 6
     groups += [[seed] for seed in random_graph_seeds()]
     reached = {node.op_type for group in groups for model, _ in group for node in model.graph.node}
-    missed = {op.type for op in _core.op_table() if not op.internal} - reached
+    missed = {op.type for op in _core.op_table()} - reached - MADE_BY_PASSES_ALONE
     assert not missed, f"no seed has {sorted(missed)}"
     return groups

@@ -1,14 +1,19 @@
-// Takes models through load, plan, run, gradients, streaming and saving, for fuzz.py.
+// Takes models through saving, planning, running, gradients, streaming, training and resuming, for
+// fuzz.py.
 //
 // A case on standard input is two messages, each after its length in four bytes: a model, and a
 // model whose initializers are the feeds. The answer is one line: the stages that succeeded. The
 // only failure allowed is recurra::Error, with a message that is plain text.
+
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
 #include <optional>
+#include <utility>
 
 #include "onnx/model.h"
 #include "onnx/writer.h"
@@ -21,6 +26,20 @@ namespace {
 
 // Low enough for any case to end within a second or two under the sanitizers.
 constexpr Limits kLimits{.max_nesting = 16, .max_tensor_bytes = 1 << 20, .max_loop_trips = 200};
+
+// Options drawn from a case's own bytes, so that it can be replayed.
+class Choices {
+ public:
+  explicit Choices(std::span<const std::byte> bytes)
+      : left_(std::hash<std::string_view>()(
+            {reinterpret_cast<const char*>(bytes.data()), bytes.size()})) {}
+
+  int below(int count) { return static_cast<int>(std::exchange(left_, left_ / count) % count); }
+  bool one_in(int count) { return below(count) == 0; }
+
+ private:
+  std::size_t left_;
+};
 
 std::optional<std::vector<std::byte>> read_message() {
   std::uint32_t size = 0;
@@ -76,11 +95,12 @@ void run_gradients(Graph graph, const SessionOptions& options, const Graph& give
   touch(session.run(feeds_for(session.inputs(), given)));
 }
 
-void run_stream(const Session& session, const Graph& given, std::size_t choice) {
+void run_stream(const Session& session, const Graph& given, Choices& choices) {
   const std::vector<TensorInfo>& inputs = session.inputs();
   StreamOptions options;
-  if (choice % 4 != 0) options.time_axes[inputs[0].name] = static_cast<int>(choice / 4 % 3);
-  if (choice % 4 < 2 && inputs.size() > 1)
+  const int kind = choices.below(4);
+  if (kind != 0) options.time_axes[inputs[0].name] = choices.below(3);
+  if (kind < 2 && inputs.size() > 1)
     options.state[session.outputs().back().name] = inputs.back().name;
   Stream stream = session.stream(options);
   const Feeds feeds = feeds_for(stream.inputs(), given);
@@ -93,14 +113,20 @@ void run_stream(const Session& session, const Graph& given, std::size_t choice) 
   touch(twin.step(feeds));
 }
 
-void save_and_reload(const Model& model) {
-  ModelEdits edits;
-  for (const Value& value : model.graph.values) {
-    if (value.constant.defined() && is_replaceable(*model.source, value.name)) {
-      edits.constants[value.name] = value.constant;
-    }
-  }
-  const std::string saved = serialize_model(*model.source, edits);
+// The feeds named "target", "mask" and so on, where the case has them.
+Target target_from(const Graph& given) {
+  const auto find = [&](const char* name) {
+    const Tensor* tensor = given.constant(given.find_value(name));
+    return tensor != nullptr ? *tensor : Tensor();
+  };
+  Target target(find("target"));
+  target.mask = find("mask");
+  target.input_lengths = find("input_lengths");
+  target.target_lengths = find("target_lengths");
+  return target;
+}
+
+void require_loadable(const std::string& saved) {
   try {
     read_model(std::as_bytes(std::span(saved)), kLimits);
   } catch (const Error& error) {
@@ -108,18 +134,53 @@ void save_and_reload(const Model& model) {
   }
 }
 
+void train(Trainer trainer, const Graph& given) {
+  const Feeds feeds = feeds_for(trainer.inputs(), given);
+  const Target target = target_from(given);
+  for (int step = 0; step < 2; ++step) trainer.step(feeds, target);
+  trainer.evaluate(feeds, target);
+  require_loadable(trainer.serialize());
+}
+
+Trainer new_trainer(std::span<const std::byte> bytes, int threads, Choices& choices) {
+  TrainerOptions options{{.threads = threads, .limits = kLimits}};
+  options.loss.name = "mean";
+  options.recompute = choices.one_in(3);
+  options.outline = choices.one_in(3);
+  options.carry_cell_state = choices.one_in(4);
+  return Trainer(bytes, options);
+}
+
+// A checkpoint is read from a path, which here leads to memory.
+Trainer resume(std::span<const std::byte> bytes, int threads) {
+  static const int kFile = memfd_create("checkpoint", 0);
+  if (ftruncate(kFile, 0) != 0 || pwrite(kFile, bytes.data(), bytes.size(), 0) != std::ssize(bytes))
+    report("cannot hold a checkpoint in memory", "");
+  return Trainer::resume(message("/proc/self/fd/", kFile), {.threads = threads, .limits = kLimits});
+}
+
+void save_and_reload(const Model& model) {
+  ModelEdits edits;
+  for (const Value& value : model.graph.values) {
+    if (value.constant.defined() && is_replaceable(*model.source, value.name)) {
+      edits.constants[value.name] = value.constant;
+    }
+  }
+  require_loadable(serialize_model(*model.source, edits));
+}
+
 void run_case(std::span<const std::byte> bytes, std::span<const std::byte> feed_bytes) {
   Model model;
   if (!stage("read", [&] { model = read_model(bytes, kLimits, ReadFor::kSaving); })) return;
   stage("save", [&] { save_and_reload(model); });
 
-  // The case's own bytes choose the options, so that it can be replayed.
-  const std::size_t choice =
-      std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   constexpr Precision kPrecisions[] = {Precision::kFp32, Precision::kFp32, Precision::kBf16,
                                        Precision::kInt8};
+  Choices choices(bytes);
+  const int threads = choices.one_in(4) ? 2 : 1;
   const SessionOptions options{
-      {.threads = 1, .precision = kPrecisions[choice % 4], .limits = kLimits}, choice / 4 % 4 == 0};
+      {.threads = threads, .precision = kPrecisions[choices.below(4)], .limits = kLimits},
+      choices.one_in(4)};
   std::optional<Session> session;
   if (!stage("load", [&] { session.emplace(bytes, options); })) return;
   const Graph given = read_model(feed_bytes, {}).graph;
@@ -127,10 +188,13 @@ void run_case(std::span<const std::byte> bytes, std::span<const std::byte> feed_
     for (int call = 0; call < 2; ++call) touch(session->run(feeds_for(session->inputs(), given)));
   });
   if (session->inputs().empty()) return;
-  if (runs)
+  if (runs) {
     stage("gradients",
-          [&] { run_gradients(model.graph, {{.threads = 1, .limits = kLimits}}, given); });
-  stage("stream", [&] { run_stream(*session, given, choice / 16); });
+          [&] { run_gradients(model.graph, {{.threads = threads, .limits = kLimits}}, given); });
+  }
+  stage("stream", [&] { run_stream(*session, given, choices); });
+  stage("train", [&] { train(new_trainer(bytes, threads, choices), given); });
+  if (!model.metadata.empty()) stage("resume", [&] { train(resume(bytes, threads), given); });
 }
 
 }  // namespace
