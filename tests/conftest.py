@@ -1,7 +1,6 @@
 import os
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -17,15 +16,6 @@ pytest.register_assert_rewrite("support")
 collect_ignore = ["packaging"]
 if not os.environ.get("RECURRA_SHARED"):
     collect_ignore.append("shared")
-
-
-@pytest.fixture(scope="session")
-def shared():
-    """The folder of published models and data that RECURRA_SHARED names."""
-    folder = os.environ.get("RECURRA_SHARED")
-    if not folder or not Path(folder).is_dir():
-        pytest.fail("Set RECURRA_SHARED to the folder that holds models/ and data/.")
-    return Path(folder).resolve()
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@
 
 #include "recurra/error.h"
 #include "recurra/session.h"
+#include "ripple.h"
 #include "runtime/session_impl.h"
 
 namespace recurra {
@@ -16,22 +17,13 @@ namespace {
 constexpr int64_t kFeatures = 32;
 constexpr int64_t kHidden = 96;
 
-Tensor wave(const Shape& shape, float scale) {
-  Tensor tensor(DType::kFloat32, shape);
-  float* data = tensor.data<float>();
-  for (int64_t index = 0; index < tensor.elements(); ++index) {
-    data[index] = scale * static_cast<float>(index * 37 % 101 - 50) / 50;
-  }
-  return tensor;
-}
-
 Session lstm_session(int threads) {
   Graph graph;
   const ValueId x = graph.inputs.emplace_back(graph.add_value("x"));
   graph.values[x].declared_dtype = DType::kFloat32;
-  const ValueId w = graph.add_constant(wave({2, 4 * kHidden, kFeatures}, 0.2F));
-  const ValueId r = graph.add_constant(wave({2, 4 * kHidden, kHidden}, 0.1F));
-  const ValueId head = graph.add_constant(wave({kHidden, 40}, 0.1F));
+  const ValueId w = graph.add_constant(ripple({2, 4 * kHidden, kFeatures}, 0.2));
+  const ValueId r = graph.add_constant(ripple({2, 4 * kHidden, kHidden}, 0.1));
+  const ValueId head = graph.add_constant(ripple({kHidden, 40}, 0.1));
   const ValueId states = graph.add_node(
       "LSTM", {x, w, r}, {{"hidden_size", kHidden}, {"direction", std::string("bidirectional")}});
   graph.outputs = {graph.add_node("MatMul", {states, head})};
@@ -55,10 +47,10 @@ void expect_callers_get_a_lone_callers_answers(int threads) {
   std::vector<Tensor> answers;
   for (const Shape& shape :
        {Shape{1, 1, kFeatures}, Shape{5, 3, kFeatures}, Shape{3, 16, kFeatures}}) {
-    feeds.push_back({{"x", wave(shape, 1)}});
+    feeds.push_back({{"x", ripple(shape, 1)}});
     answers.push_back(alone.run(feeds.back())[0]);
   }
-  const Feeds too_wide = {{"x", wave({2, 2, kFeatures + 1}, 1)}};
+  const Feeds too_wide = {{"x", ripple({2, 2, kFeatures + 1}, 1)}};
 
   const Session shared = lstm_session(threads);
   std::vector<std::jthread> callers;

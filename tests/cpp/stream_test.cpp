@@ -8,13 +8,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <cmath>
 #include <cstddef>
 #include <mutex>
 #include <vector>
 
 #include "call_counts.h"
 #include "recurra/recurra.h"
+#include "ripple.h"
 #include "runtime/session_impl.h"
 
 namespace recurra {
@@ -32,14 +32,6 @@ constexpr bool kIsSanitized = true;
 constexpr bool kIsSanitized = false;
 #endif
 
-Tensor ripple(const Shape& shape) {
-  Tensor tensor(DType::kFloat32, shape);
-  for (int64_t i = 0; i < tensor.elements(); ++i) {
-    tensor.data<float>()[i] = 0.4F * std::sin(static_cast<float>(i * i % 97));
-  }
-  return tensor;
-}
-
 // From x [frames, rows, width] to the same shape, through a causal convolution, a pool, an LSTM and
 // a GRU. The GRU's state is the model's own.
 Session causal_session() {
@@ -50,7 +42,7 @@ Session causal_session() {
     value.declared_shape = std::move(dims);
     return graph.inputs.back();
   };
-  const auto weight = [&](const Shape& shape) { return graph.add_constant(ripple(shape)); };
+  const auto weight = [&](const Shape& shape) { return graph.add_constant(ripple(shape, 0.4)); };
   const auto cell = [&](const char* type, int64_t gates, ValueId x, ValueId h0, const char* h) {
     const Shape shape = {1, gates * kWidth, kWidth};
     const ValueId y = graph.add_node(
@@ -91,7 +83,7 @@ class StreamTest : public testing::TestWithParam<bool> {
   }
 
   Session session_ = causal_session();
-  Tensor x_ = ripple({kFrames, kRows, kWidth});
+  Tensor x_ = ripple({kFrames, kRows, kWidth}, 0.4);
   Feeds named_ = {{"x", chunk(1, 5)}};
 };
 

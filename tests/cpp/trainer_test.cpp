@@ -12,6 +12,7 @@
 
 #include "onnx/field_numbers.h"
 #include "onnx/message_builder.h"
+#include "ripple.h"
 #include "runtime/training/optimizer.h"
 
 namespace recurra {
@@ -21,14 +22,6 @@ namespace {
 constexpr int64_t kRows = 5;
 constexpr int64_t kFeatures = 3;
 constexpr int64_t kClasses = 37;
-
-Tensor ramp(const Shape& shape, double start, double slope) {
-  Tensor tensor(DType::kFloat64, shape);
-  for (int64_t at = 0; at < tensor.elements(); ++at) {
-    tensor.data<double>()[at] = std::sin(start + slope * static_cast<double>(at));
-  }
-  return convert(tensor, DType::kFloat32);
-}
 
 // y = x W
 std::string linear_model(DType dtype) {
@@ -42,7 +35,7 @@ std::string linear_model(DType dtype) {
     weight.add_integer(onnx::tensor_field::kDims, dim);
   weight.add_integer(onnx::tensor_field::kDataType, static_cast<int>(dtype));
   weight.add_elements(onnx::tensor_field::kRawData,
-                      convert(ramp({kFeatures, kClasses}, 0, 1), dtype));
+                      convert(ripple({kFeatures, kClasses}, 1), dtype));
   onnx::MessageBuilder node = text(onnx::node_field::kOpType, "MatMul");
   for (const char* input : {"x", "W"}) node.add_text(onnx::node_field::kInput, input);
   node.add_text(onnx::node_field::kOutput, "y");
@@ -74,8 +67,8 @@ Trainer make_trainer(const TrainerOptions& options = {}, DType dtype = DType::kF
   return Trainer(std::as_bytes(std::span(model)), options);
 }
 
-Feeds inputs() { return {{"x", ramp({kRows, kFeatures}, 1, 2)}}; }
-Tensor numbers() { return ramp({kRows, kClasses}, 2, 0.3); }
+Feeds inputs() { return {{"x", ripple({kRows, kFeatures}, 1, 1)}}; }
+Tensor numbers() { return ripple({kRows, kClasses}, 1, 2); }
 
 void expect_near(const Tensor& got, const Tensor& wanted, double tolerance) {
   const std::vector<double> values = to_doubles(got);
@@ -103,7 +96,7 @@ TEST(Trainer, VectorLossesAgreeWithTheScalarFloat64Ones) {
 
 TEST(Optimizer, AdamFollowsItsDefinitionInEveryElementType) {
   for (const DType dtype : {DType::kFloat16, DType::kFloat32, DType::kFloat64}) {
-    const Tensor weight = convert(ramp({kClasses}, 0, 1), dtype);
+    const Tensor weight = convert(ripple({kClasses}, 1), dtype);
     const Tensor wanted = convert(weight, DType::kFloat64).clone();
     // Each update is too small for float16 to hold, so only a master copy can add them up.
     const UpdateRule rule = {{.learning_rate = 1e-4}};
@@ -111,7 +104,7 @@ TEST(Optimizer, AdamFollowsItsDefinitionInEveryElementType) {
     std::vector<double> mean(kClasses);
     std::vector<double> square(kClasses);
     for (int step = 1; step <= 50; ++step) {
-      const Tensor gradient = ramp({kClasses}, 0.01 * step, 2);
+      const Tensor gradient = ripple({kClasses}, 1, 0.01 * step);
       optimizer.zero_gradients();
       for (int part = 0; part < 2; ++part) optimizer.accumulate(0, gradient);
       optimizer.step(0.5);

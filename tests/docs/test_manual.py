@@ -8,7 +8,7 @@ import pytest
 
 from support.pages import PAGES, code_blocks
 
-WITH_CODE = [page for page in PAGES if page.exists() and code_blocks(page, "python")]
+WITH_CODE = [page for page in PAGES if code_blocks(page, "python")]
 
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)

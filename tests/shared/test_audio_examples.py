@@ -6,6 +6,7 @@ import wave
 import numpy as np
 import onnxruntime
 import pytest
+from published import DATA, path_of
 
 from support.audio import RATE, run_example
 
@@ -16,11 +17,11 @@ def read(path):
 
 
 @pytest.mark.parametrize("model", ["gtcrn_simple", "gtcrn"])
-def test_denoising_matches_the_authors_output(shared, tmp_path, model):
-    noisy = shared / "data/gtcrn_noisy.wav"
-    result = run_example("denoise.py", shared / f"models/{model}.onnx", noisy, tmp_path / "out.wav")
+def test_denoising_matches_the_authors_output(tmp_path, model):
+    noisy = DATA / "gtcrn_noisy.wav"
+    result = run_example("denoise.py", path_of(model), noisy, tmp_path / "out.wav")
     assert result.returncode == 0, result.stderr
-    wanted = read(shared / "data/gtcrn_enhanced.wav")
+    wanted = read(DATA / "gtcrn_enhanced.wav")
     error = read(tmp_path / "out.wav")[: len(wanted)] - wanted
     assert 10 * np.log10((wanted**2).sum() / (error**2).sum()) >= 55
 
@@ -40,8 +41,8 @@ def onnx_runtimes_probabilities(model, samples):
 
 
 @pytest.mark.parametrize("name", ["silero_vad_v4", "silero_vad_v6", "silero_vad_v6_seq"])
-def test_timestamps_follow_onnx_runtimes_probabilities(shared, name):
-    model, wav = shared / f"models/{name}.onnx", shared / "data/speech.wav"
+def test_timestamps_follow_onnx_runtimes_probabilities(name):
+    model, wav = path_of(name), DATA / "speech.wav"
     result = run_example("speech_timestamps.py", model, wav)
     assert result.returncode == 0, result.stderr
     # One letter a frame. Speech starts at an S, bridges pauses of three frames, and lasts eight.

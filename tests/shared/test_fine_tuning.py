@@ -1,25 +1,16 @@
 """Published models can be fine-tuned, and the training examples reach their accuracy."""
 
-import json
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from published import DATA, MODELS, load
 
 import recurra
+from support.audio import EXAMPLES
 from support.oracles import assert_close, run_onnxruntime
-
-FOLDER = Path(os.environ.get("RECURRA_SHARED", "")) / "models"
-MODELS = json.loads((FOLDER / "models.json").read_text())
-EXAMPLES = Path(__file__).parents[2] / "examples" / "training"
-
-
-def load(name):
-    return (FOLDER / f"{name}.onnx").read_bytes(), dict(np.load(FOLDER / f"{name}.inputs.npz"))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -78,8 +69,8 @@ def test_a_voice_detector_learns_with_its_state_carried():
 @pytest.mark.parametrize(
     ("script", "options", "least"), [("vowels.py", [], 95), ("tagger.py", ["--epochs", "1"], 80)]
 )
-def test_an_example_reaches_its_accuracy(shared, script, options, least):
-    command = [sys.executable, EXAMPLES / script, shared / "data", *options]
+def test_an_example_reaches_its_accuracy(script, options, least):
+    command = [sys.executable, EXAMPLES / "training" / script, DATA, *options]
     result = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr
     assert float(re.search(r"Recurra: ([\d.]+)%", result.stdout)[1]) >= least

@@ -1,17 +1,11 @@
 """Every published model gives ONNX Runtime's answers."""
 
-import json
-import os
-from pathlib import Path
-
 import numpy as np
-import onnxruntime
 import pytest
+from published import MODELS, load
 
 import recurra
-
-FOLDER = Path(os.environ.get("RECURRA_SHARED", "")) / "models"
-MODELS = json.loads((FOLDER / "models.json").read_text())
+from support.oracles import onnxruntime_session
 
 # For the models with open sizes: the axis of each input that goes with the batch or the length.
 BATCH_AXES = {
@@ -30,17 +24,9 @@ LENGTH_AXES = {
 }
 
 
-def load(name, threads=1):
-    path = str(FOLDER / f"{name}.onnx")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    feeds = dict(np.load(FOLDER / f"{name}.inputs.npz"))
-    return (
-        recurra.Session(path, threads=threads),
-        onnxruntime.InferenceSession(path, options),
-        feeds,
-    )
+def open_both(name, threads=1):
+    path, feeds = load(name)
+    return recurra.Session(path, threads=threads), onnxruntime_session(path), feeds
 
 
 def compare(name, ours, peer, feeds, steps):
@@ -63,12 +49,12 @@ def compare(name, ours, peer, feeds, steps):
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("name", MODELS)
 def test_model_matches_onnxruntime(name, threads):
-    compare(name, *load(name, threads), steps=8)
+    compare(name, *open_both(name, threads), steps=8)
 
 
 @pytest.mark.parametrize("name", BATCH_AXES)
 def test_other_batch_sizes(name):
-    ours, peer, feeds = load(name)
+    ours, peer, feeds = open_both(name)
     for batch in (2, 9):
         # Rolled, so that the rows differ.
         stacked = {
@@ -80,7 +66,7 @@ def test_other_batch_sizes(name):
 
 @pytest.mark.parametrize("name", LENGTH_AXES)
 def test_other_lengths(name):
-    ours, peer, feeds = load(name)
+    ours, peer, feeds = open_both(name)
     axes, lengths = LENGTH_AXES[name]
     for length in lengths:
         cut = {key: feeds[key].take(range(length), axis, mode="wrap") for key, axis in axes.items()}

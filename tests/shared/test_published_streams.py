@@ -1,9 +1,8 @@
 """Published models as streams, against ONNX Runtime."""
 
-import json
-
 import numpy as np
 import pytest
+from published import MODELS, load, path_of
 
 import recurra
 from recurra import _core
@@ -30,20 +29,10 @@ STATEFUL = [
 ]
 
 
-def load(shared, name):
-    path = shared / "models" / f"{name}.onnx"
-    with np.load(path.with_suffix(".inputs.npz")) as feeds:
-        return str(path), dict(feeds)
-
-
-def catalogue(shared):
-    return json.loads((shared / "models/models.json").read_text())
-
-
 @pytest.mark.parametrize("by_frame", [True, False])
 @pytest.mark.parametrize("name", WHOLE_SEQUENCE)
-def test_chunks_equal_the_whole_sequence(shared, name, by_frame):
-    path, feeds = load(shared, name)
+def test_chunks_equal_the_whole_sequence(name, by_frame):
+    path, feeds = load(name)
     time_axes, output_axes, state = WHOLE_SEQUENCE[name]
     feeds |= {input_: np.zeros_like(feeds[input_]) for input_ in state.values()}
     frames = next(feeds[input_].shape[axis] for input_, axis in time_axes.items())
@@ -67,9 +56,9 @@ def test_chunks_equal_the_whole_sequence(shared, name, by_frame):
 
 
 @pytest.mark.parametrize("name", STATEFUL)
-def test_state_is_carried_and_reset(shared, name):
-    path, feeds = load(shared, name)
-    state = catalogue(shared)[name]["state"]
+def test_state_is_carried_and_reset(name):
+    path, feeds = load(name)
+    state = MODELS[name]["state"]
     data = {input_: x for input_, x in feeds.items() if input_ not in state.values()}
     session = recurra.Session(path)
     names = [output.name for output in session.get_outputs()]
@@ -86,9 +75,9 @@ def test_state_is_carried_and_reset(shared, name):
 
 
 @pytest.mark.parametrize("name", ["silero_vad_v6", "silero_vad_v4"])
-def test_rows_of_a_voice_detector_are_independent(shared, name):
-    path, feeds = load(shared, name)
-    state = catalogue(shared)[name]["state"]
+def test_rows_of_a_voice_detector_are_independent(name):
+    path, feeds = load(name)
+    state = MODELS[name]["state"]
     data = {"input": np.repeat(feeds["input"], 2, axis=0), "sr": feeds["sr"]}
     stream = recurra.Session(path).stream(state=state)
     first, second = (stream.step(data)["output"] for _ in range(2))
@@ -99,14 +88,14 @@ def test_rows_of_a_voice_detector_are_independent(shared, name):
 
 
 @pytest.mark.parametrize(("name", "axis"), [("nnsplit_en", 1), ("ppocr_en_number_rec", 3)])
-def test_models_that_look_ahead_are_refused(shared, name, axis):
-    path, feeds = load(shared, name)
+def test_models_that_look_ahead_are_refused(name, axis):
+    path, feeds = load(name)
     with pytest.raises(recurra.Error, match=r"node .* cannot stream"):
         recurra.Session(path).stream(time_axes=dict.fromkeys(feeds, axis)).step(feeds)
 
 
-def test_inspect_finds_exactly_the_state_pairs(shared):
-    for name, entry in catalogue(shared).items():
-        facts = _core.describe_model(str(shared / "models" / f"{name}.onnx"), _core.Options())
+def test_inspect_finds_exactly_the_state_pairs():
+    for name, entry in MODELS.items():
+        facts = _core.describe_model(path_of(name), _core.Options())
         inputs, outputs = ([Port(*port) for port in facts[side]] for side in ("inputs", "outputs"))
         assert likely_state_pairs(inputs, outputs) == entry["state"], name

@@ -21,13 +21,17 @@ def run_unoptimized(model, feeds):
     )
 
 
-def run_onnxruntime(model, feeds):
+def onnxruntime_session(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if hasattr(model, "SerializeToString") else model
-    return onnxruntime.InferenceSession(source, options).run(None, feeds)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def run_onnxruntime(model, feeds):
+    return onnxruntime_session(model).run(None, feeds)
 
 
 def assert_close(got, wanted, tolerance, label=""):
