@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "runtime/feeds.h"
+#include "text.h"
 
 namespace recurra::python {
 namespace {
@@ -43,6 +44,28 @@ nb::object plain_array(nb::handle object, std::string_view what) {
        "). Give a NumPy array.");
 }
 
+nb::dict as_dict(nb::handle mapping, std::string_view what) {
+  if (PyDict_Check(mapping.ptr())) return nb::borrow<nb::dict>(mapping);
+  if (!nb::hasattr(mapping, "keys")) {
+    fail("The ", what, " are a ", Py_TYPE(mapping.ptr())->tp_name,
+         ". Give a dict from names to arrays.");
+  }
+  nb::dict dict;
+  if (PyDict_Update(dict.ptr(), mapping.ptr()) < 0) throw nb::python_error();
+  return dict;
+}
+
+// The text lives as long as `key`.
+std::string_view as_name(nb::handle key, std::string_view what) {
+  Py_ssize_t size = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(key.ptr(), &size);
+  if (text == nullptr) {
+    PyErr_Clear();
+    fail("The ", what, " have the key ", nb::repr(key).c_str(), ". Make each key a name.");
+  }
+  return {text, static_cast<std::size_t>(size)};
+}
+
 }  // namespace
 
 void import_numpy() {
@@ -67,30 +90,33 @@ Tensor borrow_array(nb::handle object, std::string_view what, std::vector<nb::ob
        ". Give an array of floats, integers or booleans.");
 }
 
-Tensor copy_array(nb::handle object, std::string_view what) {
-  std::vector<nb::object> keep;
-  return borrow_array(object, what, keep).clone();
+std::vector<Tensor> borrow_list(const nb::list& arrays, std::vector<nb::object>& keep,
+                                std::span<const std::string> names) {
+  std::vector<Tensor> tensors;
+  for (const nb::handle array : arrays) {
+    const std::string name = tensors.size() < names.size() ? names[tensors.size()] : "an array";
+    tensors.push_back(array.is_none() ? Tensor() : borrow_array(array, name, keep));
+  }
+  return tensors;
+}
+
+Feeds borrow_named(nb::handle arrays, std::string_view what, std::vector<nb::object>& keep) {
+  Feeds tensors;
+  const nb::dict dict = as_dict(arrays, what);
+  for (const auto [key, value] : dict) {
+    const std::string_view name = as_name(key, what);
+    tensors[std::string(name)] = borrow_array(value, name, keep);
+  }
+  return tensors;
 }
 
 std::vector<Tensor> borrow_feeds(nb::handle feeds, std::span<const TensorInfo> declared,
                                  std::vector<nb::object>& keep) {
-  const bool is_dict = PyDict_Check(feeds.ptr());
-  if (!is_dict && !nb::hasattr(feeds, "keys")) {
-    fail("The feeds are a ", Py_TYPE(feeds.ptr())->tp_name,
-         ". Give a dict from input names to arrays.");
-  }
-  const auto dict = is_dict ? nb::borrow<nb::dict>(feeds) : nb::dict();
-  if (!is_dict && PyDict_Update(dict.ptr(), feeds.ptr()) < 0) throw nb::python_error();
+  const nb::dict dict = as_dict(feeds, "feeds");
   std::vector<Tensor> inputs(declared.size());
   keep.reserve(keep.size() + declared.size());
   for (const auto [key, value] : dict) {
-    Py_ssize_t size = 0;
-    const char* text = PyUnicode_AsUTF8AndSize(key.ptr(), &size);
-    if (text == nullptr) {
-      PyErr_Clear();
-      fail("The feeds have the key ", nb::repr(key).c_str(), ". Make each key an input's name.");
-    }
-    const std::string_view name(text, size);
+    const std::string_view name = as_name(key, "feeds");
     const int index = find_declared(declared, name, "input");
     inputs[index] = borrow_array(value, name, keep);
   }
@@ -114,6 +140,12 @@ nb::object to_array(Tensor tensor) {
                     [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
   if (PyArray_SetBaseObject(as_array(array), owner.release().ptr()) < 0) throw nb::python_error();
   return array;
+}
+
+ArraysByName to_arrays(const Feeds& tensors) {
+  ArraysByName arrays;
+  for (const auto& [name, tensor] : tensors) arrays[to_text(name)] = to_array(tensor);
+  return arrays;
 }
 
 }  // namespace recurra::python

@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,6 +13,9 @@ namespace recurra::python {
 
 namespace nb = nanobind;
 
+using ArrayList = nb::typed<nb::list, nb::any>;
+using ArraysByName = nb::typed<nb::dict, nb::str, nb::any>;
+
 /// Loads NumPy's C API.
 void import_numpy();
 
@@ -19,12 +23,16 @@ void import_numpy();
 /// borrowed, not copied. The tensor holds no reference: `keep` takes one, and must outlive it.
 /// Errors name `what`, such as an input's name.
 Tensor borrow_array(nb::handle object, std::string_view what, std::vector<nb::object>& keep);
-/// The same, as a copy that the tensor owns.
-Tensor copy_array(nb::handle object, std::string_view what);
+/// The same for each of a list, in which None gives an undefined tensor. Errors use `names`.
+std::vector<Tensor> borrow_list(const nb::list& arrays, std::vector<nb::object>& keep,
+                                std::span<const std::string> names = {});
+/// The same for a mapping of names to arrays. Errors call them `what`, such as "weights".
+Feeds borrow_named(nb::handle arrays, std::string_view what, std::vector<nb::object>& keep);
 /// A mapping of names to arrays, borrowed and conformed, in the order of `declared`.
 std::vector<Tensor> borrow_feeds(nb::handle feeds, std::span<const TensorInfo> declared,
                                  std::vector<nb::object>& keep);
 /// An array that shares the tensor's elements and keeps them alive. None for an undefined tensor.
 nb::object to_array(Tensor tensor);
+ArraysByName to_arrays(const Feeds& tensors);
 
 }  // namespace recurra::python

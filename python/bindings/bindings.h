@@ -6,11 +6,13 @@ namespace recurra::python {
 
 namespace nb = nanobind;
 
+void bind_files(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_stream(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_trainer(nb::module_& module);
-void bind_popart(nb::module_& module);
+void bind_updater(nb::module_& module);
+void bind_dataflow(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_bench(nb::module_& module);

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "bindings.h"
-#include "model_source.h"
+#include "files.h"
 #include "onnx/model.h"
 #include "passes/streaming/axis_flow.h"
 #include "runtime/feeds.h"

@@ -28,11 +28,13 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = RECURRA_VERSION;
   module.def("active_isa", [] { return name_of(active_isa()); });
 
+  bind_files(module);
   bind_session(module);
   bind_stream(module);
   bind_inspect(module);
   bind_trainer(module);
-  bind_popart(module);
+  bind_updater(module);
+  bind_dataflow(module);
   bind_nn(module);
   bind_ops(module);
   bind_bench(module);

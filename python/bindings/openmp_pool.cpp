@@ -47,16 +47,15 @@ bool look_up(void* library, const char* name, Function*& function) {
 
 }  // namespace
 
-bool find_openmp(const std::string& library) {
+void find_openmp(const std::string& library) {
   void* const handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   OpenMp found;
   if (handle == nullptr || !look_up(handle, "GOMP_parallel", found.parallel) ||
       !look_up(handle, "omp_get_thread_num", found.thread_number) ||
       !look_up(handle, "omp_get_num_threads", found.team_size)) {
-    return false;
+    return;
   }
   openmp = found;
-  return true;
 }
 
 OpenMpPool::OpenMpPool() {

@@ -9,7 +9,7 @@ namespace recurra::python {
 
 /// Looks for an OpenMP runtime among the dependencies of `library`, which must be loaded already.
 /// Without one, OpenMpPool does nothing.
-bool find_openmp(const std::string& library);
+void find_openmp(const std::string& library);
 
 /// While it lives, the engine's tasks from this thread run on that runtime's team. A team spins
 /// for milliseconds after each job, and would take the cores from a second pool.

@@ -4,7 +4,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
-#include "model_source.h"
+#include "files.h"
 #include "onnx/model.h"
 #include "passes/autodiff.h"
 #include "runtime/feeds.h"
@@ -141,7 +141,6 @@ void bind_session(nb::module_& module) {
   bind_options(module);
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_prop_ro("name", [](const TensorInfo& info) { return to_text(info.name); })
-      .def_ro("has_shape", &TensorInfo::has_shape)
       .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
       .def_prop_ro("shape", &declared_shape, nb::sig("def shape(self) -> list[int | str | None]"));
 

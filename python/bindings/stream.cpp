@@ -49,20 +49,13 @@ class PythonStream {
 
   nb::dict get_state() {
     const Turn turn(*this);
-    nb::dict state;
-    for (const auto& [name, tensor] : stream_.get_state()) state[to_text(name)] = to_array(tensor);
-    return state;
+    return to_arrays(stream_.get_state());
   }
 
   void set_state(const nb::dict& state) {
     const Turn turn(*this);
     std::vector<nb::object> keep;
-    Feeds tensors;
-    for (const auto [key, value] : state) {
-      const std::string name = nb::str(key).c_str();
-      tensors[name] = borrow_array(value, name, keep);
-    }
-    stream_.set_state(tensors);
+    stream_.set_state(borrow_named(state, "states", keep));
   }
 
  private:

@@ -7,22 +7,21 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstring>
 #include <utility>
 
 #include "arrays.h"
 #include "bindings.h"
 #include "engine_call.h"
-#include "model_source.h"
+#include "files.h"
 #include "runtime/training/trainer_impl.h"
 
 namespace recurra::python {
 namespace {
 
-using Arrays = nb::typed<nb::dict, nb::str, nb::any>;
-
 /// A call's arrays, borrowed. `target` is a tuple of Target's members, with None for those absent.
 struct Batch {
-  Batch(nb::handle arrays, const nb::tuple& parts) : feeds(borrow_all(arrays, keep)) {
+  Batch(nb::handle arrays, const nb::tuple& parts) : feeds(borrow_named(arrays, "feeds", keep)) {
     const std::pair<Tensor*, const char*> members[] = {{&target.values, "target"},
                                                        {&target.mask, "mask"},
                                                        {&target.input_lengths, "input_lengths"},
@@ -33,43 +32,16 @@ struct Batch {
     }
   }
 
-  static Feeds borrow_all(nb::handle arrays, std::vector<nb::object>& keep) {
-    if (!nb::isinstance<nb::dict>(arrays) && !nb::hasattr(arrays, "keys")) {
-      fail("the feeds are not a mapping. Give a dict from the model's input names to arrays.");
-    }
-    Feeds feeds;
-    const nb::dict items;
-    if (PyDict_Update(items.ptr(), arrays.ptr()) < 0) throw nb::python_error();
-    for (const auto [key, value] : items) {
-      const std::string name = nb::str(key).c_str();
-      feeds[name] = borrow_array(value, name, keep);
-    }
-    return feeds;
-  }
-
   std::vector<nb::object> keep;
   Feeds feeds;
   Target target;
 };
-
-Arrays to_arrays(const Feeds& tensors) {
-  nb::dict arrays;
-  for (const auto& [name, tensor] : tensors) {
-    arrays[nb::steal(PyUnicode_DecodeUTF8(name.data(), std::ssize(name), "replace"))] =
-        to_array(tensor);
-  }
-  return nb::borrow<Arrays>(arrays);
-}
 
 /// Runs `call` without the GIL, which no thread may hold while it waits for the trainer's lock.
 template <class Call>
 auto released(const Call& call) {
   const EngineCall engine;
   return call();
-}
-
-std::filesystem::path to_path(const nb::bytes& encoded) {
-  return {encoded.c_str(), encoded.c_str() + encoded.size()};
 }
 
 /// `sum` takes a list of arrays, and changes them in place.
@@ -135,12 +107,47 @@ void bind_options(nb::module_& module) {
       .def_rw("group", &TrainerOptions::group);
 }
 
-std::tuple<Trainer, Arrays> resume(const nb::bytes& path, const Options& options,
-                                   const ProcessGroup& group) {
+std::tuple<Trainer, ArraysByName> resume(nb::handle path, const Options& options,
+                                         const ProcessGroup& group) {
   Feeds attachments;
   Trainer trainer = released(
       [&, file = to_path(path)] { return Trainer::resume(file, options, group, &attachments); });
   return {std::move(trainer), to_arrays(attachments)};
+}
+
+/// Copies of all that steps change in the model: the weights, and batch norms' statistics.
+ArraysByName snapshot(const Trainer& self) {
+  return to_arrays(released([&] {
+    const std::lock_guard lock(self.impl().mutex);
+    const TrainableModel& model = self.impl().model;
+    Feeds copies;
+    for (std::size_t index = 0; index < model.buffers().size(); ++index) {
+      copies[model.buffer_name(index)] = model.buffers()[index].clone();
+    }
+    return copies;
+  }));
+}
+
+/// Goes back to a snapshot. One from a checkpoint may lack the statistics, or be damaged.
+void restore(Trainer& self, nb::handle arrays) {
+  std::vector<nb::object> keep;
+  Feeds tensors = borrow_named(arrays, "weights", keep);
+  const EngineCall call;
+  const std::lock_guard lock(self.impl().mutex);
+  self.impl().require_idle();
+  const TrainableModel& model = self.impl().model;
+  for (std::size_t index = self.trainable().size(); index < model.buffers().size(); ++index) {
+    const auto saved = tensors.extract(model.buffer_name(index));
+    if (saved.empty()) continue;
+    const Tensor& from = saved.mapped();
+    const Tensor& to = model.buffers()[index];
+    if (from.dtype() != to.dtype() || from.shape() != to.shape()) {
+      fail("the checkpoint is damaged: its best ", quote(saved.key()), " is ", from.dtype(),
+           " of shape ", from.shape(), ". Resume from an earlier one.");
+    }
+    std::memcpy(to.raw(), from.raw(), to.bytes());
+  }
+  self.set_weights(tensors);
 }
 
 /// Gives the judged tensor's shape, if planning finds it, and the first cell's batch size.
@@ -165,7 +172,7 @@ void bind_trainer(nb::module_& module) {
            [](Trainer* self, nb::handle model, const TrainerOptions& options) {
              load_model(model, [&](const auto& source) { new (self) Trainer(source, options); });
            })
-      .def_static("resume", &resume)
+      .def_static("resume", &resume, nb::arg("path").none(), nb::arg("options"), nb::arg("group"))
       .def("step",
            [](Trainer& self, nb::handle feeds, const nb::tuple& target) {
              const Batch batch(feeds, target);
@@ -191,24 +198,30 @@ void bind_trainer(nb::module_& module) {
       .def("set_weights",
            [](Trainer& self, nb::handle arrays) {
              std::vector<nb::object> keep;
-             const Feeds weights = Batch::borrow_all(arrays, keep);
+             const Feeds weights = borrow_named(arrays, "weights", keep);
              released([&] { self.set_weights(weights); });
            })
-      .def("save",
-           [](const Trainer& self, const nb::bytes& path) {
-             released([&, file = to_path(path)] { self.save(file); });
-           })
+      .def(
+          "save",
+          [](const Trainer& self, nb::handle path) {
+            released([&, file = to_path(path)] { self.save(file); });
+          },
+          nb::arg("path").none())
       .def("serialize",
            [](const Trainer& self) {
              const std::string bytes = released([&] { return self.serialize(); });
              return nb::bytes(bytes.data(), bytes.size());
            })
-      .def("checkpoint",
-           [](const Trainer& self, const nb::bytes& path, nb::handle arrays) {
-             std::vector<nb::object> keep;
-             const Feeds attachments = Batch::borrow_all(arrays, keep);
-             released([&, file = to_path(path)] { self.checkpoint(file, attachments); });
-           })
+      .def(
+          "checkpoint",
+          [](const Trainer& self, nb::handle path, nb::handle arrays) {
+            std::vector<nb::object> keep;
+            const Feeds attachments = borrow_named(arrays, "attachments", keep);
+            released([&, file = to_path(path)] { self.checkpoint(file, attachments); });
+          },
+          nb::arg("path").none(), nb::arg("attachments"))
+      .def("snapshot", &snapshot)
+      .def("restore", &restore)
       .def("probe", &probe)
       .def("reset_state", &Trainer::reset_state, without_gil)
       .def("set_optimizer", &Trainer::set_optimizer, without_gil)

@@ -109,7 +109,7 @@ class Trainer:
         """
         group = join(comm)
         engine, attachments = _core.Trainer.resume(
-            _encode(path),
+            path,
             engine_options(threads, limits=limits),
             _core.ProcessGroup() if group is None else group.to_engine(),
         )
@@ -272,7 +272,7 @@ class Trainer:
 
     def save(self, path: _Path) -> None:
         """Writes the model with its current weights, as plain ONNX for inference, atomically."""
-        self._engine.save(_encode(path))
+        self._engine.save(path)
 
     def serialize(self) -> bytes:
         """What `save` would write, which a Session takes."""
@@ -281,7 +281,7 @@ class Trainer:
     def checkpoint(self, path: _Path) -> None:
         """Writes, atomically, a valid ONNX model that also holds all that `resume` needs."""
         self._apply_optimizer()
-        self._engine.checkpoint(_encode(path), self._position.to_arrays())
+        self._engine.checkpoint(path, self._position.to_arrays())
 
     @property
     def lr(self) -> float:
@@ -317,9 +317,3 @@ class Trainer:
     def arena_bytes(self) -> int:
         """The working memory of the last step, which `recompute` lowers."""
         return self._engine.arena_bytes()
-
-
-def _encode(path: _Path) -> bytes:
-    if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
-        raise Error(f"the path is {path!r:.80}. Give a file's name, as a str or a pathlib.Path.")
-    return os.fsencode(path)

@@ -1,4 +1,4 @@
-// What the `popart` and `poptorch` packages drive.
+// The step loop that the `popart` and `poptorch` packages drive.
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -14,9 +14,11 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "engine_call.h"
+#include "files.h"
 #include "onnx/model.h"
 #include "runtime/dataflow/dataflow.h"
 #include "runtime/dataflow/listing.h"
+#include "updater.h"
 
 namespace recurra::python {
 namespace {
@@ -25,8 +27,6 @@ using nb::literals::operator""_a;
 
 /// NumPy's name for the element type, and the shape.
 using PlainType = std::pair<std::string_view, std::vector<int64_t>>;
-using Arrays = nb::typed<nb::list, nb::any>;
-using ArraysByName = nb::typed<nb::dict, nb::str, nb::any>;
 
 PlainType plain(const TensorType& type) {
   return {name_of(type.dtype), {type.shape.begin(), type.shape.end()}};
@@ -44,30 +44,14 @@ Settings front_end_settings() {
 }
 
 Graph read_graph(const nb::bytes& model) {
-  const std::span bytes(static_cast<const std::byte*>(model.data()), model.size());
-  const EngineCall call;
-  return read_model(bytes, {}).graph;
+  return load_model(model, [](const auto& source) { return read_model(source, {}).graph; });
 }
 
-/// None gives an undefined tensor.
-std::vector<Tensor> borrow_all(const nb::list& arrays, std::vector<nb::object>& keep,
-                               const std::vector<std::string>& names = {}) {
-  std::vector<Tensor> tensors;
-  for (const nb::handle array : arrays) {
-    const std::string name = tensors.size() < names.size() ? names[tensors.size()] : "an array";
-    tensors.push_back(array.is_none() ? Tensor() : borrow_array(array, name, keep));
-  }
-  return tensors;
-}
-
-/// An engine object, and the arrays whose memory it uses.
-template <class T>
-struct Bound {
+/// A Dataflow, and the weights whose memory it uses.
+struct BoundDataflow {
   std::vector<nb::object> keep;
-  std::unique_ptr<T> engine;
+  std::unique_ptr<Dataflow> engine;
 };
-using BoundDataflow = Bound<Dataflow>;
-using BoundUpdater = Bound<WeightUpdater>;
 
 nb::list list_values(const ListedGraph& listed, const std::vector<ValueId>& values) {
   nb::list entries;
@@ -127,94 +111,10 @@ void bind_spec(nb::module_& module) {
       .def_rw("checkpoints", &DataflowSpec::checkpoints);
 }
 
-void bind_rules(nb::module_& module) {
-  nb::enum_<ExtraUpdate>(module, "ExtraUpdate")
-      .value("NONE", ExtraUpdate::kNone)
-      .value("ADAMAX", ExtraUpdate::kAdaMax)
-      .value("LAMB", ExtraUpdate::kLamb)
-      .value("RMSPROP", ExtraUpdate::kRmsProp);
-  nb::class_<WeightRule>(module, "WeightRule")
-      .def_static(
-          "sgd",
-          [](double rate, double decay, double momentum, double dampening, bool nesterov) {
-            WeightRule rule;
-            static_cast<OptimizerOptions&>(rule) = {.kind = OptimizerKind::kSgd,
-                                                    .learning_rate = rate,
-                                                    .weight_decay = decay,
-                                                    .momentum = momentum,
-                                                    .dampening = dampening,
-                                                    .nesterov = nesterov};
-            rule.dampen_first_step = true;
-            return rule;
-          },
-          "learning_rate"_a, "weight_decay"_a, "momentum"_a, "dampening"_a, "nesterov"_a)
-      .def_static(
-          "adam",
-          [](double rate, double decay, double beta1, double beta2, double eps, bool decoupled) {
-            WeightRule rule;
-            static_cast<OptimizerOptions&>(rule) = {
-                .kind = decoupled ? OptimizerKind::kAdamW : OptimizerKind::kAdam,
-                .learning_rate = rate,
-                .weight_decay = decay,
-                .beta1 = beta1,
-                .beta2 = beta2,
-                .eps = eps};
-            return rule;
-          },
-          "learning_rate"_a, "weight_decay"_a, "beta1"_a, "beta2"_a, "eps"_a, "decoupled"_a)
-      .def_rw("amsgrad", &WeightRule::amsgrad)
-      .def_rw("bias_correction", &WeightRule::bias_correction)
-      .def_rw("centered", &WeightRule::centered)
-      .def_rw("dampen_first_step", &WeightRule::dampen_first_step)
-      .def_rw("max_weight_norm", &WeightRule::max_weight_norm);
-}
-
-void bind_updater(nb::module_& module) {
-  nb::class_<BoundUpdater>(module, "WeightUpdater")
-      .def(
-          "__init__",
-          [](BoundUpdater* self, const Arrays& weights, const std::vector<int>& groups,
-             ExtraUpdate extra) {
-            BoundUpdater bound;
-            bound.engine = std::make_unique<WeightUpdater>(borrow_all(weights, bound.keep), groups,
-                                                           extra, front_end_settings().threads);
-            new (self) BoundUpdater(std::move(bound));
-          },
-          "weights"_a, "groups"_a, "extra"_a)
-      .def(
-          "configure",
-          [](BoundUpdater& self, std::vector<WeightRule> rules, std::vector<double> norms,
-             double scale) { self.engine->configure(std::move(rules), std::move(norms), scale); },
-          "rules"_a, "max_norms"_a, "loss_scale"_a)
-      .def(
-          "state",
-          [](const BoundUpdater& self, int index) {
-            const Optimizer::State& state = self.engine->state(index);
-            Arrays moments;
-            for (const Tensor& moment : state.moments) {
-              if (moment.defined()) moments.append(to_array(moment.clone()));
-            }
-            return std::pair(state.steps, moments);
-          },
-          "index"_a)
-      .def(
-          "set_state",
-          [](BoundUpdater& self, int index, int64_t steps, const Arrays& moments) {
-            std::vector<nb::object> keep;
-            self.engine->set_state(index, steps, borrow_all(moments, keep));
-          },
-          "index"_a, "steps"_a, "moments"_a)
-      .def("weights_changed", [](BoundUpdater& self) { self.engine->weights_changed(); });
-}
-
 void make_dataflow(BoundDataflow* self, const nb::bytes& model, const ArraysByName& arrays,
                    const DataflowSpec& spec) {
   BoundDataflow bound;
-  Feeds weights;
-  for (const auto [key, array] : arrays) {
-    const auto name = nb::cast<std::string>(key);
-    weights[name] = borrow_array(array, name, bound.keep);
-  }
+  const Feeds weights = borrow_named(arrays, "weights", bound.keep);
   Graph graph = read_graph(model);
   {
     const EngineCall call;
@@ -224,17 +124,17 @@ void make_dataflow(BoundDataflow* self, const nb::bytes& model, const ArraysByNa
   new (self) BoundDataflow(std::move(bound));
 }
 
-void run_dataflow(BoundDataflow& self, const Arrays& feeds, const Arrays& anchors,
+void run_dataflow(BoundDataflow& self, const ArrayList& feeds, const ArrayList& anchors,
                   BoundUpdater* updater, std::uint64_t random_key) {
   std::vector<nb::object> keep;
-  const std::vector<Tensor> inputs = borrow_all(feeds, keep, self.engine->step().feeds);
-  const std::vector<Tensor> outputs = borrow_all(anchors, keep);
+  const std::vector<Tensor> inputs = borrow_list(feeds, keep, self.engine->step().feeds);
+  const std::vector<Tensor> outputs = borrow_list(anchors, keep);
   const EngineCall call;
   self.engine->run(inputs, outputs, updater == nullptr ? nullptr : updater->engine.get(),
                    random_key);
 }
 
-void bind_dataflow(nb::module_& module) {
+void bind_class(nb::module_& module) {
   nb::class_<BoundDataflow>(module, "Dataflow")
       .def("__init__", &make_dataflow, "model"_a, "weights"_a, "spec"_a)
       .def("run", &run_dataflow, "feeds"_a, "anchors"_a, "updater"_a.none(), "random_key"_a)
@@ -261,11 +161,9 @@ void bind_dataflow(nb::module_& module) {
 
 }  // namespace
 
-void bind_popart(nb::module_& module) {
+void bind_dataflow(nb::module_& module) {
   bind_spec(module);
-  bind_rules(module);
-  bind_updater(module);
-  bind_dataflow(module);
+  bind_class(module);
   module.def(
       "tensor_types",
       [](const nb::bytes& model) {

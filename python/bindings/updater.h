@@ -1,0 +1,18 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <memory>
+#include <vector>
+
+#include "runtime/dataflow/weight_updater.h"
+
+namespace recurra::python {
+
+/// A WeightUpdater, and the weights whose memory it uses.
+struct BoundUpdater {
+  std::vector<nanobind::object> keep;
+  std::unique_ptr<WeightUpdater> engine;
+};
+
+}  // namespace recurra::python
