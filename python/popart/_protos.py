@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import onnx
 
 from popart._errors import engine_errors, popart_exception
 from popart._tensors import Array
+from recurra import _core
 from recurra._model import ModelLike, model_source
 
 GRAPHCORE = "ai.graphcore"
@@ -42,14 +41,8 @@ def load_model(model: ModelLike) -> onnx.ModelProto:
 
 def save_model(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:
     """Replaces the file at once, so that a failed write leaves the old one whole."""
-    target = Path(path).resolve()
-    try:
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            draft = Path(folder) / target.name
-            draft.write_bytes(model.SerializeToString())
-            draft.replace(target)
-    except OSError as error:
-        raise popart_exception(f"Failed to write {str(path)!r}: {error.strerror}.") from None
+    with engine_errors():
+        _core.write_file(path, model.SerializeToString())
 
 
 def onnx_opset(model: onnx.ModelProto) -> int | None:

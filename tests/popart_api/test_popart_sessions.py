@@ -1,5 +1,7 @@
 """Steps, anchors, weights and saved models."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -155,6 +157,16 @@ def test_a_saved_model_resumes_with_the_optimizers_state(tmp_path):
         np.testing.assert_array_equal(device_weight(session, "w"), device_weight(unbroken, "w"))
 
 
+def test_saving_keeps_a_files_permissions_and_replaces_no_pipe(tmp_path):
+    builder, path = regression()[0], tmp_path / "private.onnx"
+    path.touch(0o600)
+    builder.saveModelProto(path)
+    assert (path.stat().st_mode & 0o777, path.read_bytes()) == (0o600, builder.getModelProto())
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(popart.popart_exception, match="not a regular file"):
+        builder.saveModelProto(tmp_path / "pipe")
+
+
 def test_float16_trains_as_float32_does():
     results = []
     for dtype in (np.float32, np.float16):
@@ -212,7 +224,7 @@ MISUSES = {
     "'v' is no weight": lambda s: s.readWeights(popart.PyWeightsIO({"v": uniform(1)})),
     "Give float32 of shape .3, 4.": lambda s: s.writeWeights(popart.PyWeightsIO({"w": uniform(3)})),
     "'w0' is no weight": lambda s: s.resetHostWeights(cell_stack(1)[0].getModelProto()),
-    "Failed to write": lambda s: s.modelToHost("no/such/folder/model.onnx"),
+    "cannot write.*model.onnx": lambda s: s.modelToHost("no/such/folder/model.onnx"),
 }
 
 

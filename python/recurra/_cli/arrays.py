@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import io
 import math
-import os
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,7 @@ from typing import IO, Any
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from recurra import _core
 from recurra._cli.text import quote
 from recurra._core import Error
 from recurra._options import Limits
@@ -139,25 +140,14 @@ def read_feeds(
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     """Writes one array as .npy, or any number as .npz. A failure keeps the old file."""
-    target = path.resolve()
-    temporary = target.with_name(f".recurra-{os.getpid()}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            if path.suffix.lower() == ".npy":
-                (array,) = arrays.values()
-                npy.write_array(file, array, allow_pickle=False)
-            else:
-                # Not numpy.savez, whose own arguments would clash with an output named "file".
-                with zipfile.ZipFile(file, "w") as archive:
-                    for name, array in arrays.items():
-                        with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                            npy.write_array(member, array, allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    except OSError as error:
-        raise Error(
-            f"cannot write {quote(str(path))}: {error.strerror or error}. Choose another path."
-        ) from None
-    finally:
-        temporary.unlink(missing_ok=True)
+    file = io.BytesIO()
+    if path.suffix.lower() == ".npy":
+        (array,) = arrays.values()
+        npy.write_array(file, array, allow_pickle=False)
+    else:
+        # Not numpy.savez, whose own arguments would clash with an output named "file".
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array(member, array, allow_pickle=False)
+    _core.write_file(path, file.getvalue())
