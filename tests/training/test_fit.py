@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import recurra
-from support.oracles import assert_close
+from support.oracles import assert_close, run_onnxruntime
 from support.subgraphs import parse_model
 from support.training import assert_same_weights, export, recurrent_model, sequences
 
@@ -76,10 +76,30 @@ def test_the_batch_axis_is_found_though_every_axis_has_the_same_size(batch_first
 def test_a_given_batch_axis_is_used():
     fitted, stepped = (recurra.Trainer(recurrent_model()) for _ in range(2))
     feeds, target = sequences(samples=6, steps=6)
-    fit(fitted, feeds, target, batch_size=3, batch_axis=0, shuffle=False)
+    fit(fitted, feeds, target, batch_size=3, batch_axis=np.int64(0), shuffle=False)
     for x, y in zip(np.split(feeds["x"], 2), np.split(target, 2), strict=True):
         stepped.step({"x": x}, y)
     assert_same_weights(fitted, stepped)
+
+
+class FinalState(torch.nn.GRU):
+    def forward(self, x):
+        return super().forward(x)[1]
+
+
+def test_a_square_target_that_leaves_out_an_axis_of_size_one():
+    torch.manual_seed(0)
+    net, x, target = FinalState(3, 6), torch.randn(4, 6, 3), torch.randn(6, 6)
+    model = export(net, (x,), ["x"], dynamic_axes={"x": {1: "batch"}})
+    history = fit(recurra.Trainer(model), {"x": x}, target)
+    wanted = (net.double()(x.double())[0] - target).square().mean().item()
+    assert_close(history["loss"], [wanted], 1e-5)
+
+
+def test_a_mask_of_time_steps_is_not_taken_for_one_of_samples():
+    feeds, target = sequences(samples=6, steps=6)
+    with pytest.raises(recurra.Error, match="mask has shape .6., .* along axis 1"):
+        fit(recurra.Trainer(recurrent_model()), feeds, target, mask=np.arange(6) > 2)
 
 
 SCAN = """
@@ -131,6 +151,24 @@ def test_early_stopping_goes_back_to_the_best_weights():
     assert history.stopped == "early"
     assert 0 < np.argmin(losses) == len(losses) - 4
     assert trainer.evaluate(*held_out) == pytest.approx(min(losses))
+
+
+def test_early_stopping_goes_back_to_the_best_epochs_batch_statistics(tmp_path):
+    model = parse_model("""
+    norm (float[n, 2] x) => (float[n, 2] y)
+      <float[2] gain = {1, 2}, float[2] shift = {0, 1}, float[2] m = {0, 0}, float[2] v = {1, 1}> {
+      y, next_m, next_v = BatchNormalization<training_mode = 1>(x, gain, shift, m, v)
+    }""")
+    x = np.random.default_rng(0).normal(5, 1, (20, 2)).astype(np.float32)
+    # The statistics move away from those that this target asks for, so the first epoch is best.
+    data = {"x": x}, x * [1, 2] + [0, 1]
+    first = recurra.Trainer(model, optimizer=recurra.optim.SGD(0))
+    fit(first, *data, 2, validation=data, patience=3, checkpoint=tmp_path / "last.onnx")
+    trainer = recurra.Trainer.resume(tmp_path / "last.onnx")
+    assert fit(trainer, *data, 9, validation=data, patience=3).stopped == "early"
+    mean, variance = 0.1 * x.mean(0), 0.9 + 0.1 * x.var(0)
+    wanted = (x - mean) / np.sqrt(variance + 1e-5) * [1, 2] + [0, 1]
+    assert_close(run_onnxruntime(trainer.serialize(), {"x": x})[0], wanted, 1e-5)
 
 
 def test_a_callback_can_set_the_learning_rate():

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import TypeAlias
 
 from recurra import _core
@@ -28,11 +29,16 @@ class Layout:
     fixed_batch: int | None
     """The batch size, if the model takes only one."""
     tried_batch: int
+    tried_window: int | None
     output: Shape | None
     """The judged tensor's shape at `tried_batch`, if planning can tell."""
     fits_cell: bool
     """Whether the first cell, if there is one, keeps the samples apart."""
     evidence: int
+
+    def tried_shape(self, shape: Shape, axis: int) -> list[int]:
+        """What an array with its samples along `axis` would be in the batch that was tried."""
+        return _batch_shape(shape, axis, self.tried_batch, self.tried_window)
 
 
 def _given_axis(given: BatchAxis, name: str, shape: Shape) -> int | None:
@@ -42,9 +48,12 @@ def _given_axis(given: BatchAxis, name: str, shape: Shape) -> int | None:
     # One number serves all arrays, those of one axis, such as lengths, included.
     if len(shape) == 1 and not isinstance(given, Mapping):
         return 0
-    if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
-        raise Error(f"the batch axis of {name!r} is {axis!r}, but it has shape {list(shape)}.")
-    return axis % len(shape)
+    if not isinstance(axis, Integral) or not -len(shape) <= int(axis) < len(shape):
+        raise Error(
+            f"the batch axis of {name!r} is {axis!r}, but it has shape {list(shape)}. Give the "
+            "number of one of its axes."
+        )
+    return int(axis) % len(shape)
 
 
 def _batch_shape(shape: Shape, axis: int, batch: int, window: int | None) -> list[int]:
@@ -80,7 +89,7 @@ def _try_axes(
     is_named = any(_BATCH_NAME.search(str(dim)) for dim in dims)
     evidence = 3 * (cell_batch == batch) + is_named + (fixed is None)
     fits_cell = cell_batch <= 0 or cell_batch % batch == 0
-    return Layout(axes, max(counts.values()), fixed, batch, output, fits_cell, evidence)
+    return Layout(axes, max(counts.values()), fixed, batch, window, output, fits_cell, evidence)
 
 
 def find_layout(
@@ -143,6 +152,12 @@ def find_layout(
     return best[0]
 
 
+def _begins(shape: Shape, start: Shape) -> bool:
+    """Whether `shape` begins with `start`, axes of size 1 aside."""
+    whole, part = ([size for size in sizes if size != 1] for sizes in (shape, start))
+    return whole[: len(part)] == part
+
+
 def find_target_axis(layout: Layout, what: str, shape: Shape, given: BatchAxis) -> int:
     """The batch axis of a target or mask, whose axes are the first ones of the judged tensor."""
     fitting = [axis for axis, size in enumerate(shape) if size == layout.samples]
@@ -154,9 +169,14 @@ def find_target_axis(layout: Layout, what: str, shape: Shape, given: BatchAxis) 
             f"the {what} has shape {list(shape)}, but the feeds hold {layout.samples} samples "
             f"(along {layout.axes}). Give one for each, or say where they lie with batch_axis."
         )
-    output = layout.output or []
-    matching = [
-        axis for axis in fitting if axis < len(output) and output[axis] == layout.tried_batch
-    ]
-    shared = [axis for axis in matching or fitting if axis in layout.axes.values()]
-    return (shared or matching or fitting)[0]
+    output = list(layout.output or [])
+    in_place = [a for a in fitting if a < len(output) and output[a] == layout.tried_batch]
+    alike = [a for a in fitting if _begins(output, layout.tried_shape(shape, a))]
+    likely = [a for a in alike if a in in_place] or alike or in_place
+    if what == "mask" and axis is None and not likely and layout.tried_batch in output:
+        raise Error(
+            f"the mask has shape {list(shape)}, but the output holds its samples along axis "
+            f"{output.index(layout.tried_batch)}. Give the mask the output's axes up to that one."
+        )
+    candidates = likely or fitting
+    return next((a for a in candidates if a in layout.axes.values()), candidates[0])

@@ -155,7 +155,7 @@ class Fit:
             bar.console.print(
                 f"Stopped early, with the weights of val_loss {position.best_loss:.4g}."
             )
-            self._engine.set_weights(position.best_weights)
+            self._engine.restore(position.best_weights)
             position.start_judging(position.judge)
         if self.on_epoch is not None:
             self.on_epoch(history)
@@ -165,7 +165,7 @@ class Fit:
         position = self._position
         if loss < position.best_loss:
             position.best_loss, position.stale = loss, 0
-            position.best_weights = self.trainer.get_weights()
+            position.best_weights = self._engine.snapshot()
             return False
         position.stale += 1
         return position.stale >= patience

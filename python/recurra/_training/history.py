@@ -64,6 +64,7 @@ class Position:
     best_loss: float = math.inf
     stale: int = 0
     best_weights: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)
+    """Those of that epoch, with the statistics of its batch norms."""
 
     def start_epoch(self, schedule: str) -> None:
         """Forgets any unfinished epoch."""
