@@ -45,19 +45,23 @@ def test_train_does_what_fit_does(folder):
     assert "epoch 3/3" in result.stderr and "<svg" in (folder / "loss.svg").read_text()
 
 
-def test_ctrl_c_saves_the_model_and_a_checkpoint_to_resume(folder):
-    arguments = "train model.onnx data.npz -o out.onnx --batch-size 3 --epochs 100000000".split()  # noqa: SIM905
-    with subprocess.Popen([*COMMAND, *arguments], cwd=folder, stderr=subprocess.PIPE) as process:
+@pytest.mark.parametrize(
+    ("option", "checkpoint"), [("", "out.checkpoint.onnx"), ("--checkpoint out.onnx", "out.onnx")]
+)
+def test_ctrl_c_saves_the_model_and_a_checkpoint_to_resume(folder, option, checkpoint):
+    arguments = f"train model.onnx data.npz -o out.onnx --batch-size 3 --epochs 99999999 {option}"
+    command = [*COMMAND, *arguments.split()]
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE) as process:
         assert b"epoch 1/" in process.stderr.readline()
         process.send_signal(signal.SIGINT)
         process.communicate(timeout=60)
     assert process.returncode == 130
-    kept = recurra.Trainer.resume(folder / "out.checkpoint.onnx")
+    kept = recurra.Trainer.resume(folder / checkpoint)
     assert_same_weights(kept, recurra.Trainer(folder / "out.onnx"))
 
     epochs = kept.epochs + 2
     options = f"--resume -o out.onnx --batch-size 3 --epochs {epochs}"
-    assert run(folder, f"train out.checkpoint.onnx data.npz {options}").returncode == 0
+    assert run(folder, f"train {checkpoint} data.npz {options}").returncode == 0
     unbroken = recurra.Trainer(recurrent_model())
     unbroken.fit(*sequences(), epochs=epochs, batch_size=3, progress=False)
     assert_same_weights(unbroken, recurra.Trainer(folder / "out.onnx"))
@@ -68,6 +72,7 @@ def test_ctrl_c_saves_the_model_and_a_checkpoint_to_resume(folder):
     [
         ("x.npy", "one more array, the target"),
         ("data.npz -o nowhere/out.onnx", "folder that exists"),
+        ("data.npz --plot loss.xyz", "png"),
         ("data.npz --resume", "not a checkpoint"),
         ("data.npz --resume --loss l1", "only --lr"),
         ("data.npz --momentum 0.9", "for sgd"),
@@ -86,6 +91,11 @@ def test_the_demo_learns_and_agrees_with_onnxruntime(tmp_path):
     assert float(re.search(r"loss ([\d.]+)", result.stderr)[1]) < 2.5
     assert "The class " in result.stdout and "ONNX Runtime gives the same" in result.stdout
     onnx.checker.check_model(tmp_path / "recurra-demo.onnx", full_check=True)
+
+
+def test_the_demo_checks_its_output_path_before_it_trains(tmp_path):
+    result = run(tmp_path, "demo --steps 2 -o nowhere/m.onnx")
+    assert "folder that exists" in result.stderr and not result.stdout
 
 
 def test_the_demo_needs_neither_pytorch_nor_onnxruntime(tmp_path):

@@ -1,6 +1,5 @@
 """`recurra bench`: a model's latency beside the other engines that are installed."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +10,7 @@ from recurra._bench.footprint import Footprint
 from recurra._bench.roofline import describe_machine, roofline
 from recurra._bench.table import format_bytes, markdown_table
 from recurra._bench.timing import format_seconds
+from recurra._cli import model_options as common
 from recurra._cli.arrays import read_feeds
 from recurra._cli.sample_feeds import sample_feeds
 from recurra._cli.text import printable
@@ -19,7 +19,7 @@ from recurra._session import Session
 
 
 def bench(
-    model: Annotated[Path, typer.Argument(help="An ONNX file.")],
+    model: common.Model,
     inputs: Annotated[
         list[str] | None,
         typer.Argument(help="FILE.npz, FILE.npy or NAME=FILE.npy. Other inputs are made up."),
@@ -54,10 +54,8 @@ def bench(
     if precision != "fp32":
         print(f"Recurra ran in {precision}, and the peers in the model's own precision.")
     elif ceiling := roofline(path, feeds, threads):
-        least, share = (
-            format_seconds(ceiling.seconds),
-            ceiling.share(result.timings[RECURRA].median),
-        )
+        least = format_seconds(ceiling.seconds)
+        share = ceiling.share(result.timings[RECURRA].median)
         print(f"Roofline: the matrix products need at least {least}; Recurra is at {share}.")
     else:
         print("No roofline: the model's matrix products cannot be counted before it runs.")

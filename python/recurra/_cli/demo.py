@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import math
-import os
 import re
 import time
 from pathlib import Path
@@ -15,6 +14,8 @@ import typer
 from numpy.typing import NDArray
 
 import recurra
+from recurra._bench.engines import import_quietly
+from recurra._cli import model_options as common
 from recurra._core import Error
 
 if TYPE_CHECKING:
@@ -111,9 +112,7 @@ def _sample(session: recurra.Session, alphabet: list[str], rng: np.random.Genera
 def _compare(path: Path, session: recurra.Session, codes: NDArray[np.int64]) -> None:
     if importlib.util.find_spec("onnxruntime") is None:
         return
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
+    onnxruntime = import_quietly("onnxruntime")
     feeds = _first_feeds(codes[:_WINDOW])
     (theirs,) = onnxruntime.InferenceSession(path).run(["logits"], feeds)
     gap = np.abs(session.run(["logits"], feeds)[0] - theirs).max() / np.abs(theirs).max()
@@ -127,9 +126,10 @@ def demo(
         "recurra-demo.onnx"
     ),
     steps: Annotated[int, typer.Option(min=1, help="How long to train.")] = 1500,
-    threads: Annotated[int | None, typer.Option(help="Default: the cores available.")] = None,
+    threads: common.Threads = None,
 ) -> None:
     """Train a character LSTM on Python's documentation, print a sample, and save it as ONNX."""
+    common.require_folder(output)
     text = _read_text()
     alphabet = sorted(set(text))
     codes = np.searchsorted(alphabet, list(text))

@@ -126,7 +126,7 @@ def inspect(
         return
     session = Session(model, threads, precision, limits=limits)
     given = read_feeds(inputs or [], [port.name for port in ports], limits)
-    feeds = sample_feeds(session.get_inputs(), given, shape or [])
+    feeds = sample_feeds(session.get_inputs(), given, shape or [], limits)
     made_up = [name for name in feeds if name not in given]
     try:
         _print_profile(session._engine, feeds)

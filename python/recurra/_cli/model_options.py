@@ -1,10 +1,12 @@
-"""Arguments and options that the commands which load a model share."""
+"""Arguments and options that the commands share."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from recurra._cli.text import quote
+from recurra._core import Error
 from recurra._options import Limits
 
 DEFAULT_LIMITS = Limits()
@@ -28,3 +30,9 @@ MaxTensorBytes = Annotated[
 MaxLoopTrips = Annotated[
     int, typer.Option(help="Iterations of Loop and Scan in one call.", rich_help_panel="Limits")
 ]
+
+
+def require_folder(path: Path | None) -> None:
+    """Finds out before training, not after it, that the result has nowhere to go."""
+    if path is not None and (path.is_dir() or not path.absolute().parent.is_dir()):
+        raise Error(f"cannot write {quote(str(path))}. Name a file in a folder that exists.")

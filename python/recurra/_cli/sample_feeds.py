@@ -30,7 +30,10 @@ def _parse_shape(argument: str, names: Sequence[str]) -> tuple[str, list[int]]:
 
 
 def sample_feeds(
-    declared: Sequence[TensorInfo], given: Mapping[str, NDArray[Any]], shapes: Sequence[str]
+    declared: Sequence[TensorInfo],
+    given: Mapping[str, NDArray[Any]],
+    shapes: Sequence[str],
+    limits: Limits | None = None,
 ) -> dict[str, NDArray[Any]]:
     """`given`, and an array for each other input: seeded floats in [0, 1), or else ones.
 
@@ -46,13 +49,14 @@ def sample_feeds(
         for dim, size in zip(info.shape, fixed.get(info.name, ()), strict=False)
         if isinstance(dim, str)
     }
+    max_bytes = (limits or Limits()).max_tensor_bytes
     feeds, rng = dict(given), np.random.default_rng(0)
     for info in missing:
         inferred = [dim if isinstance(dim, int) else named_sizes.get(dim, 1) for dim in info.shape]
         shape = fixed.get(info.name, inferred)
         element = info.type.removeprefix("tensor(").removesuffix(")")
         dtype = np.dtype(_NUMPY_NAMES.get(element, element))
-        if math.prod(max(size, 1) for size in shape) * dtype.itemsize > Limits().max_tensor_bytes:
+        if math.prod(max(size, 1) for size in shape) * dtype.itemsize > max_bytes:
             raise Error(
                 f"Input {quote(info.name)} would be {shape}, too large. Give less by --shape."
             )

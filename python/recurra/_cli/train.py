@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import recurra
+from recurra._cli import model_options as common
 from recurra._cli.arrays import read_feeds
 from recurra._cli.text import quote
 from recurra._core import Error
@@ -45,10 +46,14 @@ def _read_data(trainer: Trainer, arguments: list[str]) -> tuple[dict[str, Any], 
     return feeds, target, mask
 
 
-def _require_folder(path: Path | None) -> None:
-    """Finds out before training, not after it, that the result has nowhere to go."""
-    if path is not None and (path.is_dir() or not path.absolute().parent.is_dir()):
-        raise Error(f"cannot write {quote(str(path))}. Name a file in a folder that exists.")
+def _require_plot_format(path: Path) -> None:
+    from recurra._training.history import new_figure
+
+    formats = new_figure().canvas.get_supported_filetypes()
+    if path.suffix and path.suffix[1:].lower() not in formats:
+        raise Error(
+            f"cannot draw {quote(str(path))}. End its name in one of: {', '.join(formats)}."
+        )
 
 
 def _option(text: str, *names: str) -> Any:
@@ -86,23 +91,24 @@ def train(
     validation: Annotated[list[str] | None, _option("Held-out data, in the same form.")] = None,
     patience: Annotated[int | None, _option("Stop after this many epochs without gain.")] = None,
     checkpoint: Annotated[Path | None, _option("Written after each epoch and on Ctrl-C.")] = None,
-    resume: Annotated[bool, _option("Go on from MODEL, with its settings.", "--resume")] = False,
+    resume: Annotated[bool, _option("Go on with MODEL's loss and optimizer.", "--resume")] = False,
     plot: Annotated[Path | None, _option("An image of the losses. Needs matplotlib.")] = None,
-    threads: Annotated[int | None, _option("Default: the cores available.")] = None,
+    threads: common.Threads = None,
 ) -> None:
     """Train a model on arrays, and save it as ONNX. Ctrl-C saves the work so far."""
-    from recurra._training.history import new_figure
-
     output = output or model.with_suffix(".trained.onnx")
     for path in (output, checkpoint, plot):
-        _require_folder(path)
+        common.require_folder(path)
     if plot is not None:
-        new_figure()
+        _require_plot_format(plot)
     rule = {"momentum": momentum, "weight_decay": weight_decay}
     chosen = {"loss": loss, "clip_norm": clip_norm, "frozen": freeze or None, "seed": seed}
     if resume:
         if optimizer or any(value is not None for value in (rule | chosen).values()):
-            raise Error("a checkpoint holds its settings. With --resume, only --lr can change.")
+            raise Error(
+                "a checkpoint holds its loss, optimizer, seed and frozen weights. Leave those "
+                "options out: of them, only --lr can change."
+            )
         trainer = recurra.Trainer.resume(model, threads=threads)
         checkpoint = checkpoint or model
     else:
@@ -132,10 +138,10 @@ def train(
     trainer.save(output)
     typer.echo(f"Saved {output}")
     if history.stopped == "interrupted":
-        if checkpoint is None:
-            checkpoint = output.with_suffix(".checkpoint.onnx")
-            trainer.checkpoint(checkpoint)
-        typer.echo(f"To go on, give {checkpoint} as the model, with --resume.")
+        # After the model, since the two may be one file.
+        checkpoint = checkpoint or output.with_suffix(".checkpoint.onnx")
+        trainer.checkpoint(checkpoint)
+        typer.echo(f"To go on, give {checkpoint} as the model, with --resume and the same batches.")
     if plot is not None:
         history.plot(plot)
     if history.stopped == "interrupted":
