@@ -151,12 +151,15 @@ class GraphcoreOpset:
         args: Sequence[str],
         ends: Sequence[int],
         starts: Sequence[int],
-        axes: Sequence[int] = (),
+        axes: Sequence[int] | None = (),
         debugContext: object = "",
     ) -> str:
-        return self._add("Slice", args, debugContext, ends=ends, starts=starts, axes=axes or None)[
-            0
-        ]
+        bounds = {
+            "ends": ends,
+            "starts": starts,
+            "axes": axes if axes is not None and len(axes) else None,
+        }
+        return self._add("Slice", args, debugContext, 1, **bounds)[0]
 
     def subsample(
         self, args: Sequence[str], strides: Sequence[int], debugContext: object = ""

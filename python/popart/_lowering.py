@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable, Container
 
@@ -148,23 +149,32 @@ def spell_out(model: onnx.ModelProto) -> None:
     Replaces the Graphcore nodes that plain ONNX can express with nothing lost, and gives each cell
     its `hidden_size`, which PopART does without.
     """
-    lowering = Lowering(Scope(model))
-    lowering.scope.declare(model.graph.input, model.graph.initializer)
+    _spell_out_graph(model.graph, Scope(model))
+
+
+def _spell_out_graph(graph: onnx.GraphProto, scope: Scope) -> None:
+    lowering = Lowering(scope)
+    scope.declare(graph.input, graph.initializer)
     nodes: list[onnx.NodeProto] = []
-    for node in model.graph.node:
-        before = len(lowering.scope.nodes), len(lowering.detached), len(lowering.checkpoints)
+    for node in graph.node:
+        is_call = _is_graphcore(node, "Call")
+        for body in [] if is_call else subgraphs(node):
+            _spell_out_graph(body, scope.nested())
+        before = len(scope.nodes), len(lowering.detached), len(lowering.checkpoints)
         lowering.add(node)
-        new = lowering.scope.nodes[before[0] :]
+        new = scope.nodes[before[0] :]
         lossless = (
             node.domain == GRAPHCORE
-            and node.op_type != "Call"
+            and not is_call
             and before[1:] == (len(lowering.detached), len(lowering.checkpoints))
             and RECOMPUTE not in attributes(node)
             and all(part.domain in ONNX_DOMAINS for part in new)
         )
         if any(_is_onnx(node, cell) for cell in CELLS) and "hidden_size" not in attributes(node):
-            hidden = lowering.scope.info(node.input[2]).shape()[-1]
-            node.attribute.append(onnx.helper.make_attribute("hidden_size", hidden))
+            # A loop may carry an R of unknown shape, which is no reason to lose the weights.
+            with contextlib.suppress(popart_exception):
+                if (hidden := scope.info(node.input[2]).shape()[-1]) > 0:
+                    node.attribute.append(onnx.helper.make_attribute("hidden_size", hidden))
         nodes += new if lossless else [copy.deepcopy(node)]
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
+    del graph.node[:]
+    graph.node.extend(nodes)

@@ -139,7 +139,7 @@ def test_a_called_subgraph_trains_the_weight_that_it_captures():
     assert_close(result[GRADIENT + w], 2 * uniform(3) * uniform(3, seed=1), 1e-6)
 
 
-def test_a_loop_with_a_graphcore_op_in_its_body():
+def test_a_loop_with_a_graphcore_op_in_its_body(tmp_path):
     builder, x = with_input(3, opsets={"ai.onnx": 11, "ai.graphcore": 1})
     trips = builder.addInputTensor("INT64", [])
     body = builder.createSubgraphBuilder()
@@ -149,8 +149,12 @@ def test_a_loop_with_a_graphcore_op_in_its_body():
     assert body.getTensorShape(doubled) == [3]
     body.addOutputTensor(doubled)
     (y,) = builder.aiOnnx.loop([trips, builder.aiOnnx.constant(np.array(True)), x], 1, body)
-    result = step(open_session(builder, [y]), {x: uniform(3), trips: np.array(4)})
-    np.testing.assert_array_equal(result[y], 16 * uniform(3))
+    builder.addOutputTensor(y)
+    session, feeds = open_session(builder, [y]), {x: uniform(3), trips: np.array(4)}
+    np.testing.assert_array_equal(step(session, feeds)[y], 16 * uniform(3))
+    session.modelToHost(tmp_path / "saved.onnx")
+    (saved,) = run_onnxruntime(tmp_path / "saved.onnx", feeds)
+    np.testing.assert_array_equal(saved, 16 * uniform(3))
 
 
 MISTAKES = {

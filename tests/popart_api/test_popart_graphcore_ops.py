@@ -140,7 +140,7 @@ OPS = {
     "scale": ((1.5,), lambda x: 1.5 * x),
     "reshape": (([6, -1],), lambda x: x.reshape(6, -1)),
     "reverse": (([0, 2],), lambda x: x.flip(0, 2)),
-    "slice": (([3], [1], [1]), lambda x: x[:, 1:3]),
+    "slice": (([3, 2], [1, 0], np.array([1, 2])), lambda x: x[:, 1:3, :2]),
     "subsample": (([1, 3, 2],), lambda x: x[:, ::3, ::2]),
 }
 
