@@ -6,7 +6,8 @@ import enum
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 
-from popart._errors import popart_exception
+from popart._errors import engine_errors, popart_exception
+from recurra._options import whole_number
 
 
 def reservedGradientPrefix() -> str:
@@ -15,9 +16,8 @@ def reservedGradientPrefix() -> str:
 
 
 def positive_count(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not 0 < int(value) < 2**31:
-        raise popart_exception(f"{name} is {value!r}. Give a whole number greater than zero.")
-    return int(value)
+    with engine_errors():
+        return whole_number(name, value, most=2**31 - 1)
 
 
 class AnchorReturnTypeId(enum.Enum):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import difflib
+from collections.abc import Iterable, Iterator
 
 from recurra import Error
 
@@ -29,11 +30,22 @@ class UnknownName(popart_exception, AttributeError):
 
 
 @contextlib.contextmanager
-def engine_errors() -> Iterator[None]:
-    """Raises the engine's errors as `popart_exception`."""
+def engine_errors(kind: type[Error] = popart_exception) -> Iterator[None]:
+    """Raises the engine's errors as a front end's own."""
     try:
         yield
-    except popart_exception:
+    except kind:
         raise
     except Error as error:
-        raise popart_exception(*error.args) from None
+        raise kind(*error.args) from None
+
+
+def suggestion(name: str, known: Iterable[str], listed: str) -> str:
+    """The remedy for an unknown name: the nearest known one, or else `listed`."""
+    close = difflib.get_close_matches(name, known, n=1)
+    return f"Did you mean {close[0]}?" if close else listed
+
+
+def unknown_option(name: str, known: Iterable[str]) -> str:
+    hint = suggestion(name, known, "docs/porting.md lists the options.")
+    return f"The option {name!r} is unknown or not supported. {hint}"

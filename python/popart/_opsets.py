@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
-from popart._errors import UnknownName, popart_exception
+from popart._errors import UnknownName, popart_exception, suggestion
 from popart._protos import attribute_value
 from popart._tensors import DataType, onnx_type
 from recurra import _core
@@ -127,8 +126,7 @@ class OnnxOpset:
         for version in range(self.version, OPSETS.stop):
             if find_schema(op_type, version) is not None:
                 return functools.partial(self._add, op_type, version)
-        close = difflib.get_close_matches(name, _op_types(), n=1)
-        hint = f"Did you mean {close[0]}?" if close else "docs/operators.md lists the ops."
+        hint = suggestion(name, _op_types(), "docs/operators.md lists the ops.")
         raise UnknownName(f"The op aiOnnx.{name} is not supported. {hint}")
 
     def constant(self, value: Any, *rest: Any, debugContext: object = "", **more: Any) -> str:

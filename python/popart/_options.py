@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import copy
-import difflib
 import enum
 from typing import Any
 
-from popart._errors import UnknownName, popart_exception
+from popart._errors import UnknownName, popart_exception, unknown_option
 
 ReductionType = enum.IntEnum("ReductionType", "Sum Mean NoReduction", start=0)
 RecomputationType = enum.IntEnum(
@@ -41,9 +40,7 @@ class Fields:
         vars(self).update(copy.deepcopy(defaults))
 
     def __getattr__(self, name: str) -> Any:
-        close = difflib.get_close_matches(name, vars(self), n=1)
-        hint = f"Did you mean {close[0]}?" if close else "docs/porting.md lists the options."
-        raise UnknownName(f"The option {name!r} is unknown or not supported. {hint}")
+        raise UnknownName(unknown_option(name, vars(self)))
 
     def __setattr__(self, name: str, value: object) -> None:
         default = getattr(self, name)

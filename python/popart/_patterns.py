@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 import enum
 from collections.abc import Iterable
 from typing import Self
 
-from popart._errors import UnknownName, popart_exception
+from popart._errors import UnknownName, popart_exception, suggestion
 
 PatternsLevel = enum.Enum("PatternsLevel", "NoPatterns Minimal Default All")
 
@@ -31,9 +30,8 @@ _PATTERNS = frozenset(_NAMES.split())
 
 def _known(name: str) -> str:
     if name not in _PATTERNS:
-        close = difflib.get_close_matches(str(name), _PATTERNS, n=1)
-        hint = f" Did you mean {close[0]}?" if close else ""
-        raise UnknownName(f"Unknown pattern {name!r}.{hint}")
+        hint = suggestion(str(name), _PATTERNS, "Leave it out: no pattern changes a result.")
+        raise UnknownName(f"Unknown pattern {name!r}. {hint}")
     return name
 
 

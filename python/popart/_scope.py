@@ -8,7 +8,7 @@ import onnx
 
 from popart._errors import engine_errors, popart_exception
 from popart._protos import reads
-from popart._tensors import TensorInfo, declared_info, value_info
+from popart._tensors import TensorInfo, declared_info, ranked_info, value_info
 from recurra import _core
 
 _MOST_SHAPE_ELEMENTS = 64
@@ -106,10 +106,8 @@ class Scope:
     def _inferred_by_onnx(query: onnx.ModelProto, name: str) -> TensorInfo:
         graph = onnx.shape_inference.infer_shapes(query, data_prop=True).graph
         for value in (*graph.input, *graph.value_info, *graph.output):
-            tensor = value.type.tensor_type
-            if value.name == name and tensor.elem_type and tensor.HasField("shape"):
-                sizes = [d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim]
-                return TensorInfo(onnx.TensorProto.DataType.Name(tensor.elem_type), sizes)
+            if value.name == name and (info := ranked_info(value)):
+                return info
         raise popart_exception(
             f"The type of {name!r} is unknown. Give the inputs before it types and fixed shapes."
         )

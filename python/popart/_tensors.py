@@ -96,17 +96,19 @@ def value_info(name: str, info: TensorInfo) -> onnx.ValueInfoProto:
     return onnx.helper.make_tensor_value_info(name, onnx_type(info.dataType()), shape)
 
 
-def declared_type(value: onnx.ValueInfoProto) -> DataType:
-    return data_type(onnx.TensorProto.DataType.Name(value.type.tensor_type.elem_type))
+def ranked_info(value: onnx.ValueInfoProto) -> TensorInfo | None:
+    """What a model declares about a value, with -1 for an open size; None without type or rank."""
+    tensor = value.type.tensor_type
+    if not tensor.elem_type or not tensor.HasField("shape"):
+        return None
+    sizes = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
+    return TensorInfo(onnx.TensorProto.DataType.Name(tensor.elem_type), sizes)
 
 
 def declared_info(value: onnx.ValueInfoProto) -> TensorInfo | None:
-    """What a model declares about a value; None if it leaves anything open."""
-    tensor = value.type.tensor_type
-    sizes = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
-    if not tensor.elem_type or not tensor.HasField("shape") or min(sizes, default=0) < 0:
-        return None
-    return TensorInfo(declared_type(value), sizes)
+    """The same, but None if a size is open too."""
+    info = ranked_info(value)
+    return info if info is not None and min(info.shape(), default=0) >= 0 else None
 
 
 class InputShapeInfo:

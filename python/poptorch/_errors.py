@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+import functools
 
 import recurra
+from popart import _errors
 
 
 class Error(recurra.Error):
@@ -16,12 +16,5 @@ class Error(recurra.Error):
         return str(self)
 
 
-@contextlib.contextmanager
-def engine_errors() -> Iterator[None]:
-    """Raises the errors of the engine and of `popart` as PopTorch's."""
-    try:
-        yield
-    except Error:
-        raise
-    except recurra.Error as error:
-        raise Error(*error.args) from None
+engine_errors = functools.partial(_errors.engine_errors, Error)
+"""Raises the errors of the engine and of `popart` as PopTorch's."""

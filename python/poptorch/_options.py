@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import difflib
 import enum
 import functools
 from collections.abc import Callable
@@ -13,6 +12,7 @@ import torch
 
 import popart
 from popart._dataflow import positive_count
+from popart._errors import unknown_option
 from poptorch._errors import Error, engine_errors
 
 OutputMode = enum.Enum("OutputMode", "Final EveryN All Sum Default")
@@ -62,9 +62,7 @@ class _Group:
         idle = vars(self).get("_idle", [])
         if name in idle:
             return lambda *args, **kwargs: self
-        close = difflib.get_close_matches(name, [*idle, *dir(self)], n=1)
-        hint = f"Did you mean {close[0]}?" if close else "docs/porting.md lists the options."
-        raise UnknownOption(f"The option {name!r} is unknown or not supported. {hint}")
+        raise UnknownOption(unknown_option(name, [*idle, *dir(self)]))
 
     def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_"):

@@ -29,9 +29,12 @@ class Limits:
     """The iterations of Loop and Scan nodes in one call."""
 
 
-def _count(name: str, value: object, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
-        raise Error(f"{name} is {value!r}. Give a whole number from 1 to {most}.")
+def whole_number(name: str, value: object, least: int = 1, most: int = 2**63 - 1) -> int:
+    """The argument `name`, if it is an integer from `least` to `most`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise Error(f"{name} is {value!r}. Give a whole number from {least} up.")
+    if int(value) > most:
+        raise Error(f"{name} is {value!r}. Give a whole number from {least} to {most}.")
     return int(value)
 
 
@@ -41,14 +44,14 @@ def engine_options(
     """Checks the arguments, and gives them in the engine's form."""
     options = _core.Options()
     if threads is not None:
-        options.threads = _count("threads", threads, _MOST_THREADS)
+        options.threads = whole_number("threads", threads, most=_MOST_THREADS)
     if not isinstance(precision, str) or precision not in _PRECISIONS:
         raise Error(f"precision is {precision!r}. Give one of: {', '.join(_PRECISIONS)}.")
     options.precision = _PRECISIONS[precision]
     if limits is not None:
         if not isinstance(limits, Limits):
             raise Error(f"limits is a {type(limits).__name__}. Give a recurra.Limits.")
-        options.max_nesting = _count("max_nesting", limits.max_nesting, 2**31 - 1)
-        options.max_tensor_bytes = _count("max_tensor_bytes", limits.max_tensor_bytes, 2**63 - 1)
-        options.max_loop_trips = _count("max_loop_trips", limits.max_loop_trips, 2**63 - 1)
+        options.max_nesting = whole_number("max_nesting", limits.max_nesting, most=2**31 - 1)
+        options.max_tensor_bytes = whole_number("max_tensor_bytes", limits.max_tensor_bytes)
+        options.max_loop_trips = whole_number("max_loop_trips", limits.max_loop_trips)
     return options

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from recurra import _core, optim
 from recurra._core import Error
 from recurra._model import ModelLike, model_source
-from recurra._options import Limits, engine_options
+from recurra._options import Limits, engine_options, whole_number
 from recurra._training import settings
 from recurra._training.batches import Batches
 from recurra._training.group import Group, join
@@ -87,7 +87,7 @@ class Trainer:
         options.frozen = settings.name_list("frozen", frozen)
         options.output = "" if output is None else str(output)
         options.recompute, options.outline = bool(recompute), bool(outline)
-        options.seed = settings.whole_number("seed", seed, least=0)
+        options.seed = whole_number("seed", seed, least=0, most=2**64 - 1)
         if group is not None:
             options.group = group.to_engine()
         self._adopt(_core.Trainer(model_source(model), options), group, Position())
@@ -223,9 +223,9 @@ class Trainer:
         """
         from recurra._training.fit import Fit
 
-        epochs = settings.whole_number("epochs", epochs, least=0)
+        epochs = whole_number("epochs", epochs, least=0)
         batch_size, patience, truncate = (
-            None if value is None else settings.whole_number(name, value)
+            None if value is None else whole_number(name, value)
             for name, value in (
                 ("batch_size", batch_size),
                 ("patience", patience),

@@ -26,8 +26,11 @@ class Optimizer:
         self._to_engine()
 
     def _to_engine(self) -> _core.OptimizerOptions:
+        kinds = [kind for kind, base in _KINDS.items() if isinstance(self, base)]
+        if not kinds:
+            raise Error(f"{type(self).__name__} has no rule for its steps. Use SGD, Adam or AdamW.")
         options = _core.OptimizerOptions()
-        options.kind = next(kind for kind, base in _KINDS.items() if isinstance(self, base))
+        options.kind = kinds[0]
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         for unknown in vars(self).keys() - values.keys():
             raise Error(f"{type(self).__name__} has no {unknown}. Set one of: {', '.join(values)}.")

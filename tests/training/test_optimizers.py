@@ -106,6 +106,7 @@ def test_gradients_too_large_to_square_are_clipped_not_skipped():
         (optim.Adam, {"lr": float("nan")}, "learning rate"),
         (optim.Adam, {"betas": (0.9, 1)}, "beta2 is 1"),
         (optim.AdamW, {"betas": 0.9}, "pair"),
+        (optim.Optimizer, {}, "SGD, Adam or AdamW"),
     ],
 )
 def test_bad_hyperparameters_are_refused(kind, options, text):

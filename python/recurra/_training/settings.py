@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 from recurra import _core, optim
@@ -19,17 +19,6 @@ _LOSS_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "zero_infinity": bool,
     "batch_first": bool,
 }
-
-
-def whole_number(name: str, value: object, least: int = 1) -> int:
-    """The value, if it is a whole number of at least `least`."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) < 2**64
-    ):
-        raise Error(f"{name} is {value!r}. Give a whole number from {least} up.")
-    return int(value)
 
 
 def name_list(option: str, names: object) -> list[str]:
