@@ -5,6 +5,7 @@
 #include "base/interrupt.h"
 #include "base/parallel.h"
 #include "kernels/narrow_gemm.h"
+#include "ops/shapes.h"
 
 namespace recurra {
 namespace {
@@ -32,11 +33,7 @@ Matrix<T> matrix_of(const Operand& x, const T* data = nullptr) {
   return x ? Matrix<T>{data, x.strides[x.rank() - 2], x.strides.back()} : Matrix<T>{};
 }
 
-Shape batch_part(Shape shape) {
-  shape.erase(shape.rank() - 1);
-  shape.erase(shape.rank() - 1);
-  return shape;
-}
+Shape batch_part(const Shape& shape) { return without_last(shape, 2); }
 
 // b without the batch axes along which it repeats.
 Operand distinct_matrices(Operand b) {
@@ -158,8 +155,14 @@ void plan_typed(PlanContext& ctx, const Operand& a, const Operand& b, const Oper
                       (rows < 4 ? 4.0 / static_cast<double>(rows) : 1);
   ctx.step({a, right, start}, {c},
            GemmStep<T>{.gemm = &gemm,
-                       .whole = {rows, columns, depth, matrix_of<T>(a), gemm.panels(nullptr, depth),
-                                 nullptr, c.strides[c.rank() - 2], first},
+                       .whole = {.rows = rows,
+                                 .columns = columns,
+                                 .depth = depth,
+                                 .a = matrix_of<T>(a),
+                                 .b = gemm.panels(nullptr, depth),
+                                 .c = nullptr,
+                                 .c_row_stride = c.strides[c.rank() - 2],
+                                 .start = first},
                        .b = matrix_of<T>(b),
                        .packed = packed,
                        .batches = batches,

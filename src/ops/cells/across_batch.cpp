@@ -42,24 +42,24 @@ struct Sweep {
                          .h_next = args.out<float>(kHistory),
                          .c = args.out<float>(kC)};
     const auto recur = [&](const float* h, int64_t first_gate, int64_t count) {
-      gemm.multiply({count * hidden,
-                     width,
-                     hidden,
-                     {args.in<float>(kR) + first_gate * hidden * hidden, hidden, 1},
-                     {h, width, gemm.lanes},
-                     step.recurrent + first_gate * size,
-                     width});
+      gemm.multiply({.rows = count * hidden,
+                     .columns = width,
+                     .depth = hidden,
+                     .a = {args.in<float>(kR) + first_gate * hidden * hidden, hidden, 1},
+                     .b = {h, width, gemm.lanes},
+                     .c = step.recurrent + first_gate * size,
+                     .c_row_stride = width});
     };
     for (int64_t t = 0; t < steps; ++t) {
       if (t % 256 == 255) check_interrupt();
-      gemm.multiply({gates * hidden,
-                     batch,
-                     inputs,
-                     {args.in<float>(kW), inputs, 1},
-                     {args.in<float>(kX) + t * x_time_stride, x_feature_stride, gemm.lanes},
-                     projected,
-                     width,
-                     {args.in<float>(kBiases), 1, 0}});
+      gemm.multiply({.rows = gates * hidden,
+                     .columns = batch,
+                     .depth = inputs,
+                     .a = {args.in<float>(kW), inputs, 1},
+                     .b = {args.in<float>(kX) + t * x_time_stride, x_feature_stride, gemm.lanes},
+                     .c = projected,
+                     .c_row_stride = width,
+                     .start = {args.in<float>(kBiases), 1, 0}});
       step.h = step.h_next;
       step.h_next += h_stride;
       if (rule.kind == CellKind::kGru && !rule.linear_before_reset) {
@@ -120,12 +120,19 @@ LayerOutputs plan_across_batch(PlanContext& ctx, const Layer& layer, CellLayout 
     const Operand extra = biases.sliced(0, rows, 3 * layout.hidden)
                               .unsqueezed(1)
                               .broadcast_to({3 * layout.hidden, width});
-    ctx.step(
-        {xs, weights.w, weights.r, biases, ctx.dense(extra)},
-        {hs, c.indexed(0, direction), ctx.allocate(dtype, {rows, width}),
-         ctx.allocate(dtype, {rows, width})},
-        Sweep{layout.rules[direction], layout.steps, layout.inputs, layout.gates(), layout.hidden,
-              layout.batch, width, xs.strides[0], xs.strides[1], hs.strides[0]});
+    ctx.step({xs, weights.w, weights.r, biases, ctx.dense(extra)},
+             {hs, c.indexed(0, direction), ctx.allocate(dtype, {rows, width}),
+              ctx.allocate(dtype, {rows, width})},
+             Sweep{.rule = layout.rules[direction],
+                   .steps = layout.steps,
+                   .inputs = layout.inputs,
+                   .gates = layout.gates(),
+                   .hidden = layout.hidden,
+                   .batch = layout.batch,
+                   .width = width,
+                   .x_time_stride = xs.strides[0],
+                   .x_feature_stride = xs.strides[1],
+                   .h_stride = hs.strides[0]});
     ctx.copy(by_rows(hs.indexed(0, layout.steps)), outputs.h.indexed(0, direction));
   }
   return outputs;

@@ -100,8 +100,9 @@ class CellStack final : public Op {
         if (!suits_pipeline(layer, complete_layout(ctx, layer)) ||
             (below.y && !reads_in_step(layer.x, below.y)))
           return {};
-        pipeline.layers.emplace_back(ctx, layer, WantedOutputs{true, true, true, false}, below,
-                                     reads, writes);
+        pipeline.layers.emplace_back(ctx, layer,
+                                     WantedOutputs{.y = true, .h = true, .c = true, .saved = false},
+                                     below, reads, writes);
         results[0] = below.y.swapped(1, 2);
         results[1] = below.h;
         results[2] = below.c;

@@ -22,7 +22,12 @@ LayerWeights weights_of(const Inputs& in, int direction) {
     return in[kB] ? part(in[kB]).sliced(0, index * in[kB].shape[1] / 2, in[kB].shape[1] / 2)
                   : Operand{};
   };
-  return {part(in[kW]), part(in[kR]), half(0), half(1), part(in[kP]), {}};
+  return {.w = part(in[kW]),
+          .r = part(in[kR]),
+          .w_bias = half(0),
+          .r_bias = half(1),
+          .peepholes = part(in[kP]),
+          .projection = {}};
 }
 
 class Cell final : public OnnxCell {
@@ -34,10 +39,11 @@ class Cell final : public OnnxCell {
 
   void plan(PlanContext& ctx) const override {
     const Layer layer = make_layer(ctx, ctx.input_count());
-    const LayerOutputs out =
-        plan_layer(ctx, layer,
-                   {ctx.wants_output(kY), ctx.wants_output(kFinalH),
-                    is_lstm() && ctx.wants_output(kFinalC), ctx.wants_output(saved_output())});
+    const LayerOutputs out = plan_layer(ctx, layer,
+                                        {.y = ctx.wants_output(kY),
+                                         .h = ctx.wants_output(kFinalH),
+                                         .c = is_lstm() && ctx.wants_output(kFinalC),
+                                         .saved = ctx.wants_output(saved_output())});
     if (out.y) ctx.set_output(kY, swap_y(out.y));
     if (out.h) ctx.set_output(kFinalH, swap_batch(out.h));
     if (out.c) ctx.set_output(kFinalC, swap_batch(out.c));

@@ -45,7 +45,12 @@ CellRule rule_for(std::string_view mode) {
 
 LayerWeights weights_of(const Inputs& in, int direction) {
   const Operand* const own = &in[kFirstWeight + direction * kWeights];
-  return {own[kIh], own[kHh], own[kBiasIh], own[kBiasHh], {}, own[kHr]};
+  return {.w = own[kIh],
+          .r = own[kHh],
+          .w_bias = own[kBiasIh],
+          .r_bias = own[kBiasHh],
+          .peepholes = {},
+          .projection = own[kHr]};
 }
 
 class TorchCell final : public Op {
@@ -58,10 +63,11 @@ class TorchCell final : public Op {
   }
 
   void plan(PlanContext& ctx) const override {
-    const LayerOutputs out =
-        plan_layer(ctx, make_layer(ctx, ctx.input_count()),
-                   {ctx.wants_output(kY), ctx.wants_output(kFinalH),
-                    is_lstm() && ctx.wants_output(kFinalC), ctx.wants_output(kSaved)});
+    const LayerOutputs out = plan_layer(ctx, make_layer(ctx, ctx.input_count()),
+                                        {.y = ctx.wants_output(kY),
+                                         .h = ctx.wants_output(kFinalH),
+                                         .c = is_lstm() && ctx.wants_output(kFinalC),
+                                         .saved = ctx.wants_output(kSaved)});
     if (out.y) {
       Shape shape = out.y.shape;
       shape[shape.rank() - 2] *= shape.back();

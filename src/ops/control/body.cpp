@@ -1,6 +1,6 @@
 #include "ops/control/body.h"
 
-#include "ops/tensor/arguments.h"
+#include "ops/arguments.h"
 
 namespace recurra {
 
@@ -13,11 +13,6 @@ Body::Body(AttributeReader& attributes, std::string_view name)
   captures = static_cast<int>(stated);
   if (attributes.node().gradient_of)
     gradient = attributes.require<Subgraph>(message(name, "_gradient"));
-}
-
-GradientOf forward_arity(const Node& node) {
-  return node.gradient_of.value_or(
-      GradientOf{static_cast<int>(node.inputs.size()), static_cast<int>(node.outputs.size())});
 }
 
 Operand condition_view(PlanContext& ctx, int index) {

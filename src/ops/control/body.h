@@ -21,9 +21,6 @@ struct Body {
   int captures;
 };
 
-/// The numbers of the op's own inputs and outputs, be this its node or its gradient's.
-GradientOf forward_arity(const Node& node);
-
 /// Input `index` with rank 0. Throws unless it is one boolean.
 Operand condition_view(PlanContext& ctx, int index);
 

@@ -1,3 +1,4 @@
+#include "ops/arguments.h"
 #include "ops/control/body.h"
 #include "ops/control/rows.h"
 #include "ops/tensor/rows.h"

@@ -5,7 +5,8 @@
 #include <limits>
 
 #include "base/interrupt.h"
-#include "ops/tensor/arguments.h"
+#include "ops/arguments.h"
+#include "ops/shapes.h"
 
 namespace recurra {
 namespace {

@@ -59,6 +59,8 @@ class Iteration {
  public:
   /// With `record`, the carried values of each trip are kept for `load_trip`.
   Iteration(PlanContext& ctx, const LoopForm& form, bool record);
+  Iteration(const Iteration&) = delete;
+  Iteration& operator=(const Iteration&) = delete;
 
   const LoopForm& form() const { return form_; }
   /// What the step must read first: the values, dense and with time in front; then the most trips

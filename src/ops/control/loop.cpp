@@ -4,10 +4,10 @@
 #include <cstring>
 
 #include "kernels/copy.h"
+#include "ops/arguments.h"
 #include "ops/control/iteration.h"
 #include "ops/control/loop_gradient.h"
 #include "ops/control/rows.h"
-#include "ops/tensor/arguments.h"
 #include "ops/tensor/rows.h"
 
 namespace recurra {

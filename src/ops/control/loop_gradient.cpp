@@ -4,7 +4,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "ops/tensor/arguments.h"
+#include "ops/shapes.h"
 #include "ops/tensor/rows.h"
 
 namespace recurra {

@@ -5,6 +5,7 @@
 #include "base/interrupt.h"
 #include "base/parallel.h"
 #include "ops/plan_context.h"
+#include "ops/shapes.h"
 
 namespace recurra {
 
@@ -17,8 +18,8 @@ struct AxisPass {
 
   /// `steps` is about the work for one line along the axis.
   AxisPass(const PlanContext& ctx, const Shape& shape, int axis, double steps) {
-    planes = Shape(std::span(shape.begin(), axis)).elements();
-    inner = Shape(std::span(shape.begin() + axis + 1, shape.end())).elements();
+    planes = sub_shape(shape, 0, axis).elements();
+    inner = sub_shape(shape, axis + 1, shape.rank()).elements();
     const double plane_work = std::max(steps * static_cast<double>(inner), 1.0);
     block_planes = std::max<int64_t>(static_cast<int64_t>(16384 / plane_work), 1);
     // A step here takes as long as several multiply-adds of a product.
@@ -35,10 +36,5 @@ struct AxisPass {
     });
   }
 };
-
-inline Shape resized(Shape shape, int axis, int64_t size) {
-  shape[axis] = size;
-  return shape;
-}
 
 }  // namespace recurra

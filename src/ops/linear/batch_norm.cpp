@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ops/arguments.h"
 #include "ops/linear/rows.h"
 #include "ops/math/terms.h"
 
@@ -18,7 +19,7 @@ class Inputs {
   Inputs(Formula& formula, bool spatial) : formula_(&formula) {
     const PlanContext& ctx = formula.context();
     const Operand x = ctx.view(kX);
-    dispatch_float(x.dtype, []<class T>() {});
+    require_wide_float(x.dtype);
     if (x.rank() == 0) fail("X is a scalar. Give it a batch axis.");
     axes_ = 1U | (spatial ? math::axes_from(std::min(x.rank(), 2), x.rank()) : 0);
     shape_ = math::reduced_shape(x.shape, axes_);
@@ -55,8 +56,7 @@ class BatchNormalization final : public Op {
       : epsilon_(attributes.get<double>("epsilon", 1e-5F)),
         momentum_(attributes.get<double>("momentum", 0.9F)),
         spatial_(attributes.opset() >= 9 || attributes.flag("spatial", true)) {
-    const Node& node = attributes.node();
-    const auto outputs = node.gradient_of ? node.gradient_of->outputs : std::ssize(node.outputs);
+    const int outputs = forward_arity(attributes.node()).outputs;
     // Before opset 14, asking for statistics is what selects training.
     training_ = attributes.opset() < 14 ? outputs > 1 : attributes.flag("training_mode");
     if (attributes.opset() >= 14 && outputs > (training_ ? 3 : 1)) {
@@ -128,8 +128,12 @@ class BatchNormalization final : public Op {
 }  // namespace
 
 void add_batch_norm_ops(OpRows& rows) {
-  rows.push_back({"BatchNormalization", make<BatchNormalization>, 5, 5, 5,
-                  1U << kX | 1U << kScale | 1U << kBias});
+  rows.push_back({.type = "BatchNormalization",
+                  .make = make<BatchNormalization>,
+                  .min_inputs = 5,
+                  .max_inputs = 5,
+                  .max_outputs = 5,
+                  .gradients = 1U << kX | 1U << kScale | 1U << kBias});
 }
 
 }  // namespace recurra

@@ -1,6 +1,6 @@
+#include "ops/arguments.h"
 #include "ops/linear/convolution.h"
 #include "ops/linear/fused_conv.h"
-#include "ops/linear/product.h"
 #include "ops/linear/rows.h"
 
 namespace recurra {
@@ -52,9 +52,9 @@ class Conv : public Op {
 
   Convolution describe(const Operand& x, const Operand& w, const Operand& bias) const {
     require_spatial(x.shape);
-    require_same_type(x, w);
-    require_same_type(x, bias);
-    dispatch_float(x.dtype, []<class T>() {});
+    require_same_dtype(x.dtype, w.dtype);
+    require_same_dtype(x.dtype, bias.dtype);
+    require_wide_float(x.dtype);
     if (w.rank() != x.rank() || w.shape[0] % groups_ != 0) {
       fail("W has shape ", w.shape, ", X ", x.shape, " and group is ", groups_,
            ". Give W and X one rank, and W a first axis that group divides.");
@@ -100,7 +100,10 @@ class FusedConv final : public Conv<kTransposed> {
  public:
   explicit FusedConv(AttributeReader& attributes) : Conv<kTransposed>(attributes) {
     const auto kind = attributes.get<int64_t>("activation", ConvActivation::kNone);
-    if (kind < 0 || kind > ConvActivation::kHardSwish) fail("activation ", kind, " is unknown.");
+    if (kind < 0 || kind > ConvActivation::kHardSwish) {
+      fail("the attribute activation is ", kind, ". Give a kind from 0 to ",
+           int{ConvActivation::kHardSwish}, ".");
+    }
     activation_ = {static_cast<ConvActivation::Kind>(kind),
                    static_cast<float>(attributes.get<double>("a", 0)),
                    static_cast<float>(attributes.get<double>("b", 0))};
@@ -118,12 +121,13 @@ class FusedConv final : public Conv<kTransposed> {
     conv.gate = gate;
     const Operand residual = ctx.view(kConvResidual);
     Operand slopes = ctx.view(kConvSlopes);
-    require_same_type(x, slopes);
-    require_same_type(x, residual);
+    require_same_dtype(x.dtype, slopes.dtype);
+    require_same_dtype(x.dtype, residual.dtype);
     const int64_t outputs = kTransposed ? w.shape[1] * conv.groups : w.shape[0];
     if (activation_.kind == ConvActivation::kLeaky ? !slopes || slopes.shape != Shape{outputs}
                                                    : static_cast<bool>(slopes)) {
-      fail("the slopes do not fit the activation and the output channels.");
+      fail("the slopes do not fit the activation. Give a leaky one a slope for each of the ",
+           outputs, " output channels, and any other none.");
     }
     if (!residual || (!kTransposed && residual.shape == conv.result_shape())) {
       conv.residual = residual;
@@ -156,10 +160,21 @@ class FusedConv final : public Conv<kTransposed> {
 }  // namespace
 
 void add_conv_ops(OpRows& rows) {
-  rows.push_back({"Conv", make<Conv<false>>, 2, 3, 1, kAllInputs});
-  rows.push_back({"ConvTranspose", make<Conv<true>>, 2, 3, 1, kAllInputs});
-  OpDef fused{"FusedConv", make<FusedConv<false>>, 2, kConvInputCount};
-  fused.internal = true;
+  rows.push_back({.type = "Conv",
+                  .make = make<Conv<false>>,
+                  .min_inputs = 2,
+                  .max_inputs = 3,
+                  .gradients = kAllInputs});
+  rows.push_back({.type = "ConvTranspose",
+                  .make = make<Conv<true>>,
+                  .min_inputs = 2,
+                  .max_inputs = 3,
+                  .gradients = kAllInputs});
+  OpDef fused{.type = "FusedConv",
+              .make = make<FusedConv<false>>,
+              .min_inputs = 2,
+              .max_inputs = kConvInputCount,
+              .internal = true};
   rows.push_back(fused);
   fused.type = "FusedConvTranspose";
   fused.make = make<FusedConv<true>>;

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <array>
 
+#include "ops/arguments.h"
 #include "ops/linear/contraction.h"
-#include "ops/linear/product.h"
 #include "ops/linear/rows.h"
 
 namespace recurra {
@@ -114,7 +114,7 @@ class Einsum final : public Op {
     for (int index = 0; index < count; ++index) {
       const Operand input = ctx.view(index);
       if (!input) refuse("lacks input ", index);
-      require_same_type(ctx.view(0), input);
+      require_same_dtype(ctx.view(0).dtype, input.dtype);
       const int spare = input.rank() + 1 - static_cast<int>(inputs_[index].size());
       const std::string labels = expand(inputs_[index], spare);
       if (std::ssize(labels) != input.rank()) {
@@ -148,7 +148,10 @@ class Einsum final : public Op {
 }  // namespace
 
 void add_einsum_ops(OpRows& rows) {
-  rows.push_back({"Einsum", make<Einsum>, 1, kMaxOperands, 1, kAllInputs});
+  rows.push_back({.type = "Einsum",
+                  .make = make<Einsum>,
+                  .max_inputs = kMaxOperands,
+                  .gradients = kAllInputs});
 }
 
 }  // namespace recurra

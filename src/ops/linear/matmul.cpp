@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ops/arguments.h"
 #include "ops/linear/product.h"
 #include "ops/linear/rows.h"
 
@@ -87,7 +88,7 @@ class Gemm final : public Op {
       ctx.set_output(0, plan_product(ctx, left(a), right(b), scaled(ctx, c, beta_)));
       return;
     }
-    require_same_type(a, c);
+    require_same_dtype(a.dtype, c.dtype);
     const bool fractions = is_integer(a.dtype) && !(is_count(alpha_) && is_count(beta_));
     const DType working = fractions ? DType::kFloat64 : a.dtype;
     Operand y = scaled(ctx, ctx.cast(plan_product(ctx, left(a), right(b)), working), alpha_);
@@ -126,8 +127,16 @@ class Gemm final : public Op {
 }  // namespace
 
 void add_matmul_ops(OpRows& rows) {
-  rows.push_back({"MatMul", make<MatMul>, 2, 2, 1, kAllInputs});
-  rows.push_back({"Gemm", make<Gemm>, 2, 3, 1, kAllInputs});
+  rows.push_back({.type = "MatMul",
+                  .make = make<MatMul>,
+                  .min_inputs = 2,
+                  .max_inputs = 2,
+                  .gradients = kAllInputs});
+  rows.push_back({.type = "Gemm",
+                  .make = make<Gemm>,
+                  .min_inputs = 2,
+                  .max_inputs = 3,
+                  .gradients = kAllInputs});
   rows.push_back({.type = "MatMulAdd",
                   .make = make<MatMulAdd>,
                   .min_inputs = 3,

@@ -6,6 +6,7 @@
 #include "kernels/isa.h"
 #include "kernels/pool.h"
 #include "ops/linear/axis_pass.h"
+#include "ops/shapes.h"
 
 namespace recurra {
 namespace {

@@ -1,6 +1,8 @@
+#include "ops/arguments.h"
 #include "ops/linear/pooling.h"
 #include "ops/linear/rows.h"
 #include "ops/math/terms.h"
+#include "ops/shapes.h"
 
 namespace recurra {
 namespace {
@@ -35,8 +37,7 @@ struct Global {
 
   static Operand spatial(PlanContext& ctx, const Operand& x) {
     require_spatial(x.shape);
-    const Shape positions(std::span(x.shape.begin() + 2, x.shape.end()));
-    return ctx.reshape(x, {x.shape[0], x.shape[1], positions.elements()});
+    return ctx.reshape(x, {x.shape[0], x.shape[1], sub_shape(x.shape, 2, x.rank()).elements()});
   }
   static Window window(const Operand& x) {
     return {{.input = x.shape[2], .kernel = std::max<int64_t>(x.shape[2], 1)}};
@@ -55,7 +56,7 @@ class MaxRule {
   Operand pool(PlanContext& ctx, const Operand& x, const Window& window) const {
     const bool is_byte = x.dtype == DType::kInt8 || x.dtype == DType::kUint8;
     const Operand numbers = is_byte ? ctx.cast(x, DType::kFloat32) : x;
-    if (ctx.output_count() < 2 || !ctx.wants_output(1)) {
+    if (!ctx.wants_output(1)) {
       return ctx.cast(plan_pool(ctx, numbers, window, Pooling::kMaximum), x.dtype);
     }
     const Maxima maxima = plan_maxima(ctx, numbers, window, column_major_);
@@ -121,7 +122,7 @@ class LpRule {
   }
 
   Operand pool(PlanContext& ctx, const Operand& x, const Window& window) const {
-    dispatch_float(x.dtype, []<class T>() {});
+    require_wide_float(x.dtype);
     Formula formula(ctx);
     return formula.result(power(window_sums(power(abs(formula.load(x)), p_), window), 1 / p_));
   }
@@ -204,7 +205,7 @@ class Lrn final : public Op {
   }
 
   Term divisor(Term x) const {
-    dispatch_float(x.dtype(), []<class T>() {});
+    require_wide_float(x.dtype());
     return window_sums(square(x), window(x.shape())) * (alpha_ / static_cast<double>(size_)) +
            bias_;
   }
@@ -218,13 +219,21 @@ class Lrn final : public Op {
 }  // namespace
 
 void add_pool_ops(OpRows& rows) {
-  rows.push_back({"MaxPool", make<Pool<Sliding, MaxRule>>, 1, 1, 2, kFirstInput});
-  rows.push_back({"AveragePool", make<Pool<Sliding, MeanRule>>, 1, 1, 1, kFirstInput});
-  rows.push_back({"LpPool", make<Pool<Sliding, LpRule>>, 1, 1, 1, kFirstInput});
-  rows.push_back({"GlobalMaxPool", make<Pool<Global, MaxRule>>, 1, 1, 1, kFirstInput});
-  rows.push_back({"GlobalAveragePool", make<Pool<Global, MeanRule>>, 1, 1, 1, kFirstInput});
-  rows.push_back({"GlobalLpPool", make<Pool<Global, LpRule>>, 1, 1, 1, kFirstInput});
-  rows.push_back({"LRN", make<Lrn>, 1, 1, 1, kFirstInput});
+  rows.push_back({.type = "MaxPool",
+                  .make = make<Pool<Sliding, MaxRule>>,
+                  .max_outputs = 2,
+                  .gradients = kFirstInput});
+  rows.push_back(
+      {.type = "AveragePool", .make = make<Pool<Sliding, MeanRule>>, .gradients = kFirstInput});
+  rows.push_back({.type = "LpPool", .make = make<Pool<Sliding, LpRule>>, .gradients = kFirstInput});
+  rows.push_back(
+      {.type = "GlobalMaxPool", .make = make<Pool<Global, MaxRule>>, .gradients = kFirstInput});
+  rows.push_back({.type = "GlobalAveragePool",
+                  .make = make<Pool<Global, MeanRule>>,
+                  .gradients = kFirstInput});
+  rows.push_back(
+      {.type = "GlobalLpPool", .make = make<Pool<Global, LpRule>>, .gradients = kFirstInput});
+  rows.push_back({.type = "LRN", .make = make<Lrn>, .gradients = kFirstInput});
 }
 
 }  // namespace recurra

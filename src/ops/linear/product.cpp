@@ -3,21 +3,12 @@
 #include <algorithm>
 
 #include "base/interrupt.h"
+#include "ops/arguments.h"
 #include "ops/gemm_plan.h"
+#include "ops/shapes.h"
 
 namespace recurra {
 namespace {
-
-Shape without_last(Shape shape, int count) {
-  for (; count > 0; --count) shape.erase(shape.rank() - 1);
-  return shape;
-}
-
-Shape joined(Shape batch, int64_t rows, int64_t columns) {
-  batch.push_back(rows);
-  batch.push_back(columns);
-  return batch;
-}
 
 // The low bits of a sum of products depend only on the factors' low bits, so unsigned 64-bit
 // arithmetic serves every integer type.
@@ -51,13 +42,6 @@ Operand with_unit_last_stride(PlanContext& ctx, const Operand& start) {
 
 }  // namespace
 
-void require_same_type(const Operand& first, const Operand& other) {
-  if (other && other.dtype != first.dtype) {
-    fail("the inputs have the element types ", first.dtype, " and ", other.dtype,
-         ". Cast them to one type.");
-  }
-}
-
 void plan_product_into(PlanContext& ctx, const Operand& a, const Operand& b, const Operand& start,
                        const Operand& c) {
   if (c.dtype == DType::kBool) fail("bool tensors have no product. Cast them to a number type.");
@@ -80,7 +64,7 @@ Shape product_shape(const Operand& a, const Operand& b) {
   if (a.shape.back() != depth) {
     fail("cannot multiply shapes ", a.shape, " and ", b.shape, ": the first has ", a.shape.back(),
          " columns and the second ", depth,
-         " rows. Feed the number of features that the model was ", "exported with.");
+         " rows. Feed the number of features that the model was exported with.");
   }
   Shape shape = broadcast_shapes(without_last(a.shape, std::min(a.rank(), 2)),
                                  without_last(b.shape, std::min(b.rank(), 2)));
@@ -94,8 +78,8 @@ Operand as_rows(PlanContext& ctx, const Operand& operand) {
 }
 
 Operand plan_product(PlanContext& ctx, const Operand& a, const Operand& b, const Operand& start) {
-  require_same_type(a, b);
-  require_same_type(a, start);
+  require_same_dtype(a.dtype, b.dtype);
+  require_same_dtype(a.dtype, start.dtype);
   const Operand result = ctx.allocate(a.dtype, product_shape(a, b));
   const Operand right = b.rank() == 1 ? b.unsqueezed(1) : b;
   const int64_t depth = a.shape.back();
@@ -111,8 +95,9 @@ Operand plan_product(PlanContext& ctx, const Operand& a, const Operand& b, const
     const Operand left = a.rank() == 1 ? a.unsqueezed(0) : a;
     const int64_t rows = left.shape[left.rank() - 2];
     const Shape batch = broadcast_shapes(without_last(left.shape, 2), without_last(b.shape, 2));
-    multiply(left.broadcast_to(joined(batch, rows, depth)),
-             b.broadcast_to(joined(batch, depth, columns)), joined(batch, rows, columns));
+    multiply(left.broadcast_to(join_shapes(batch, {rows, depth})),
+             b.broadcast_to(join_shapes(batch, {depth, columns})),
+             join_shapes(batch, {rows, columns}));
   }
   return result;
 }

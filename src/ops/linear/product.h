@@ -4,9 +4,6 @@
 
 namespace recurra {
 
-/// Throws unless `other` is absent or has the element type of `first`.
-void require_same_type(const Operand& first, const Operand& other);
-
 /// As `plan_gemm`, and for integers too, which wrap around.
 void plan_product_into(PlanContext& ctx, const Operand& a, const Operand& b, const Operand& start,
                        const Operand& c);

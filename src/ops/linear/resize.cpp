@@ -1,20 +1,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/arguments.h"
 #include "ops/linear/resampling.h"
 #include "ops/linear/rows.h"
 
 namespace recurra {
 namespace {
-
-// The position of a text attribute among `names`; the first is the default.
-int choice(AttributeReader& attributes, std::string_view name,
-           const std::vector<std::string>& names) {
-  const auto value = attributes.get<std::string>(name, names[0]);
-  const auto found = std::ranges::find(names, value);
-  if (found == names.end()) fail(name, " is ", quote(value), ". Make it one of: ", names, ".");
-  return static_cast<int>(found - names.begin());
-}
 
 // Empty if the input is omitted.
 std::vector<double> numbers(PlanContext& ctx, int index, int input_count) {
@@ -37,22 +29,35 @@ class Resize final : public Op {
  public:
   explicit Resize(AttributeReader& attributes)
       : modern_(attributes.node().type == "Resize" && attributes.opset() >= 11) {
-    sampling_.mode = Sampling::Mode(choice(attributes, "mode", {"nearest", "linear", "cubic"}));
+    sampling_.mode = read_choice<Sampling::Mode>(attributes, "mode",
+                                                 {{"nearest", Sampling::kNearest},
+                                                  {"linear", Sampling::kLinear},
+                                                  {"cubic", Sampling::kCubic}});
     if (attributes.opset() < 9) scales_ = attributes.require<std::vector<double>>("scales");
     if (!modern_) return;
-    sampling_.coordinates = Sampling::Coordinates(
-        choice(attributes, "coordinate_transformation_mode",
-               {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}));
-    sampling_.rounding = Sampling::Rounding(choice(
-        attributes, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}));
+    sampling_.coordinates =
+        read_choice<Sampling::Coordinates>(attributes, "coordinate_transformation_mode",
+                                           {{"half_pixel", Sampling::kHalfPixel},
+                                            {"half_pixel_symmetric", Sampling::kHalfPixelSymmetric},
+                                            {"pytorch_half_pixel", Sampling::kPytorchHalfPixel},
+                                            {"align_corners", Sampling::kAlignCorners},
+                                            {"asymmetric", Sampling::kAsymmetric},
+                                            {"tf_half_pixel_for_nn", Sampling::kTfHalfPixelForNn},
+                                            {"tf_crop_and_resize", Sampling::kTfCropAndResize}});
+    sampling_.rounding =
+        read_choice<Sampling::Rounding>(attributes, "nearest_mode",
+                                        {{"round_prefer_floor", Sampling::kRoundPreferFloor},
+                                         {"round_prefer_ceil", Sampling::kRoundPreferCeil},
+                                         {"floor", Sampling::kFloor},
+                                         {"ceil", Sampling::kCeil}});
     sampling_.cubic_a = attributes.get<double>("cubic_coeff_a", -0.75);
     sampling_.antialias = attributes.flag("antialias");
     sampling_.exclude_outside = attributes.flag("exclude_outside");
     sampling_.extrapolation_value = attributes.get<double>("extrapolation_value", 0);
     axes_ = attributes.get<std::vector<int64_t>>("axes", {});
-    policy_ = Policy(
-        choice(attributes, "keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
+    policy_ = read_choice<Policy>(
+        attributes, "keep_aspect_ratio_policy",
+        {{"stretch", kStretch}, {"not_larger", kNotLarger}, {"not_smaller", kNotSmaller}});
   }
 
   void plan(PlanContext& ctx) const override {
@@ -159,8 +164,10 @@ class Resize final : public Op {
 }  // namespace
 
 void add_resize_ops(OpRows& rows) {
-  rows.push_back({"Resize", make<Resize>, 1, 4, 1, kFirstInput});
-  rows.push_back({"Upsample", make<Resize>, 1, 2, 1, kFirstInput});
+  rows.push_back(
+      {.type = "Resize", .make = make<Resize>, .max_inputs = 4, .gradients = kFirstInput});
+  rows.push_back(
+      {.type = "Upsample", .make = make<Resize>, .max_inputs = 2, .gradients = kFirstInput});
 }
 
 }  // namespace recurra

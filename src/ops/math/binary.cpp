@@ -1,5 +1,6 @@
 // Arithmetic, comparisons and logic on two tensors that broadcast.
 
+#include "ops/arguments.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/rows.h"
 
@@ -141,11 +142,9 @@ class Mod final : public ElementwiseOp {
 class BitShift final : public ElementwiseOp {
  public:
   explicit BitShift(AttributeReader& attributes) {
-    const auto direction = attributes.require<std::string>("direction");
-    if (direction != "LEFT" && direction != "RIGHT") {
-      fail("the attribute direction is ", quote(direction), R"(. Make it "LEFT" or "RIGHT".)");
-    }
-    primitive_ = direction == "LEFT" ? kShiftLeft : kShiftRight;
+    attributes.require<std::string>("direction");
+    primitive_ = read_choice<Primitive>(attributes, "direction",
+                                        {{"LEFT", kShiftLeft}, {"RIGHT", kShiftRight}});
   }
 
   Term compute(Terms x) const override {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "ops/arguments.h"
 #include "ops/math/formula.h"
 
 namespace recurra::math {
@@ -24,10 +25,7 @@ inline Term require(Types types, Term term) {
 
 /// Gives `other` back, or throws if it is present and its type is not that of `first`.
 inline Term require_like(Term first, Term other) {
-  if (other.present() && other.dtype() != first.dtype()) {
-    fail("the inputs have element types ", first.dtype(), " and ", other.dtype(),
-         ". Cast them to one type.");
-  }
+  if (other.present()) require_same_dtype(first.dtype(), other.dtype());
   return other;
 }
 

@@ -33,7 +33,12 @@ inline Term optional_input(Terms x, std::size_t index) {
 /// A row for an op of one output that is written as a Formula, which rounds float16 itself.
 inline OpDef formula_row(std::string_view type, decltype(OpDef::make) make_op, int min_inputs,
                          int max_inputs, InputMask gradients) {
-  return {type, make_op, min_inputs, max_inputs, 1, gradients, true};
+  return {.type = type,
+          .make = make_op,
+          .min_inputs = min_inputs,
+          .max_inputs = max_inputs,
+          .gradients = gradients,
+          .keeps_half = true};
 }
 
 /// The entry for a node in a table from which its row was made.

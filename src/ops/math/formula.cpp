@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "ops/math/memory_order.h"
+#include "ops/shapes.h"
 
 namespace recurra::math {
 namespace {

@@ -19,10 +19,4 @@ Shape memory_order(const Shape& shape, const Shape& strides) {
   return order;
 }
 
-Shape inverse(const Shape& permutation) {
-  Shape undo = permutation;
-  for (int axis = 0; axis < permutation.rank(); ++axis) undo[permutation[axis]] = axis;
-  return undo;
-}
-
 }  // namespace recurra::math

@@ -8,7 +8,4 @@ namespace recurra::math {
 /// keep their places.
 Shape memory_order(const Shape& shape, const Shape& strides);
 
-/// The permutation that undoes this one.
-Shape inverse(const Shape& permutation);
-
 }  // namespace recurra::math

@@ -5,6 +5,7 @@
 #include "kernels/isa.h"
 #include "ops/math/memory_order.h"
 #include "ops/math/split_work.h"
+#include "ops/shapes.h"
 
 namespace recurra::math {
 namespace {

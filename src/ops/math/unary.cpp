@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "ops/arguments.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/rows.h"
 
@@ -173,13 +174,8 @@ class IsInf final : public ElementwiseOp {
 
 class Gelu final : public ElementwiseOp {
  public:
-  explicit Gelu(AttributeReader& attributes) {
-    const auto form = attributes.get<std::string>("approximate", "none");
-    if (form != "none" && form != "tanh") {
-      fail("the attribute approximate is ", quote(form), R"(. Make it "none" or "tanh".)");
-    }
-    by_tanh_ = form == "tanh";
-  }
+  explicit Gelu(AttributeReader& attributes)
+      : by_tanh_(read_choice<bool>(attributes, "approximate", {{"none", false}, {"tanh", true}})) {}
 
   Term compute(Terms x) const override { return x[0] * gate(require(kFloats, x[0])); }
   std::vector<Term> differentiate(Terms inputs, Term /*y*/, Term g) const override {

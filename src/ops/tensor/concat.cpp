@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/tensor/arguments.h"
+#include "ops/arguments.h"
 #include "ops/tensor/rows.h"
 
 namespace recurra {

@@ -1,6 +1,7 @@
 // Ops that pick elements by index.
 
-#include "ops/tensor/arguments.h"
+#include "ops/arguments.h"
+#include "ops/shapes.h"
 #include "ops/tensor/rows.h"
 #include "ops/tensor/selection.h"
 

@@ -4,7 +4,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "ops/tensor/arguments.h"
+#include "ops/arguments.h"
+#include "ops/shapes.h"
 #include "ops/tensor/rows.h"
 
 namespace recurra {

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ops/tensor/arguments.h"
+#include "ops/arguments.h"
+#include "ops/shapes.h"
 #include "ops/tensor/rows.h"
 #include "ops/tensor/selection.h"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <ranges>
-#include <string>
 
-#include "ops/tensor/arguments.h"
+#include "ops/arguments.h"
+#include "ops/shapes.h"
 #include "ops/tensor/rows.h"
 
 namespace recurra {
@@ -10,12 +10,11 @@ namespace {
 
 enum class Mode : std::uint8_t { kConstant, kEdge, kReflect, kWrap };
 
-Mode parse_mode(const std::string& name) {
-  if (name == "constant") return Mode::kConstant;
-  if (name == "edge") return Mode::kEdge;
-  if (name == "reflect") return Mode::kReflect;
-  if (name == "wrap") return Mode::kWrap;
-  fail("mode is ", quote(name), ". Give constant, edge, reflect or wrap.");
+Mode read_mode(AttributeReader& attributes) {
+  using enum Mode;
+  return read_choice<Mode>(
+      attributes, "mode",
+      {{"constant", kConstant}, {"edge", kEdge}, {"reflect", kReflect}, {"wrap", kWrap}});
 }
 
 /// Where the elements that negative pads leave lie, in the input and in the output.
@@ -92,7 +91,7 @@ class Pad final : public Op {
   explicit Pad(AttributeReader& attributes)
       : pads_(attributes, "pads", 1, 11),
         axes_(attributes, "axes", 3, 18),
-        mode_(parse_mode(attributes.get<std::string>("mode", "constant"))),
+        mode_(read_mode(attributes)),
         value_(attributes.opset() < 11 ? attributes.get<double>("value", 0) : 0) {}
 
   void plan(PlanContext& ctx) const override {
@@ -121,8 +120,7 @@ class Pad final : public Op {
                                   : ctx.apply("ReduceSum", {to, ctx.constant(ints_tensor({axis}))});
         ctx.copy(ctx.apply("Add", {from, share}), from);
       }
-    } else if (gradients.input_count() > 2 && gradients.wants(2) &&
-               gradients.input(2).elements() == 1) {
+    } else if (gradients.wants(2) && gradients.input(2).elements() == 1) {
       const Operand border = ctx.allocate(padded.dtype, padded.shape);
       ctx.copy(padded, border);
       ctx.copy(ctx.full(0, padded.dtype, frame.kept), frame.window(border, frame.output_start));

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/tensor/arguments.h"
+#include "ops/arguments.h"
+#include "ops/shapes.h"
 #include "ops/tensor/rows.h"
 
 namespace recurra {

@@ -1,8 +1,6 @@
 // Ops that update elements by index.
 
-#include <string>
-
-#include "ops/tensor/arguments.h"
+#include "ops/arguments.h"
 #include "ops/tensor/rows.h"
 #include "ops/tensor/selection.h"
 
@@ -12,15 +10,15 @@ namespace {
 constexpr int kUpdates = 2;
 
 Reduction read_reduction(AttributeReader& attributes) {
-  if (attributes.opset() < 16) return Reduction::kNone;
-  const auto name = attributes.get<std::string>("reduction", "none");
-  if (name == "none") return Reduction::kNone;
-  if (name == "add") return Reduction::kAdd;
-  if (name == "mul") return Reduction::kMul;
-  if (name == "max") return Reduction::kMax;
-  if (name == "min") return Reduction::kMin;
-  if (name == "mean") return Reduction::kMean;
-  fail("reduction is ", quote(name), ". Give none, add, mul, max, min or mean.");
+  using enum Reduction;
+  if (attributes.opset() < 16) return kNone;
+  return read_choice<Reduction>(attributes, "reduction",
+                                {{"none", kNone},
+                                 {"add", kAdd},
+                                 {"mul", kMul},
+                                 {"max", kMax},
+                                 {"min", kMin},
+                                 {"mean", kMean}});
 }
 
 /// 1 where the two are equal, and 0 elsewhere.

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "ops/tensor/arguments.h"
+#include "ops/shapes.h"
 
 namespace recurra {
 namespace {

@@ -3,7 +3,8 @@
 #include <string>
 #include <utility>
 
-#include "ops/tensor/arguments.h"
+#include "ops/arguments.h"
+#include "ops/shapes.h"
 #include "ops/tensor/selection.h"
 
 namespace recurra {

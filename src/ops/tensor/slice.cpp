@@ -3,7 +3,8 @@
 #include <cstdlib>
 
 #include "kernels/copy.h"
-#include "ops/tensor/arguments.h"
+#include "ops/arguments.h"
+#include "ops/shapes.h"
 #include "ops/tensor/rows.h"
 
 namespace recurra {

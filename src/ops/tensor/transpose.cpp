@@ -1,18 +1,11 @@
 // Ops that reorder axes.
 
-#include <string>
-
-#include "ops/tensor/arguments.h"
+#include "ops/arguments.h"
+#include "ops/shapes.h"
 #include "ops/tensor/rows.h"
 
 namespace recurra {
 namespace {
-
-Shape inverse(const Shape& permutation) {
-  Shape result = permutation;
-  for (int axis = 0; axis < permutation.rank(); ++axis) result[permutation[axis]] = axis;
-  return result;
-}
 
 class Transpose final : public Op {
  public:
@@ -53,10 +46,8 @@ class BlockMove : public Op {
     if (block_ < 1 || block_ > kLargestBlock) {
       fail("blocksize is ", block_, ". Give a size from 1 to ", kLargestBlock, ".");
     }
-    const std::string mode =
-        attributes.opset() >= mode_since ? attributes.get<std::string>("mode", "DCR") : "DCR";
-    if (mode != "DCR" && mode != "CRD") fail("mode is ", quote(mode), ". Give DCR or CRD.");
-    depth_first_ = mode == "DCR";
+    depth_first_ = attributes.opset() < mode_since ||
+                   read_choice<bool>(attributes, "mode", {{"DCR", true}, {"CRD", false}});
   }
 
   void plan(PlanContext& ctx) const final {

@@ -23,7 +23,7 @@ constexpr int64_t kRowResultWidth = sizeof(RowResult) / sizeof(double);
 struct ClassOptions {
   /// Whether the scores are logits, rather than log-probabilities.
   bool softmax;
-  Reduction reduction;
+  LossReduction reduction;
   std::optional<int64_t> ignore_index;
   double smoothing;
   int64_t rows = 0;
@@ -115,6 +115,7 @@ class ClassRows {
   const T* mask_;
 };
 
+/// Reads the four inputs; writes the loss, its divisor and a RowResult per row.
 template <class T>
 void sum_rows(const ClassOptions& options, const StepArgs& args) {
   const ClassRows<T> rows(options, args);
@@ -125,13 +126,14 @@ void sum_rows(const ClassOptions& options, const StepArgs& args) {
   });
   LossSum total;
   for (int64_t row = 0; row < options.rows; ++row) {
-    if (options.reduction == Reduction::kNone) loss[row] = static_cast<T>(results[row].term);
+    if (options.reduction == LossReduction::kNone) loss[row] = static_cast<T>(results[row].term);
     total.sum += results[row].term;
     total.divisor += results[row].divisor;
   }
   total.finish(options.reduction, loss, args.out<double>(1));
 }
 
+/// Reads the four inputs, the loss's gradient, its divisor and the RowResults.
 template <class T>
 void differentiate_rows(const ClassOptions& options, const StepArgs& args) {
   const ClassRows<T> rows(options, args);
@@ -162,20 +164,20 @@ class ClassLoss final : public Op {
 
   void plan(PlanContext& ctx) const override {
     const Bound b = bind(ctx, ctx.view(2), ctx.view(3));
-    const Operand loss =
-        ctx.output(0, b.scores.dtype, options_.reduction == Reduction::kNone ? b.terms : Shape{});
+    const Operand loss = ctx.output(0, b.scores.dtype,
+                                    options_.reduction == LossReduction::kNone ? b.terms : Shape{});
     const Operand divisor = ctx.allocate(DType::kFloat64, {});
     const Operand results = ctx.allocate(DType::kFloat64, {b.options.rows, kRowResultWidth});
     const auto loop = b.scores.dtype == DType::kFloat32 ? sum_rows<float> : sum_rows<double>;
     ctx.step({b.scores, b.target, b.class_weights, b.mask}, {loss, divisor, results},
              [loop, options = b.options](const StepArgs& args) { loop(options, args); });
     if (!onnx_) {
-      offer_output(ctx, 1, divisor);
-    } else if (kSoftmax && ctx.output_count() > 1 && ctx.wants_output(1)) {
+      ctx.set_output(1, divisor);
+    } else if (kSoftmax && ctx.wants_output(1)) {
       ctx.set_output(1, ctx.apply("LogSoftmax", {ctx.view(0)}, {{"axis", int64_t{1}}}));
     }
-    offer_output(ctx, first_saved(), divisor);
-    offer_output(ctx, first_saved() + 1, results);
+    ctx.set_output(first_saved(), divisor);
+    ctx.set_output(first_saved() + 1, results);
   }
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {

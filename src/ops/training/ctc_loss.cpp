@@ -26,7 +26,7 @@ double log_add(double a, double b) {
 }
 
 struct CtcOptions {
-  Reduction reduction;
+  LossReduction reduction;
   int64_t blank;
   bool zero_infinity;
   bool batch_first;
@@ -61,7 +61,7 @@ class CtcRow {
 
   /// As in PyTorch, a mean first divides each row's loss by its number of labels.
   double weight() const {
-    if (options_.reduction != Reduction::kMean) return 1;
+    if (options_.reduction != LossReduction::kMean) return 1;
     return 1 / static_cast<double>(std::max<int64_t>(count_, 1));
   }
 
@@ -145,6 +145,7 @@ class CtcRow {
   int64_t count_;
 };
 
+/// Reads the four inputs; writes the loss, its divisor, the log-likelihoods, alpha and the totals.
 template <class T>
 void ctc_forward(const CtcOptions& options, const StepArgs& args) {
   T* loss = args.out<T>(0);
@@ -161,12 +162,14 @@ void ctc_forward(const CtcOptions& options, const StepArgs& args) {
   for (int64_t row = 0; row < options.batch; ++row) {
     const bool zeroed = options.zero_infinity && likelihoods[row] == kNever;
     const double term = zeroed ? 0 : -likelihoods[row] * CtcRow<T>(options, args, row).weight();
-    if (options.reduction == Reduction::kNone) loss[row] = static_cast<T>(term);
+    if (options.reduction == LossReduction::kNone) loss[row] = static_cast<T>(term);
     total.sum += term;
   }
   total.finish(options.reduction, loss, args.out<double>(1));
 }
 
+/// Reads the four inputs, the loss's gradient, the log-likelihoods, alpha and the totals; writes
+/// the scores' gradient, and beta as scratch.
 template <class T>
 void ctc_backward(const CtcOptions& options, const StepArgs& args) {
   const TermGradients<T> incoming(options.reduction, args.in<T>(4),
@@ -196,7 +199,7 @@ class CtcLoss final : public Op {
     const DType dtype = reads[0].dtype;
     const int64_t batch = options.batch;
     const std::vector writes = {
-        ctx.output(0, dtype, options.reduction == Reduction::kNone ? Shape{batch} : Shape{}),
+        ctx.output(0, dtype, options.reduction == LossReduction::kNone ? Shape{batch} : Shape{}),
         ctx.allocate(DType::kFloat64, {}),
         // Saved: each row's log-likelihood, alpha, and each step's softmax totals.
         ctx.allocate(DType::kFloat64, {batch}),
@@ -204,8 +207,7 @@ class CtcLoss final : public Op {
         ctx.allocate(DType::kFloat64, {batch, options.steps, 2})};
     const auto loop = dtype == DType::kFloat32 ? ctc_forward<float> : ctc_forward<double>;
     ctx.step(reads, writes, [loop, options](const StepArgs& args) { loop(options, args); });
-    for (int index = 1; index < std::ssize(writes); ++index)
-      offer_output(ctx, index, writes[index]);
+    for (int index = 1; index < std::ssize(writes); ++index) ctx.set_output(index, writes[index]);
   }
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {

@@ -1,10 +1,9 @@
 #include "ops/training/dropout.h"
 
-#include <optional>
 #include <random>
 #include <string_view>
 
-#include "ops/training/loss.h"
+#include "ops/arguments.h"
 #include "ops/training/rows.h"
 
 namespace recurra {
@@ -72,8 +71,6 @@ class Dropout final : public Op {
     source_ = {seed ? static_cast<uint64_t>(*seed) : hash_name(0, attributes.node().name),
                seed.has_value()};
     if (opset_ < 12) ratio_ = attributes.get("ratio", ratio_);
-    if (opset_ < 7) training_ = !attributes.flag("is_test");
-    if (opset_ < 6) attributes.ignore("consumed_inputs");
   }
 
   void plan(PlanContext& ctx) const override {
@@ -91,11 +88,11 @@ class Dropout final : public Op {
       plan_mask(ctx, x, ratio, training, keep, scale);
       ctx.set_output(0, plan_masked(ctx, x, keep, scale));
     }
-    if (ctx.output_count() > 1 && ctx.wants_output(1)) {
+    if (ctx.wants_output(1)) {
       ctx.set_output(1, opset_ < 10 ? ctx.cast(keep, x.dtype) : keep);
     }
-    offer_output(ctx, kSavedMask, keep);
-    offer_output(ctx, kSavedScale, scale);
+    ctx.set_output(kSavedMask, keep);
+    ctx.set_output(kSavedScale, scale);
   }
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
@@ -113,10 +110,7 @@ class Dropout final : public Op {
 
   static Operand scalar_input(PlanContext& ctx, int index, DType dtype, double fallback) {
     if (!ctx.has_input(index)) return ctx.scalar(fallback, dtype);
-    const Operand given = ctx.view(index);
-    if (given.elements() != 1) {
-      fail(ctx.input_name(index), " has shape ", given.shape, ". Make it a scalar.");
-    }
+    const Operand given = scalar_view(ctx, index);
     const Tensor known = ctx.known(given);
     return known.defined() ? ctx.scalar(to_doubles(known)[0], dtype) : ctx.cast(given, dtype);
   }
@@ -154,7 +148,6 @@ bool activate(Graph& graph, uint64_t& count) {
       found = true;
       node.attributes[kTraining] = int64_t{1};
       node.attributes.try_emplace("seed", static_cast<int64_t>(mix_key(0, count++)));
-      node.attributes.erase("is_test");
     }
     for (auto& [name, attribute] : node.attributes) {
       auto* subgraph = std::get_if<Subgraph>(&attribute);

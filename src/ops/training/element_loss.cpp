@@ -48,14 +48,14 @@ constexpr bool kHasKernel = std::is_same_v<Term, SquaredError> && std::is_same_v
 
 /// Reads prediction, target and mask; writes the loss and its divisor.
 template <class Term, class T>
-void sum_terms(const StepArgs& args, int64_t count, Reduction reduction) {
+void sum_terms(const StepArgs& args, int64_t count, LossReduction reduction) {
   const T* x = args.in<T>(0);
   const T* y = args.in<T>(1);
   const T* mask = args.in<T>(2);
   T* loss = args.out<T>(0);
   LossSum total;
   if constexpr (kHasKernel<Term, T>) {
-    if (mask == nullptr && reduction != Reduction::kNone) {
+    if (mask == nullptr && reduction != LossReduction::kNone) {
       total = {kernels<LossKernels>().squared_error(x, y, count), static_cast<double>(count)};
       count = 0;
     }
@@ -64,7 +64,7 @@ void sum_terms(const StepArgs& args, int64_t count, Reduction reduction) {
     const double weight = mask == nullptr ? 1 : mask[i];
     if (weight != 0 && weight != 1) check_mask_weight(weight);
     const double term = weight == 0 ? 0 : weight * Term::value(x[i], y[i]);
-    if (reduction == Reduction::kNone) loss[i] = static_cast<T>(term);
+    if (reduction == LossReduction::kNone) loss[i] = static_cast<T>(term);
     total.sum += term;
     total.divisor += weight;
   }
@@ -73,14 +73,14 @@ void sum_terms(const StepArgs& args, int64_t count, Reduction reduction) {
 
 /// Reads prediction, target, mask, the loss's gradient and its divisor.
 template <class Term, class T>
-void differentiate_terms(const StepArgs& args, int64_t count, Reduction reduction) {
+void differentiate_terms(const StepArgs& args, int64_t count, LossReduction reduction) {
   const T* x = args.in<T>(0);
   const T* y = args.in<T>(1);
   const T* mask = args.in<T>(2);
   const TermGradients<T> incoming(reduction, args.in<T>(3), *args.in<double>(4));
   T* dx = args.out<T>(0);
   if constexpr (kHasKernel<Term, T>) {
-    if (mask == nullptr && reduction != Reduction::kNone) {
+    if (mask == nullptr && reduction != LossReduction::kNone) {
       kernels<LossKernels>().scaled_difference(x, y, T(2 * incoming[0]), dx, count);
       return;
     }
@@ -112,11 +112,12 @@ class ElementLoss final : public Op {
 
   void plan(PlanContext& ctx) const override {
     const auto [x, y, mask] = ElementOperands(ctx, ctx.view(1), ctx.view(2));
-    const Operand loss = ctx.output(0, x.dtype, reduction_ == Reduction::kNone ? x.shape : Shape{});
+    const Operand loss =
+        ctx.output(0, x.dtype, reduction_ == LossReduction::kNone ? x.shape : Shape{});
     const Operand divisor = ctx.allocate(DType::kFloat64, {});
     add_step(ctx, {x, y, mask}, {loss, divisor}, sum_terms<Term, float>, sum_terms<Term, double>);
-    offer_output(ctx, 1, divisor);
-    offer_output(ctx, kSavedDivisor, divisor);
+    ctx.set_output(1, divisor);
+    ctx.set_output(kSavedDivisor, divisor);
   }
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
@@ -135,7 +136,7 @@ class ElementLoss final : public Op {
 
  private:
   static constexpr int kSavedDivisor = 2;
-  using Loop = void (*)(const StepArgs&, int64_t, Reduction);
+  using Loop = void (*)(const StepArgs&, int64_t, LossReduction);
 
   void add_step(PlanContext& ctx, Operands reads, Operands writes, Loop float32,
                 Loop float64) const {
@@ -145,7 +146,7 @@ class ElementLoss final : public Op {
          reduction = reduction_](const StepArgs& args) { loop(args, count, reduction); });
   }
 
-  Reduction reduction_;
+  LossReduction reduction_;
 };
 
 template <class Term>

@@ -1,6 +1,6 @@
 #include "ops/training/loss.h"
 
-#include <string>
+#include "ops/arguments.h"
 
 namespace recurra {
 namespace {
@@ -15,12 +15,10 @@ Shape squeezed(const Shape& shape) {
 
 }  // namespace
 
-Reduction read_reduction(AttributeReader& attributes) {
-  const auto name = attributes.get<std::string>("reduction", "mean");
-  if (name == "mean") return Reduction::kMean;
-  if (name == "sum") return Reduction::kSum;
-  if (name == "none") return Reduction::kNone;
-  fail("the reduction is ", quote(name), ". Make it mean, sum or none.");
+LossReduction read_reduction(AttributeReader& attributes) {
+  using enum LossReduction;
+  return read_choice<LossReduction>(attributes, "reduction",
+                                    {{"mean", kMean}, {"sum", kSum}, {"none", kNone}});
 }
 
 Operand loss_scores(PlanContext& ctx) {
@@ -55,10 +53,6 @@ void check_mask_weight(double weight) {
   if (weight < 0 || !std::isfinite(weight)) {
     fail("the mask holds ", weight, ". Give booleans, or finite weights that are not negative.");
   }
-}
-
-void offer_output(PlanContext& ctx, int index, const Operand& value) {
-  if (index < ctx.output_count() && ctx.wants_output(index)) ctx.set_output(index, value);
 }
 
 }  // namespace recurra

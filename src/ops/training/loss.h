@@ -14,9 +14,9 @@
 
 namespace recurra {
 
-enum class Reduction : std::uint8_t { kMean, kSum, kNone };
+enum class LossReduction : std::uint8_t { kMean, kSum, kNone };
 
-Reduction read_reduction(AttributeReader& attributes);
+LossReduction read_reduction(AttributeReader& attributes);
 
 /// Input 0, perhaps strided. Throws unless it is float.
 Operand loss_scores(PlanContext& ctx);
@@ -30,9 +30,6 @@ Operand expand_mask(PlanContext& ctx, Operand mask, const Shape& terms, DType dt
 /// Throws unless the weight is finite and not negative.
 void check_mask_weight(double weight);
 
-/// Sets the output if anything reads it.
-void offer_output(PlanContext& ctx, int index, const Operand& value);
-
 /// A loss's running total.
 struct LossSum {
   double sum = 0;
@@ -40,9 +37,10 @@ struct LossSum {
 
   /// Stores the reduced loss, unless there is no reduction, and the divisor.
   template <class T>
-  void finish(Reduction reduction, T* loss, double* divisor_out) const {
-    if (reduction == Reduction::kSum) *loss = static_cast<T>(sum);
-    if (reduction == Reduction::kMean) *loss = static_cast<T>(divisor == 0 ? NAN : sum / divisor);
+  void finish(LossReduction reduction, T* loss, double* divisor_out) const {
+    if (reduction == LossReduction::kSum) *loss = static_cast<T>(sum);
+    if (reduction == LossReduction::kMean)
+      *loss = static_cast<T>(divisor == 0 ? NAN : sum / divisor);
     *divisor_out = divisor;
   }
 };
@@ -51,10 +49,10 @@ struct LossSum {
 template <class T>
 class TermGradients {
  public:
-  TermGradients(Reduction reduction, const T* of_loss, double divisor)
+  TermGradients(LossReduction reduction, const T* of_loss, double divisor)
       : of_loss_(of_loss),
-        stride_(reduction == Reduction::kNone ? 1 : 0),
-        scale_(reduction != Reduction::kMean ? 1 : (divisor == 0 ? 0 : 1 / divisor)) {}
+        stride_(reduction == LossReduction::kNone ? 1 : 0),
+        scale_(reduction != LossReduction::kMean ? 1 : (divisor == 0 ? 0 : 1 / divisor)) {}
 
   double operator[](int64_t term) const { return scale_ * of_loss_[term * stride_]; }
 

@@ -1,16 +1,20 @@
 #pragma once
 
+// Reads and checks the inputs and attributes that ops of several families take.
+
+#include <initializer_list>
 #include <optional>
-#include <span>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "ops/op.h"
 
 namespace recurra {
 
-/// Whether the op has this optional input. On a gradient node, other values follow the op's own.
-bool has_forward_input(const Node& node, int index);
+/// The numbers of the op's own inputs and outputs, be this its node or its gradient's.
+GradientOf forward_arity(const Node& node);
 
 /// Input `index` as it is. Throws unless it holds integers that fit int64.
 Operand integer_view(const PlanContext& ctx, int index);
@@ -24,15 +28,26 @@ std::vector<int64_t> list_input(PlanContext& ctx, int index, int64_t most = Shap
 Shape shape_input(PlanContext& ctx, int index);
 
 void require_same_dtype(const PlanContext& ctx, int index, int other);
+/// The same for tensors that have no name. The type of an absent `other` passes.
+void require_same_dtype(DType first, DType other);
+/// Throws unless it is float32 or float64.
+void require_wide_float(DType dtype);
 void require_rank(const PlanContext& ctx, int index, int least, int most = Shape::kMaxRank);
 /// For tensors that a step sizes as it runs; the planner checks all others.
 void require_within_limit(const TensorType& type, int64_t max_tensor_bytes);
 
-/// Counts negative axes from the end. Throws if one is outside the rank, or comes twice.
-Shape normalize_axes(std::span<const int64_t> axes, int rank);
-/// The sizes of the axes from `begin` up to `end`.
-Shape sub_shape(const Shape& shape, int begin, int end);
-Shape join_shapes(const Shape& first, const Shape& second);
+/// The meaning of a text attribute. The first choice is the default.
+template <class T>
+T read_choice(AttributeReader& attributes, std::string_view name,
+              std::initializer_list<std::pair<std::string_view, T>> choices) {
+  const auto given = attributes.get(name, std::string(choices.begin()->first));
+  for (const auto& [text, meaning] : choices) {
+    if (text == given) return meaning;
+  }
+  std::vector<std::string> texts;
+  for (const auto& choice : choices) texts.emplace_back(choice.first);
+  fail("the attribute ", name, " is ", quote(given), ". Make it one of: ", texts, ".");
+}
 
 /// A list of integers that was an attribute until some opset, and has been an input since.
 class ListArgument {

@@ -1,11 +1,10 @@
-#include "ops/tensor/arguments.h"
-
-#include <algorithm>
+#include "ops/arguments.h"
 
 namespace recurra {
 
-bool has_forward_input(const Node& node, int index) {
-  return (!node.gradient_of || index < node.gradient_of->inputs) && node.input(index) != kNoValue;
+GradientOf forward_arity(const Node& node) {
+  return node.gradient_of.value_or(
+      GradientOf{static_cast<int>(node.inputs.size()), static_cast<int>(node.outputs.size())});
 }
 
 Operand integer_view(const PlanContext& ctx, int index) {
@@ -50,6 +49,16 @@ void require_same_dtype(const PlanContext& ctx, int index, int other) {
   }
 }
 
+void require_same_dtype(DType first, DType other) {
+  if (other != DType::kUndefined && other != first) {
+    fail("the inputs have element types ", first, " and ", other, ". Cast them to one type.");
+  }
+}
+
+void require_wide_float(DType dtype) {
+  dispatch_float(dtype, []<class T>() {});
+}
+
 void require_rank(const PlanContext& ctx, int index, int least, int most) {
   const Shape shape = ctx.view(index).shape;
   if (shape.rank() < least || shape.rank() > most) {
@@ -65,32 +74,11 @@ void require_within_limit(const TensorType& type, int64_t max_tensor_bytes) {
   }
 }
 
-Shape normalize_axes(std::span<const int64_t> axes, int rank) {
-  Shape result;
-  for (const int64_t given : axes) {
-    const int axis = normalize_axis(given, rank);
-    if (std::ranges::find(result, axis) != result.end()) {
-      fail("axis ", axis, " is listed twice. List each axis once.");
-    }
-    result.push_back(axis);
-  }
-  return result;
-}
-
-Shape sub_shape(const Shape& shape, int begin, int end) {
-  return Shape(std::span(shape.begin() + begin, shape.begin() + end));
-}
-
-Shape join_shapes(const Shape& first, const Shape& second) {
-  Shape result = first;
-  for (const int64_t size : second) result.push_back(size);
-  return result;
-}
-
 ListArgument::ListArgument(AttributeReader& attributes, std::string_view name, int input,
                            int input_since)
     : name_(name) {
-  const bool given = has_forward_input(attributes.node(), input);
+  const Node& node = attributes.node();
+  const bool given = input < forward_arity(node).inputs && node.input(input) != kNoValue;
   if (attributes.opset() >= input_since) {
     if (given) input_ = input;
     return;
