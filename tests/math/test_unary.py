@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 import torch
 from onnx import TensorProto
-from onnx.helper import np_dtype_to_tensor_dtype
+from onnx.helper import make_node, np_dtype_to_tensor_dtype
 from torch.nn import functional
 
 from support.math_ops import FLOATS, INTEGERS, assert_same, check_against_torch, run_op
+from support.models import make_model
+from support.oracles import run_recurra
 
 # Quarters, so that every kink below is among the points.
 WIDE = np.arange(-18, 19) / 4
@@ -128,3 +130,12 @@ def test_every_float16_survives_and_every_tie_rounds_to_even():
     x = np.concatenate([ties, np.nextafter(ties, 0), -np.nextafter(ties, np.inf), finite])
     with np.errstate(over="ignore"):
         assert_same(run_op("Cast", x, to=TensorProto.FLOAT16), x.astype(np.float16))
+
+
+def test_dropout_nodes_without_names_draw_independent_masks():
+    feeds = {"x": np.ones(20_000, np.float32)}
+    nodes = [make_node("Dropout", ["x", "ratio", "on"], [name]) for name in "yz"]
+    model = make_model(nodes, feeds, ["y", "z"], {"ratio": np.float32(0.5), "on": True})
+    y, z = run_recurra(model, feeds)
+    # The standard deviation of the share is 0.003.
+    assert np.mean(y * z != 0) == pytest.approx(0.25, abs=0.012)

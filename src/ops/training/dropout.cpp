@@ -15,8 +15,10 @@ using std::uint64_t;
 /// The engine's own attribute: what an omitted `training_mode` input means.
 constexpr const char* kTraining = "recurra_training";
 
-uint64_t hash_name(uint64_t key, std::string_view name) {
-  for (const char c : name) key = mix_key(key, static_cast<unsigned char>(c));
+/// Tells apart the nodes that have no seed: by their names, or for lack of one, by their outputs.
+uint64_t default_seed(const Node& node) {
+  uint64_t key = node.name.empty() ? mix_key(0, node.output(0)) : 0;
+  for (const char c : node.name) key = mix_key(key, static_cast<unsigned char>(c));
   return key;
 }
 
@@ -68,7 +70,7 @@ class Dropout final : public Op {
   explicit Dropout(AttributeReader& attributes)
       : opset_(attributes.opset()), training_(attributes.flag(kTraining)) {
     const auto seed = attributes.find<int64_t>("seed");
-    source_ = {seed ? static_cast<uint64_t>(*seed) : hash_name(0, attributes.node().name),
+    source_ = {seed ? static_cast<uint64_t>(*seed) : default_seed(attributes.node()),
                seed.has_value()};
     if (opset_ < 12) ratio_ = attributes.get("ratio", ratio_);
   }
