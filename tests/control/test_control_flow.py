@@ -1,5 +1,7 @@
 """If, Loop and Scan, against ONNX Runtime and finite differences."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -85,6 +87,29 @@ g (int64 trips, REAL[T] x) => (REAL[N, 3] windows) <int64[1] zero = {0}, int64[1
     }>
 }"""
 
+# Windows that overlap, run backwards and skip columns, beside other readers of the same tensor.
+SLICES = """
+g (int64 trips, REAL[2, T, 3] x) => (REAL[N, 2, 2, 3] a, REAL[N, 2, M, 2] b, REAL[N, 2, 3] c)
+  <int32[1] zero = {0}, int32[1] one = {1}, int32[1] two = {2}, int32[2] axes = {1, -1},
+   int32[2] ends = {-99, 3}, int32[2] steps = {-9, 2}> {
+  a, b, c = Loop(trips, "") <
+    body = b (int64 i, bool going)
+        => (bool next, REAL[2, 2, 3] p, REAL[2, M, 2] q, REAL[2, 3] r) {
+      next = Identity(going)
+      narrow = Cast<to=6>(i)
+      start = Add(narrow, zero)
+      end = Add(start, two)
+      window = Slice(x, start, end, one)
+      all = Slice(x, zero, two, "", one)
+      mean = ReduceMean(all)
+      p = Mul(window, mean)
+      r = Gather<axis=1>(x, i)
+      starts = Concat<axis=0>(start, zero)
+      strided = Slice(x, starts, ends, axes, steps)
+      q = Tanh(strided)
+    }>
+}"""
+
 # A Scan, in a branch on the trip number, in a Loop; the innermost body reads the outermost scope.
 NESTED = """
 g (int64 trips, REAL[T, 2] x, REAL[2] h0, REAL[2] w) => (REAL[2] h)
@@ -134,6 +159,11 @@ CASES = {
     "carried_values_swap": (SWAP, {"trips": 3, "a0": (2,), "b0": (2,)}),
     "carried_unchanged": (INVARIANTS, {"trips": 3, "x": (2, 3), "h0": (2,), "w": (2,)}),
     "moving_window": (WINDOWS, {"trips": 4, "x": (6,)}),
+    "moving_slices": (SLICES, {"trips": 3, "x": (2, 4, 3)}),
+    "slices_after_another_reader": (
+        SLICES.replace('Slice(x, zero, two, "", one)', "Tanh(x)"),
+        {"trips": 3, "x": (2, 4, 3)},
+    ),
     "nested": (NESTED, {"trips": 3, "x": (4, 2), "h0": (2,), "w": (2,)}),
     "scan_axes_and_directions": (SCAN_AXES, {"s0": (2,), "x": (2, 4), "z": (4, 2)}),
     "scan_of_opset_8": (BATCHED_SCAN, {"lengths": [4, 4], "s0": (2, 2), "x": (2, 4, 2)}),
@@ -166,14 +196,33 @@ def test_gradients_match_finite_differences(case):
     check_gradients(*build(*case, np.float64))
 
 
-def test_float16_loop_has_float16_gradients():
+@pytest.mark.parametrize(
+    ("case", "output", "shape"), [("loop", "ys", (5, 2)), ("moving_slices", "b", (3, 2, 1, 2))]
+)
+def test_float16_loop_has_float16_gradients(case, output, shape):
     gradients = {}
     for dtype in (np.float16, np.float64):
-        model, feeds = build(*CASES["loop"], dtype)
-        gradients[dtype] = engine_gradients(model, feeds, {"ys": np.ones((5, 2), dtype)})
+        model, feeds = build(*CASES[case], dtype)
+        gradients[dtype] = engine_gradients(model, feeds, {output: np.ones(shape, dtype)})
     for name, got in gradients[np.float16].items():
         assert got.dtype == np.float16
         assert_close(got, gradients[np.float64][name], 1e-2)  # Some 20 roundings to 11 bits.
+
+
+def test_gradient_of_a_moving_slice_is_linear_in_the_length():
+    graph = WINDOWS.replace("[T]", "[T, W]").replace("3] window", "3, W] window")
+
+    def seconds(trips):
+        model, feeds = build(graph, {"trips": trips, "x": (trips + 2, 256)})
+        seeds = {"windows": np.ones((trips, 3, 256), np.float32)}
+        start = time.thread_time()
+        gradient = engine_gradients(model, feeds, seeds)["x"]
+        spent = time.thread_time() - start
+        np.testing.assert_array_equal(gradient[:, 0], np.convolve(np.ones(trips), np.ones(3)))
+        return spent
+
+    # Ten times the length: a quadratic cost would grow a hundred times.
+    assert min(seconds(5000) for _ in range(3)) < 40 * min(seconds(500) for _ in range(3))
 
 
 def test_rows_of_opset_8_scan_end_at_their_own_lengths():
@@ -225,6 +274,26 @@ def test_nested_loops_share_the_limit_on_trips():
     run_recurra(model, feeds, limits=recurra.Limits(max_loop_trips=11))
     with pytest.raises(recurra.Error, match="more than 10 trips.*max_loop_trips"):
         run_recurra(model, feeds, limits=recurra.Limits(max_loop_trips=10))
+
+
+def test_rows_without_steps_count_against_the_limit_on_trips():
+    graph = """g (float[B, T, 2] x) => (float[B, T, 2] ys) {
+      ys = Scan("", x) <num_scan_inputs = 1, body = b (float[2] p) => (float[2] y) { y = Tanh(p) }>
+    }"""
+    model, limits = parse_model(graph, 8), recurra.Limits(max_loop_trips=100)
+    (ys,) = run_recurra(model, {"x": np.ones((100, 0, 2), np.float32)}, limits=limits)
+    assert ys.shape == (100, 0, 2)
+    with pytest.raises(recurra.Error, match="more than 100 trips"):
+        run_recurra(model, {"x": np.ones((2**24, 0, 2), np.float32)}, limits=limits)
+
+
+@pytest.mark.parametrize("op", ["CellStack", "Elementwise"])
+def test_ops_that_trust_their_body_are_refused_from_a_file(op):
+    model = parse_model(f"""g (float[2] x) => (float[2] y) {{
+      y = recurra.{op}(x) <body = b (float[2] p) => (float[2] q) {{ q = Tanh(p) }}>
+    }}""")
+    with pytest.raises(recurra.Error, match=f"{op} node.*captures"):
+        recurra.Session(model)
 
 
 def test_stacked_output_keeps_to_the_size_limit():

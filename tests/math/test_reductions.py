@@ -52,10 +52,10 @@ def test_output_and_gradient_match_torch(op, axes, dtype):
 @pytest.mark.parametrize("op", REDUCTIONS)
 def test_each_opset_matches_onnxruntime(op, axes, opset):
     x = np.random.default_rng(0).uniform(0.5, 1.5, (2, 3, 4)).astype(np.float32)
-    if axes is None or opset >= (13 if op == "ReduceSum" else 18):
-        model, feeds = (
-            op_model(op, [x, axes], opset=opset) if axes else op_model(op, [x], opset=opset)
-        )
+    if axes is None:
+        model, feeds = op_model(op, [x], opset=opset)
+    elif opset >= (13 if op == "ReduceSum" else 18):
+        model, feeds = op_model(op, [x, axes], opset=opset)
     else:
         model, feeds = op_model(op, [x], opset=opset, axes=axes)
     assert_close(run_recurra(model, feeds)[0], run_onnxruntime(model, feeds)[0], 1e-6)

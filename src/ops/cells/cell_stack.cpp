@@ -53,6 +53,8 @@ bool reads_in_step(const Operand& x, const Operand& y) {
   return same;
 }
 
+// Trusts the body that its pass makes. A body from a model file comes with the attribute
+// `captures`, which is left unread so that the node is refused.
 class CellStack final : public Op {
  public:
   explicit CellStack(AttributeReader& attributes) : body_(attributes.require<Subgraph>("body")) {

@@ -118,6 +118,13 @@ int64_t Iteration::most_trips(const StepArgs& args) const {
   return bound;
 }
 
+void Iteration::count_trip(CallState& call) const {
+  if (++call.loop_trips > limits_.max_loop_trips) {
+    fail("loops have made more than ", limits_.max_loop_trips,
+         " trips in this call. Check that the loop can end, or raise Limits.max_loop_trips.");
+  }
+}
+
 int64_t Iteration::run(const StepArgs& args, int64_t row) {
   row_ = row;
   length_ = most_trips(args);
@@ -128,12 +135,14 @@ int64_t Iteration::run(const StepArgs& args, int64_t row) {
   }
   int64_t trip = 0;
   for (bool going = true; going && trip < length_; ++trip) {
-    if (++args.call().loop_trips > limits_.max_loop_trips) {
-      fail("loops have made more than ", limits_.max_loop_trips,
-           " trips in this call. Check that the loop can end, or raise Limits.max_loop_trips.");
-    }
+    count_trip(args.call());
     for (int value = form_.carried; value < form_.first_capture(); ++value) bind(args, value, trip);
     going = advance(args.call(), trip);
+  }
+  // An empty tensor can have any number of rows, so those without steps count too.
+  if (form_.batched && trip == 0) {
+    count_trip(args.call());
+    check_interrupt();
   }
   return trip;
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,10 +22,13 @@ struct LoopForm {
     bool reversed = false;
   };
 
-  /// A Gather in the body from a captured value, such as the sequence that a Loop reads.
+  /// A Gather or a Slice in the body from a captured value, such as the sequence that a Loop reads.
   struct Lookup {
     int value;
-    int64_t axis;
+    /// Nothing for a Slice.
+    std::optional<int64_t> gather_axis;
+    /// How many inputs the node has after its data: the indices, or the bounds.
+    int lists;
   };
 
   int values() const { return body.inputs() - first_value(); }
@@ -46,7 +50,7 @@ struct LoopForm {
   int carried = 0;
   std::vector<TimeAxis> scanned;
   std::vector<TimeAxis> stacked;
-  /// Each has two more outputs in `body.gradient`: its indices, and the gradient of its result.
+  /// Each adds outputs to `body.gradient`: the gradient of its result, then its lists as int64.
   std::vector<Lookup> lookups;
 };
 
@@ -91,6 +95,8 @@ class Iteration {
   Operand read_value(PlanContext& ctx, int value);
   void bind(const StepArgs& args, int value, int64_t trip);
   int64_t most_trips(const StepArgs& args) const;
+  /// Throws once the call has made too many.
+  void count_trip(CallState& call) const;
   /// Gives the body's condition.
   bool advance(CallState& call, int64_t trip);
   void probe_types(const StepArgs& args);

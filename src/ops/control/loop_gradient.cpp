@@ -1,11 +1,15 @@
 #include "ops/control/loop_gradient.h"
 
 #include <algorithm>
+#include <functional>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
+#include "ops/add_elements.h"
 #include "ops/shapes.h"
 #include "ops/tensor/rows.h"
+#include "ops/tensor/slice.h"
 
 namespace recurra {
 namespace {
@@ -13,21 +17,13 @@ namespace {
 /// Sums of float16 are kept in float32.
 DType summing_type(DType dtype) { return dtype == DType::kFloat16 ? DType::kFloat32 : dtype; }
 
-template <class From, class Sum>
-void add_elements(const From* __restrict from, Sum* __restrict sum, int64_t count) {
-  constexpr int kPiece = 8;  // A fixed length, which the compiler makes vectors of.
-  int64_t i = 0;
-  for (; i + kPiece <= count; i += kPiece) {
-    for (int lane = 0; lane < kPiece; ++lane) sum[i + lane] += static_cast<Sum>(from[i + lane]);
-  }
-  for (; i < count; ++i) sum[i] += static_cast<Sum>(from[i]);
-}
+template <class T>
+using SumOf = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
 /// Adds `count` elements of `part`, from `start` on, onto those of `total` from `offset` on.
 void accumulate(const Tensor& part, int64_t start, int64_t count, void* total, int64_t offset) {
   dispatch<float, double, Half>(part.dtype(), [&]<class T>() {
-    using Sum = std::conditional_t<std::is_same_v<T, double>, double, float>;
-    add_elements(part.data<T>() + start, static_cast<Sum*>(total) + offset, count);
+    add_elements(part.data<T>() + start, static_cast<SumOf<T>*>(total) + offset, count);
   });
 }
 
@@ -38,7 +34,7 @@ void accumulate(const Tensor& part, int64_t start, int64_t count, void* total, i
 }
 
 /// Adds the gradient of a Gather's result onto `total`, which has the shape gathered from.
-void accumulate_lookup(const Tensor& indices, const Tensor& part, const Shape& shape, int axis,
+void accumulate_gather(const Tensor& indices, const Tensor& part, const Shape& shape, int axis,
                        void* total) {
   const int64_t blocks = sub_shape(shape, 0, axis).elements();
   const int64_t size = shape[axis];
@@ -54,6 +50,46 @@ void accumulate_lookup(const Tensor& indices, const Tensor& part, const Shape& s
   }
 }
 
+/// Adds dense elements onto the axes of `view` from `axis` on. Gives the first one not yet added.
+template <class T>
+const T* add_to_view(const T* from, SumOf<T>* sum, const Operand& view, int axis) {
+  const int64_t size = view.shape[axis];
+  const int64_t stride = view.strides[axis];
+  if (axis + 1 < view.rank()) {
+    for (int64_t i = 0; i < size; ++i) from = add_to_view(from, sum + i * stride, view, axis + 1);
+    return from;
+  }
+  if (stride == 1) {
+    add_elements(from, sum, size);
+  } else {
+    for (int64_t i = 0; i < size; ++i) sum[i * stride] += static_cast<SumOf<T>>(from[i]);
+  }
+  return from + size;
+}
+
+/// Adds the gradient of a Slice's result onto `total`, which has the shape sliced.
+void accumulate_slice(const SliceBounds& bounds, const Tensor& part, const Shape& shape,
+                      void* total) {
+  const Operand view = slice({.shape = shape, .strides = dense_strides(shape)}, bounds);
+  if (view.shape != part.shape()) fail_unrepeatable();
+  if (view.is_dense()) return accumulate(part, 0, part.elements(), total, view.offset);
+  dispatch<float, double, Half>(part.dtype(), [&]<class T>() {
+    add_to_view(part.data<T>(), static_cast<SumOf<T>*>(total) + view.offset, view, 0);
+  });
+}
+
+/// The lookup from the body's input `data` that this is the gradient node of, if there is one.
+std::optional<LoopForm::Lookup> as_lookup(const Node& node, int value, ValueId data) {
+  if (!node.gradient_of || node.input(0) != data) return std::nullopt;
+  const int lists = node.gradient_of->inputs - 1;
+  if (node.type == "Gather") {
+    return LoopForm::Lookup{value, AttributeReader(node).get<int64_t>("axis", 0), lists};
+  }
+  // Without lists, a Slice has its bounds as attributes, and cannot move along a sequence.
+  if (node.type == "Slice" && lists > 0) return LoopForm::Lookup{value, std::nullopt, lists};
+  return std::nullopt;
+}
+
 /// The step. It reads what the Iteration does and then the outputs' gradients, and adds onto one
 /// total per value; those that are not wanted are absent.
 class Unwinding {
@@ -64,7 +100,7 @@ class Unwinding {
         reads_(forward_.reads()),
         first_gradient_(static_cast<int>(reads_.size())),
         inputs_(form.body.inputs() + form.body.outputs()),
-        results_(form.values() + 2 * form.lookups.size()) {
+        results_(form.body.gradient->outputs.size() - form.first_value()) {
     const int leading = form.batched ? 1 : 0;
     for (int output = 0; output < form.body.outputs() - form.first_result(); ++output) {
       Operand gradient = gradients.of_output(output);
@@ -141,14 +177,31 @@ class Unwinding {
         add_to_total(args, value, trip, result(value).view());
       }
     }
-    int next = form.values();
-    for (const auto& [value, axis] : form.lookups) {
-      const Tensor& indices = result(next++).view();
-      const Tensor& part = result(next++).view();
-      if (!part.defined() || part.elements() == 0 || args.out(value) == nullptr) continue;
-      const Shape& shape = forward_.value_type(value).shape;
-      accumulate_lookup(indices, part, shape, normalize_axis(axis, shape.rank()), args.out(value));
+    int first = form.values();
+    for (const LoopForm::Lookup& lookup : form.lookups) {
+      add_lookup(lookup, first, args.out(lookup.value));
+      first += 1 + lookup.lists;
     }
+  }
+
+  /// The lookup's results begin at `first`.
+  void add_lookup(const LoopForm::Lookup& lookup, int first, void* total) const {
+    const Tensor& part = results_[first][0].view();
+    if (!part.defined() || part.elements() == 0 || total == nullptr) return;
+    const auto list = [&](int index) -> const Tensor& {
+      return results_[first + 1 + index][0].view();
+    };
+    const Shape& shape = forward_.value_type(lookup.value).shape;
+    if (lookup.gather_axis) {
+      return accumulate_gather(list(0), part, shape,
+                               normalize_axis(*lookup.gather_axis, shape.rank()), total);
+    }
+    SliceBounds bounds;
+    for (int index = 0; index < lookup.lists; ++index) {
+      if (!list(index).defined()) continue;
+      bounds[index] = Shape(std::span(list(index).data<int64_t>(), list(index).elements()));
+    }
+    accumulate_slice(bounds, part, shape, total);
   }
 
   void add_to_total(const StepArgs& args, int value, int64_t trip, const Tensor& part) const {
@@ -172,23 +225,35 @@ class Unwinding {
 void separate_lookups(LoopForm& form) {
   Graph graph = *form.body.gradient;
   const std::vector<int> producers = find_producers(graph);
+  const std::vector<int> uses = count_uses(graph);
   const ValueId absent = graph.add_value();
+  const auto as_int64 = [&](ValueId list) {
+    if (list == kNoValue) return absent;
+    return graph.add_node("Cast", {list}, {{"to", static_cast<int64_t>(DType::kInt64)}});
+  };
+  std::vector<int> replaced;
   for (int value = form.first_capture(); value < form.values(); ++value) {
     const int input = form.first_value() + value;
     for (ValueId sum = graph.outputs[input]; sum != absent && producers[sum] >= 0;) {
       const Node node = graph.nodes[producers[sum]];
-      if (node.type != "Gather" || !node.gradient_of || node.inputs[0] != graph.inputs[input])
-        break;
+      const auto lookup = as_lookup(node, value, graph.inputs[input]);
+      if (!lookup || uses[sum] != 1) break;
+      form.lookups.push_back(*lookup);
+      replaced.push_back(producers[sum]);
       const int first_gradient = node.gradient_of->inputs + node.gradient_of->outputs;
-      form.lookups.push_back({value, AttributeReader(node).get<int64_t>("axis", 0)});
-      graph.outputs.push_back(
-          graph.add_node("Cast", {node.inputs[1]}, {{"to", static_cast<int64_t>(DType::kInt64)}}));
       graph.outputs.push_back(node.inputs[first_gradient]);
+      for (int list = 1; list <= lookup->lists; ++list) {
+        graph.outputs.push_back(as_int64(node.inputs[list]));
+      }
       const ValueId earlier = node.input(first_gradient + kEarlierGradients);
       graph.outputs[input] = sum = earlier == kNoValue ? absent : earlier;
     }
   }
-  if (!form.lookups.empty()) form.body.gradient = std::make_shared<const Graph>(std::move(graph));
+  if (replaced.empty()) return;
+  // Even unread, a Slice's gradient would be planned again for each position.
+  std::ranges::sort(replaced, std::greater{});
+  for (const int index : replaced) graph.nodes.erase(graph.nodes.begin() + index);
+  form.body.gradient = std::make_shared<const Graph>(std::move(graph));
 }
 
 void plan_loop_gradient(PlanContext& ctx, const Gradients& gradients, const LoopForm& form) {

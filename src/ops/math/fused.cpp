@@ -9,6 +9,8 @@
 namespace recurra::math {
 namespace {
 
+// Trusts the body that its pass makes. A body from a model file comes with the attribute
+// `captures`, which is left unread so that the node is refused.
 class Elementwise final : public Op {
  public:
   explicit Elementwise(AttributeReader& attributes) : body_(attributes.require<Subgraph>("body")) {

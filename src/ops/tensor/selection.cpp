@@ -5,6 +5,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "ops/add_elements.h"
 #include "ops/shapes.h"
 
 namespace recurra {
@@ -53,17 +54,6 @@ StepFunction move_runs(const Walk& walk, int64_t element_bytes) {
   };
 }
 
-/// In pieces of a fixed length, which the compiler makes vectors of.
-template <class T>
-void add_run(const T* __restrict from, T* __restrict to, int64_t count) {
-  constexpr int kPiece = 4;
-  int64_t i = 0;
-  for (; i + kPiece <= count; i += kPiece) {
-    for (int lane = 0; lane < kPiece; ++lane) to[i + lane] += from[i + lane];
-  }
-  for (; i < count; ++i) to[i] += from[i];
-}
-
 template <class T>
 StepFunction reduce_runs(const Walk& walk, Reduction reduction) {
   // Signed sums and products wrap as unsigned ones do.
@@ -71,7 +61,7 @@ StepFunction reduce_runs(const Walk& walk, Reduction reduction) {
   return [=](const StepArgs& args) {
     walk(args.in<int64_t>(0), [&](int64_t whole, int64_t picked) {
       if (reduction == Reduction::kAdd) {
-        return add_run(args.in<Wrapping>(1) + picked, args.out<Wrapping>(0) + whole, walk.run);
+        return add_elements(args.in<Wrapping>(1) + picked, args.out<Wrapping>(0) + whole, walk.run);
       }
       for (int64_t i = 0; i < walk.run; ++i) {
         const T update = args.in<T>(1)[picked + i];

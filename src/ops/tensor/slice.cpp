@@ -1,3 +1,5 @@
+#include "ops/tensor/slice.h"
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -9,9 +11,6 @@
 
 namespace recurra {
 namespace {
-
-/// Starts, ends, axes and steps, as in Slice's inputs. The last two may be empty.
-using Bounds = std::array<Shape, 4>;
 
 Operand slice_axis(const Operand& data, int64_t axis, int64_t start, int64_t end, int64_t step) {
   if (step == 0) fail("the step along axis ", axis, " is 0. Give another step.");
@@ -25,23 +24,6 @@ Operand slice_axis(const Operand& data, int64_t axis, int64_t start, int64_t end
   end = step > 0 ? std::clamp<int64_t>(end, 0, size) : std::clamp<int64_t>(end, -1, size - 1);
   const int64_t length = std::max<int64_t>(step > 0 ? end - start : start - end, 0);
   return data.sliced(axis, start, ceil_div(length, std::abs(step)), step);
-}
-
-Operand slice(Operand data, const Bounds& bounds) {
-  const auto& [starts, ends, given_axes, steps] = bounds;
-  const int count = starts.rank();
-  if (ends.rank() != count || (given_axes.rank() != 0 && given_axes.rank() != count) ||
-      (steps.rank() != 0 && steps.rank() != count)) {
-    fail("starts ", starts, ", ends ", ends, ", axes ", given_axes, " and steps ", steps,
-         " differ in length. Give one of each per axis.");
-  }
-  Shape axes = given_axes;
-  while (axes.rank() < count) axes.push_back(axes.rank());
-  axes = normalize_axes(axes, data.rank());
-  for (int i = 0; i < count; ++i) {
-    data = slice_axis(data, axes[i], starts[i], ends[i], steps.rank() == 0 ? 1 : steps[i]);
-  }
-  return data;
 }
 
 class Slice final : public Op {
@@ -61,7 +43,7 @@ class Slice final : public Op {
   }
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
-    const Bounds taken = bounds(ctx);
+    const SliceBounds taken = bounds(ctx);
     const Operand data = gradients.input(0);
     Operand part = gradients.of_output(0);
     const Operand earlier = gradients.of_output(kEarlierGradients);
@@ -75,7 +57,7 @@ class Slice final : public Op {
   }
 
  private:
-  Bounds bounds(PlanContext& ctx) const {
+  SliceBounds bounds(PlanContext& ctx) const {
     const auto optional = [&](const ListArgument& list) {
       return Shape(list.find(ctx).value_or(std::vector<int64_t>{}));
     };
@@ -98,7 +80,7 @@ class Slice final : public Op {
     }
     ctx.dynamic_step(
         reads, [data = reads[0], lengths](const StepArgs& args, std::span<ReusedTensor> outputs) {
-          Bounds bounds;
+          SliceBounds bounds;
           for (int list = 0; list < 4; ++list) {
             bounds[list] = Shape(std::span(args.in<int64_t>(list + 1), lengths[list]));
           }
@@ -118,6 +100,23 @@ class Slice final : public Op {
 };
 
 }  // namespace
+
+Operand slice(Operand data, const SliceBounds& bounds) {
+  const auto& [starts, ends, given_axes, steps] = bounds;
+  const int count = starts.rank();
+  if (ends.rank() != count || (given_axes.rank() != 0 && given_axes.rank() != count) ||
+      (steps.rank() != 0 && steps.rank() != count)) {
+    fail("starts ", starts, ", ends ", ends, ", axes ", given_axes, " and steps ", steps,
+         " differ in length. Give one of each per axis.");
+  }
+  Shape axes = given_axes;
+  while (axes.rank() < count) axes.push_back(axes.rank());
+  axes = normalize_axes(axes, data.rank());
+  for (int i = 0; i < count; ++i) {
+    data = slice_axis(data, axes[i], starts[i], ends[i], steps.rank() == 0 ? 1 : steps[i]);
+  }
+  return data;
+}
 
 void add_slice_ops(OpRows& rows) { rows.push_back(moving_op<Slice>("Slice", 1, 5)); }
 
