@@ -4,7 +4,7 @@
 #include "bindings.h"
 #include "files.h"
 #include "onnx/model.h"
-#include "passes/streaming/axis_flow.h"
+#include "passes/node_kind.h"
 #include "runtime/feeds.h"
 #include "runtime/program.h"
 #include "text.h"

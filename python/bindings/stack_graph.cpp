@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "passes/simplify.h"
+#include "ir/traversal.h"
 
 namespace recurra::python {
 namespace {

@@ -1,11 +1,11 @@
 #include "passes/fuse_normalization.h"
 
-#include <algorithm>
 #include <optional>
 #include <utility>
 
+#include "ir/traversal.h"
+#include "ops/attribute_reader.h"
 #include "ops/math/fused.h"
-#include "passes/simplify.h"
 
 namespace recurra {
 namespace {
@@ -64,13 +64,10 @@ class Matcher {
   std::optional<Reduced> reduced(ValueId value, std::string_view type) const {
     const Node* node = made_by(value, type);
     if (node == nullptr) return std::nullopt;
-    const auto& attributes = node->attributes;
-    const auto keep = attributes.find("keepdims");
-    if (keep != attributes.end() && std::get<int64_t>(keep->second) == 0) return std::nullopt;
-    Reduced found{node->input(0), {}};
-    if (const auto axes = attributes.find("axes"); axes != attributes.end()) {
-      if (const auto* list = std::get_if<std::vector<int64_t>>(&axes->second)) found.axes = *list;
-    } else if (const Tensor* list = graph_->constant(node->input(1))) {
+    AttributeReader attributes(*node);
+    if (attributes.get<int64_t>("keepdims", 1) == 0) return std::nullopt;
+    Reduced found{node->input(0), attributes.get<std::vector<int64_t>>("axes", {})};
+    if (const Tensor* list = graph_->constant(node->input(1))) {
       if (is_integer(list->dtype())) found.axes = to_ints(*list);
     }
     if (found.axes.empty()) return std::nullopt;

@@ -1,20 +1,18 @@
 #include "passes/fusion_graph.h"
 
+#include <numeric>
 #include <utility>
+
+#include "ir/traversal.h"
 
 namespace recurra {
 
 FusionGraph::FusionGraph(Graph& graph)
-    : graph_(&graph), producers_(find_producers(graph)), readers_(graph.values.size()) {
-  for (const Node& node : graph.nodes) {
-    positions_.push_back(index_of(node));
-    for (const ValueId value : node.inputs) {
-      if (value != kNoValue) readers_[value].push_back(index_of(node));
-    }
-  }
-  for (const ValueId value : graph.outputs) {
-    if (value != kNoValue) readers_[value].push_back(-1);
-  }
+    : graph_(&graph),
+      producers_(find_producers(graph)),
+      readers_(find_readers(graph)),
+      positions_(graph.nodes.size()) {
+  std::iota(positions_.begin(), positions_.end(), 0);
 }
 
 const Node* FusionGraph::producer(ValueId value) const {
@@ -26,7 +24,8 @@ std::vector<const Node*> FusionGraph::readers(ValueId value) const {
   std::vector<const Node*> nodes;
   if (value == kNoValue) return nodes;
   for (const int index : readers_[value]) {
-    nodes.push_back(index < 0 || positions_[index] < 0 ? nullptr : &graph_->nodes[index]);
+    const bool is_node = index < std::ssize(positions_) && positions_[index] >= 0;
+    nodes.push_back(is_node ? &graph_->nodes[index] : nullptr);
   }
   return nodes;
 }

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/traversal.h"
 #include "ops/table.h"
 
 namespace recurra {
@@ -29,8 +30,7 @@ std::vector<ValueId> find_originals(const Graph& graph) {
 /// Rewrites `loop`, and appends to `nodes` what now makes the outputs that it loses.
 void capture_invariants(Node& loop, std::vector<Node>& nodes) {
   const Graph& body = *std::get<Subgraph>(loop.attributes.at("body"));
-  const auto stated = loop.attributes.find("captures");
-  const int64_t captures = stated == loop.attributes.end() ? 0 : std::get<int64_t>(stated->second);
+  const int64_t captures = count_captures(loop);
   const int64_t carried = std::ssize(body.inputs) - kFirstCarried - captures;
   const std::vector<ValueId> originals = find_originals(body);
   const auto is_invariant = [&](int64_t index) {

@@ -1,12 +1,20 @@
 #include "passes/node_kind.h"
 
 #include <algorithm>
-#include <initializer_list>
-#include <string_view>
 
 #include "ops/table.h"
 
 namespace recurra {
+
+bool is_any_of(const Node& node, std::initializer_list<std::string_view> types) {
+  return std::ranges::any_of(types, [&](std::string_view type) { return node.is(type); });
+}
+
+bool is_cell(const Node& node) { return is_any_of(node, {"LSTM", "GRU", "RNN"}); }
+
+int sequence_axis(const Node& cell) { return AttributeReader(cell).flag("layout") ? 1 : 0; }
+
+std::size_t count_states(const Node& cell) { return cell.is("LSTM") ? 2 : 1; }
 
 NodeKind kind_of(const Node& node) {
   const auto among = [&](std::initializer_list<std::string_view> types) {

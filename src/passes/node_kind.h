@@ -1,10 +1,35 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <initializer_list>
+#include <string_view>
 
 #include "ir/graph.h"
 
 namespace recurra {
+
+/// Whether the node is the forward form of one of these ops of ONNX's.
+bool is_any_of(const Node& node, std::initializer_list<std::string_view> types);
+
+bool is_cell(const Node& node);
+/// The axis of a cell's X along which it recurs. The other of the first two is the batch.
+int sequence_axis(const Node& cell);
+/// How many states a cell has. Its inputs from kCellInitialH on start them, and its outputs from 1
+/// on end them.
+std::size_t count_states(const Node& cell);
+
+/// The inputs of LSTM, GRU and RNN.
+enum CellInput : std::uint8_t {
+  kCellX,
+  kCellW,
+  kCellR,
+  kCellBias,
+  kCellLengths,
+  kCellInitialH,
+  kCellInitialC,
+  kCellPeepholes,
+};
 
 /// What a node costs, roughly, for the passes that decide before any shape is known.
 enum class NodeKind : std::uint8_t {

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/traversal.h"
 #include "passes/repeats.h"
 
 namespace recurra {
@@ -13,18 +14,6 @@ namespace {
 
 // One place in a repeat, as the value that each run has there.
 using Column = std::vector<ValueId>;
-
-// For each value, the last node that reads it: past all nodes for an output, -1 if none does.
-std::vector<int> find_last_readers(const Graph& graph) {
-  std::vector<int> last(graph.values.size(), -1);
-  const auto count = static_cast<int>(graph.nodes.size());
-  for (int index = 0; index <= count; ++index) {
-    for (const ValueId value : index < count ? graph.nodes[index].inputs : graph.outputs) {
-      if (value != kNoValue) last[value] = index;
-    }
-  }
-  return last;
-}
 
 // Makes the function of one repeat, and the node that calls it for each run.
 class FunctionBuilder {

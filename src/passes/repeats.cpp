@@ -40,13 +40,13 @@ std::vector<bool> find_pinned(const Graph& graph) {
   std::vector<bool> pinned;
   std::vector<bool> from_shapes(graph.values.size());
   for (const Node& node : graph.nodes) {
-    const bool measures = node.is("Shape") || node.is("Size");
+    const bool measures = is_any_of(node, {"Shape", "Size"});
     const bool reads_shape = std::ranges::any_of(
         node.inputs, [&](ValueId input) { return input != kNoValue && from_shapes[input]; });
     const bool reads_data = std::ranges::any_of(node.inputs, [&](ValueId input) {
       return input != kNoValue && !from_shapes[input] && graph.constant(input) == nullptr;
     });
-    const bool fills = node.is("Expand") || node.is("ConstantOfShape") || node.is("Tile");
+    const bool fills = is_any_of(node, {"Expand", "ConstantOfShape", "Tile"});
     for (const ValueId output : node.outputs) {
       if (output != kNoValue) from_shapes[output] = measures || (!reads_data && !fills);
     }

@@ -5,16 +5,11 @@
 #include <numeric>
 #include <utility>
 
+#include "ir/traversal.h"
 #include "ops/table.h"
 
 namespace recurra {
 namespace {
-
-bool has_subgraph(const Node& node) {
-  return std::ranges::any_of(node.attributes, [](const auto& entry) {
-    return std::holds_alternative<Subgraph>(entry.second);
-  });
-}
 
 // Whether equal inputs always give equal outputs.
 bool is_pure(const Node& node) {
@@ -107,23 +102,10 @@ void bypass_repeats(Graph& graph) {
   }
 }
 
-void rewrite_subgraphs(Node& node, const std::function<void(Graph&)>& pass) {
-  for (auto& [name, attribute] : node.attributes) {
-    if (auto* subgraph = std::get_if<Subgraph>(&attribute)) {
-      Graph copy = **subgraph;
-      pass(copy);
-      *subgraph = std::make_shared<const Graph>(std::move(copy));
-    }
-  }
-}
-
 // Moves the constants that a node's subgraphs capture inside them, where they can fold and pack.
 void move_captured_constants(const Graph& graph, Node& node) {
-  const auto entry = node.attributes.find("captures");
-  auto* captures = entry == node.attributes.end() ? nullptr : std::get_if<int64_t>(&entry->second);
-  if (captures == nullptr || node.gradient_of) return;
-  const int64_t count = *captures;
-  if (count <= 0 || count > std::ssize(node.inputs)) return;
+  const int64_t count = count_captures(node);
+  if (count == 0 || node.gradient_of) return;
   const std::vector<ValueId> captured(node.inputs.end() - count, node.inputs.end());
   rewrite_subgraphs(node, [&](Graph& body) {
     const std::vector<ValueId> inner(body.inputs.end() - count, body.inputs.end());
@@ -137,13 +119,13 @@ void move_captured_constants(const Graph& graph, Node& node) {
     }
   });
   node.inputs.resize(node.inputs.size() - count);
+  int64_t kept = 0;
   for (const ValueId value : captured) {
-    if (graph.constant(value) == nullptr) {
-      node.inputs.push_back(value);
-    } else {
-      --*captures;
-    }
+    if (graph.constant(value) != nullptr) continue;
+    node.inputs.push_back(value);
+    ++kept;
   }
+  node.attributes["captures"] = kept;
 }
 
 void simplify_at(Graph& graph, const Evaluator& evaluate, bool always_runs) {
@@ -163,28 +145,5 @@ void simplify_at(Graph& graph, const Evaluator& evaluate, bool always_runs) {
 }  // namespace
 
 void simplify(Graph& graph, const Evaluator& evaluate) { simplify_at(graph, evaluate, true); }
-
-void remove_dead_nodes(Graph& graph) {
-  std::vector<bool> needed(graph.values.size());
-  for (const ValueId value : graph.outputs) needed[value] = true;
-  std::vector<Node> kept;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, [&](ValueId v) { return v != kNoValue && needed[v]; }))
-      continue;
-    for (const ValueId value : node->inputs) {
-      if (value != kNoValue) needed[value] = true;
-    }
-    kept.push_back(std::move(*node));
-  }
-  std::ranges::reverse(kept);
-  graph.nodes = std::move(kept);
-  for (std::size_t value = 0; value < needed.size(); ++value) {
-    if (!needed[value]) graph.values[value].constant = {};
-  }
-}
-
-void rewrite_subgraphs(Graph& graph, const std::function<void(Graph&)>& pass) {
-  for (Node& node : graph.nodes) rewrite_subgraphs(node, pass);
-}
 
 }  // namespace recurra

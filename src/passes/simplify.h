@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <span>
 #include <vector>
 
 #include "ir/graph.h"
@@ -16,11 +15,5 @@ using Evaluator = std::function<std::vector<Tensor>(const Graph&)>;
 /// capture. Value ids, and the graph's inputs and outputs, stay as they are. Safe before and after
 /// autodiff.
 void simplify(Graph& graph, const Evaluator& evaluate);
-
-/// Drops the nodes that no output depends on, and frees the constants that nothing reads.
-void remove_dead_nodes(Graph& graph);
-
-/// Replaces each subgraph of the graph's own nodes by a copy that `pass` has rewritten.
-void rewrite_subgraphs(Graph& graph, const std::function<void(Graph&)>& pass);
 
 }  // namespace recurra

@@ -4,40 +4,23 @@
 #include <map>
 #include <utility>
 
+#include "ir/traversal.h"
 #include "ops/attribute_reader.h"
+#include "passes/node_kind.h"
 
 namespace recurra {
 namespace {
 
-template <class T>
-bool has_default(const Node& node, std::string_view name, const T& fallback) {
-  const auto found = node.attributes.find(name);
-  return found == node.attributes.end() || std::get<T>(found->second) == fallback;
-}
-
 bool is_stackable(const Node& node) {
-  constexpr int kSequenceLens = 4;
-  return (node.is("LSTM") || node.is("GRU") || node.is("RNN")) &&
-         node.input(kSequenceLens) == kNoValue &&
-         has_default<std::string>(node, "direction", "forward") &&
-         has_default<int64_t>(node, "layout", 0);
+  return is_cell(node) && node.input(kCellLengths) == kNoValue && sequence_axis(node) == 0 &&
+         AttributeReader(node).get<std::string>("direction", "forward") == "forward";
 }
 
-bool is_link(const Node& node) {
-  return node.is("Squeeze") || node.is("Transpose") || node.is("Reshape");
-}
+bool is_link(const Node& node) { return is_any_of(node, {"Squeeze", "Transpose", "Reshape"}); }
 
 class Stacker {
  public:
-  explicit Stacker(Graph& graph) : graph_(&graph), readers_(graph.values.size()) {
-    for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-      for (const ValueId value : graph.nodes[index].inputs) {
-        if (value != kNoValue) readers_[value].push_back(index);
-      }
-    }
-    for (const ValueId value : graph.outputs)
-      readers_[value].push_back(static_cast<int>(graph.nodes.size()));
-  }
+  explicit Stacker(Graph& graph) : graph_(&graph), readers_(find_readers(graph)) {}
 
   // The cells and links from `first` on. The stack runs where its last cell did, so it stops before
   // any other node that reads from it.
@@ -105,7 +88,6 @@ class Stacker {
 
  private:
   Graph* graph_;
-  /// For each value, the nodes that read it, in order; the graph's outputs count as one past them.
   std::vector<std::vector<int>> readers_;
 };
 

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "base/denormals.h"
+#include "runtime/feeds.h"
 #include "runtime/node_error.h"
 #include "runtime/plan_cache.h"
 #include "runtime/planner.h"
@@ -42,9 +43,7 @@ struct Executor::State {
   Entry& first_plan(std::span<const Tensor> inputs) {
     Entry& root = cache.begin_call();
     if (Entry* entry = cache.find(root, inputs)) return *entry;
-    std::vector<TensorType> types;
-    for (const Tensor& input : inputs) types.push_back({input.dtype(), input.shape()});
-    return cache.insert(root, without_elements(inputs), Planner::start(*program, types));
+    return cache.insert(root, without_elements(inputs), Planner::start(*program, types_of(inputs)));
   }
 
   void run_dynamic_step(const Plan& plan, Stage& stage, CallState& call) {

@@ -94,4 +94,32 @@ std::vector<Tensor> order_feeds(std::span<const TensorInfo> declared, const Feed
   return inputs;
 }
 
+int64_t size_of_dimension(std::string_view name, std::span<const TensorInfo> declared,
+                          std::span<const Tensor> feeds) {
+  for (std::size_t index = 0; index < declared.size() && !name.empty(); ++index) {
+    const std::vector<Dimension>& dims = declared[index].shape;
+    const auto found = std::ranges::find(dims, name, &Dimension::name);
+    if (found != dims.end() && feeds[index].defined()) {
+      return feeds[index].shape()[found - dims.begin()];
+    }
+  }
+  return -1;
+}
+
+Tensor zeros_within(const TensorType& type, const Limits& limits) {
+  if (type.shape.elements() * size_of(type.dtype) > limits.max_tensor_bytes) {
+    fail("The model needs an input or a state of shape ", type.shape, ", which takes more than ",
+         limits.max_tensor_bytes,
+         " bytes. If you trust the model, raise the limit max_tensor_bytes.");
+  }
+  return Tensor::zeros(type.dtype, type.shape);
+}
+
+std::vector<TensorType> types_of(std::span<const Tensor> tensors) {
+  std::vector<TensorType> types;
+  types.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) types.push_back({tensor.dtype(), tensor.shape()});
+  return types;
+}
+
 }  // namespace recurra

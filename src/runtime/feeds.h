@@ -24,4 +24,15 @@ Tensor conform_feed(const TensorInfo& declared, const Tensor& feed);
 /// The feeds in the order of `declared`, each conformed. Throws if any is unknown or missing.
 std::vector<Tensor> order_feeds(std::span<const TensorInfo> declared, const Feeds& feeds);
 
+/// The size that the feeds give to the open dimension of this name, or -1. They follow `declared`,
+/// and are conformed or undefined.
+int64_t size_of_dimension(std::string_view name, std::span<const TensorInfo> declared,
+                          std::span<const Tensor> feeds);
+
+/// An input that the engine makes up, such as a first state. Throws if it would pass the limit on
+/// a tensor's size.
+Tensor zeros_within(const TensorType& type, const Limits& limits);
+
+std::vector<TensorType> types_of(std::span<const Tensor> tensors);
+
 }  // namespace recurra

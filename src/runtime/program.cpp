@@ -1,23 +1,16 @@
 #include "runtime/program.h"
 
-#include <climits>
 #include <set>
 #include <utility>
 
 #include "base/parallel.h"
+#include "ir/traversal.h"
 #include "kernels/isa.h"
 #include "ops/table.h"
 #include "runtime/node_error.h"
 
 namespace recurra {
 namespace {
-
-template <class Visit>
-void for_each_subgraph(const Node& node, const Visit& visit) {
-  for (const auto& [name, attribute] : node.attributes) {
-    if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) visit(*subgraph);
-  }
-}
 
 void collect_missing(const Graph& graph, std::set<std::string>& missing) {
   for (const Node& node : graph.nodes) {
@@ -71,11 +64,8 @@ Program::Program(Subgraph graph, const Settings& settings, Shared* shared)
 }
 
 void Program::bind() {
-  last_readers_.assign(graph_->values.size(), -1);
+  last_readers_ = find_last_readers(*graph_);
   for (const Node& node : graph_->nodes) {
-    for (const ValueId value : node.inputs) {
-      if (value != kNoValue) last_readers_[value] = static_cast<int>(nodes_.size());
-    }
     try {
       nodes_.push_back({find_op(node), make_op(node)});
     } catch (const Error& error) {
@@ -83,7 +73,6 @@ void Program::bind() {
     }
     for_each_subgraph(node, [&](const Subgraph& body) { nested(body); });
   }
-  for (const ValueId value : graph_->outputs) last_readers_[value] = INT_MAX;
 }
 
 const Program& Program::nested(const Subgraph& graph) const {

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <optional>
-#include <span>
+#include <mutex>
+#include <string>
 #include <vector>
 
 #include "ir/graph.h"

@@ -9,21 +9,11 @@
 namespace recurra {
 namespace {
 
-// The size that a feed gives to an open dimension of this name, or -1.
-int64_t size_by_name(const StreamPorts& ports, std::span<const Tensor> feeds,
-                     const Dimension& dim) {
-  for (std::size_t feed = 0; feed < feeds.size() && !dim.name.empty(); ++feed) {
-    const std::vector<Dimension>& dims = ports.inputs[feed].shape;
-    const auto found = std::ranges::find(dims, dim.name, &Dimension::name);
-    if (found != dims.end()) return feeds[feed].shape()[found - dims.begin()];
-  }
-  return -1;
-}
-
-// What the state's other open dimensions may be, the likeliest first: a size of the feeds, or 1.
+// What an open dimension of the state may be if no feed names it, the likeliest first: a size of
+// the feeds, or 1.
 std::vector<int64_t> likely_sizes(const StreamPorts& ports, std::span<const Tensor> feeds) {
   const auto is_unknown = [&](const Dimension& dim) {
-    return dim.size < 0 && size_by_name(ports, feeds, dim) < 0;
+    return dim.size < 0 && size_of_dimension(dim.name, ports.inputs, feeds) < 0;
   };
   const auto needs_guess = [&](const StatePort& state) {
     return std::ranges::any_of(ports.declared[state.input].shape, is_unknown);
@@ -91,7 +81,8 @@ void Stream::Impl::start_with(std::span<const Tensor> feeds, int64_t open_size, 
            ". Give its first value to set_state.");
     }
     for (const Dimension& dim : info.shape) {
-      const int64_t size = dim.size >= 0 ? dim.size : size_by_name(ports_, feeds, dim);
+      const int64_t size =
+          dim.size >= 0 ? dim.size : size_of_dimension(dim.name, ports_.inputs, feeds);
       type.shape.push_back(size >= 0 ? size : open_size);
     }
   }

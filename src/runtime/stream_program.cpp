@@ -11,6 +11,7 @@ namespace {
 constexpr int64_t kGuessedSize = 3;
 
 Graph optimized(Graph graph, const Settings& settings) {
+  simplify(graph, settings);
   optimize_for_inference(graph, settings);
   return graph;
 }
@@ -28,25 +29,12 @@ std::vector<TensorType> observe_types(const Graph& graph, std::span<const Tensor
     }
   }
   if (observed.outputs.empty()) return types;
-  std::vector<Tensor> zeros;
-  for (const TensorType& input : inputs) zeros.push_back(zeros_within(input, settings.limits));
-  const Program program(observed, settings);
-  const std::vector<Tensor> values = Executor(program).run(zeros);
-  for (std::size_t i = 0; i < values.size(); ++i)
-    types[observed.outputs[i]] = {values[i].dtype(), values[i].shape()};
+  const std::vector<TensorType> seen = observe_output_types(observed, inputs, settings);
+  for (std::size_t i = 0; i < seen.size(); ++i) types[observed.outputs[i]] = seen[i];
   return types;
 }
 
 }  // namespace
-
-Tensor zeros_within(const TensorType& type, const Limits& limits) {
-  if (type.shape.elements() * size_of(type.dtype) > limits.max_tensor_bytes) {
-    fail("The stream needs a tensor of shape ", type.shape, ", which takes more than ",
-         limits.max_tensor_bytes,
-         " bytes. If you trust the model, raise the limit max_tensor_bytes.");
-  }
-  return Tensor::zeros(type.dtype, type.shape);
-}
 
 StreamProgram::StreamProgram(const Session::Impl& session) : session_(&session) {}
 
@@ -90,15 +78,12 @@ StreamCache::Entry StreamProgram::for_types(Session::Impl& session, const Stream
   for (const StatePort& state : ports.states) inputs[state.input].is_state = true;
 
   const Settings& settings = session.program().settings();
-  const GraphOracle oracle{.infer_types =
-                               [&](const Graph& graph, std::span<const TensorType> given) {
-                                 return observe_types(graph, given, settings);
-                               },
-                           .evaluate =
-                               [&](const Graph& graph) {
-                                 const Program program(graph, settings);
-                                 return Executor(program).run({});
-                               }};
+  const GraphOracle oracle{
+      .infer_types =
+          [&](const Graph& graph, std::span<const TensorType> given) {
+            return observe_types(graph, given, settings);
+          },
+      .evaluate = [&](const Graph& graph) { return evaluate(graph, {}, settings); }};
   return session.streams().get(key, [&] {
     return std::make_shared<StreamProgram>(make_streaming(session.source(), inputs, oracle),
                                            settings);

@@ -12,9 +12,6 @@
 
 namespace recurra {
 
-/// Throws if the tensor would pass the limit on its size.
-Tensor zeros_within(const TensorType& type, const Limits& limits);
-
 /// The program that takes a stream's chunks. Streams of one session and options share it.
 class StreamProgram {
  public:

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "runtime/feeds.h"
 #include "runtime/prepare.h"
 
 namespace recurra {

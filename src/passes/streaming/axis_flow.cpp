@@ -9,12 +9,79 @@
 namespace recurra {
 namespace {
 
-constexpr std::string_view kElementwise =
-    "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr "
-    "BitwiseXor Cast CastLike Ceil Celu Clip Cos Cosh Div Dropout Elu Equal Erf Exp Floor Gelu "
-    "Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual "
-    "Log Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Shrink Sigmoid "
-    "Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor ";
+bool is_elementwise(const Node& node) {
+  return is_any_of(node, {"Abs",
+                          "Acos",
+                          "Acosh",
+                          "Add",
+                          "And",
+                          "Asin",
+                          "Asinh",
+                          "Atan",
+                          "Atanh",
+                          "BitShift",
+                          "BitwiseAnd",
+                          "BitwiseNot",
+                          "BitwiseOr",
+                          "BitwiseXor",
+                          "Cast",
+                          "CastLike",
+                          "Ceil",
+                          "Celu",
+                          "Clip",
+                          "Cos",
+                          "Cosh",
+                          "Div",
+                          "Dropout",
+                          "Elu",
+                          "Equal",
+                          "Erf",
+                          "Exp",
+                          "Floor",
+                          "Gelu",
+                          "Greater",
+                          "GreaterOrEqual",
+                          "HardSigmoid",
+                          "HardSwish",
+                          "Identity",
+                          "IsInf",
+                          "IsNaN",
+                          "LeakyRelu",
+                          "Less",
+                          "LessOrEqual",
+                          "Log",
+                          "Max",
+                          "Mean",
+                          "Min",
+                          "Mish",
+                          "Mod",
+                          "Mul",
+                          "Neg",
+                          "Not",
+                          "Or",
+                          "Pow",
+                          "PRelu",
+                          "Reciprocal",
+                          "Relu",
+                          "Round",
+                          "Selu",
+                          "Shrink",
+                          "Sigmoid",
+                          "Sign",
+                          "Sin",
+                          "Sinh",
+                          "Softplus",
+                          "Softsign",
+                          "Sqrt",
+                          "Sub",
+                          "Sum",
+                          "Swish",
+                          "Tan",
+                          "Tanh",
+                          "ThresholdedRelu",
+                          "Where",
+                          "Xor"});
+}
 
 constexpr int keep_if(bool separate, int axis) { return separate ? axis : kMixedAxis; }
 
@@ -44,31 +111,31 @@ class Flow {
         to_(types[node.outputs[output]].shape) {}
 
   int find() {
-    if (is(kElementwise)) return broadcast();
-    if (is("Expand ")) return keep_if(input_ == 0, broadcast());
-    if (is("Slice Pad Tile Resize Upsample Split ")) {
+    if (is_elementwise(*node_)) return broadcast();
+    if (node_->is("Expand")) return keep_if(input_ == 0, broadcast());
+    if (is({"Slice", "Pad", "Tile", "Resize", "Upsample", "Split"})) {
       return keep_if(input_ == 0 && from_[axis_] == to_[axis_], axis_);
     }
-    if (is("Concat ")) return keep_if(axis_ != axis_attribute(0), axis_);
-    if (is("Transpose ")) return transpose();
-    if (is("MatMul ")) return matmul();
-    if (is("Gemm ")) return gemm();
-    if (is("Einsum ")) return einsum();
-    if (is("Gather ")) return gather();
-    if (is("GatherElements ScatterElements Scatter "))
+    if (node_->is("Concat")) return keep_if(axis_ != axis_attribute(0), axis_);
+    if (node_->is("Transpose")) return transpose();
+    if (node_->is("MatMul")) return matmul();
+    if (node_->is("Gemm")) return gemm();
+    if (node_->is("Einsum")) return einsum();
+    if (node_->is("Gather")) return gather();
+    if (is({"GatherElements", "ScatterElements", "Scatter"}))
       return keep_if(axis_ != axis_attribute(0), axis_);
-    if (is("OneHot ")) return one_hot();
+    if (node_->is("OneHot")) return one_hot();
     if (is_cell(*node_)) return cell();
-    if (is_windowed(*node_) || is("GroupNormalization DepthToSpace SpaceToDepth ")) {
+    if (is_windowed(*node_) || is({"GroupNormalization", "DepthToSpace", "SpaceToDepth"})) {
       return keep_if(input_ == 0 && axis_ == 0, 0);
     }
-    if (is("ArgMax ArgMin ")) return reduction({axis_attribute(0)});
+    if (is({"ArgMax", "ArgMin"})) return reduction({axis_attribute(0)});
     if (node_->domain.empty() && node_->type.starts_with("Reduce")) return reduce();
     return along_one_axis();
   }
 
  private:
-  bool is(std::string_view types) const { return is_any_of(*node_, types); }
+  bool is(std::initializer_list<std::string_view> types) const { return is_any_of(*node_, types); }
   int rank_of(int input) const { return types_[node_->inputs[input]].shape.rank(); }
   int axis_attribute(int64_t fallback) {
     return normalize_axis(attributes_.get<int64_t>("axis", fallback), rank_of(0));
@@ -129,10 +196,9 @@ class Flow {
 
   // Only the batch axis passes through a cell.
   int cell() const {
-    constexpr int kSequenceLens = 4;
     const int batch = 1 - sequence_axis(*node_);
-    const bool has_batch = input_ == 0 || input_ == 5 || input_ == 6;
-    return keep_if(input_ == kSequenceLens || (has_batch && axis_ == batch),
+    const bool has_batch = input_ == kCellX || input_ == kCellInitialH || input_ == kCellInitialC;
+    return keep_if(input_ == kCellLengths || (has_batch && axis_ == batch),
                    output_ == 0 ? 2 * batch : batch);
   }
 
@@ -161,29 +227,30 @@ class Flow {
 
   // Ops that keep every axis in its place, and work along some.
   int along_one_axis() {
-    if (is("BatchNormalization InstanceNormalization ")) {
+    if (is({"BatchNormalization", "InstanceNormalization"})) {
       if (input_ != 0) return 1;
-      if (is("InstanceNormalization ")) return keep_if(axis_ < 2, axis_);
+      if (node_->is("InstanceNormalization")) return keep_if(axis_ < 2, axis_);
       return keep_if(output_ == 0 && !attributes_.flag("training_mode"), axis_);
     }
-    if (is("LayerNormalization RMSNormalization ")) {
+    if (is({"LayerNormalization", "RMSNormalization"})) {
       return keep_if(broadcast() < axis_attribute(-1), broadcast());
     }
-    if (is("Softmax LogSoftmax Hardmax ")) {
+    if (is({"Softmax", "LogSoftmax", "Hardmax"})) {
       // Before opset 13 these flatten all the axes from `axis` on.
       return keep_if(node_->opset < 13 ? axis_ < axis_attribute(1) : axis_ != axis_attribute(-1),
                      axis_);
     }
-    if (is("TopK LpNormalization "))
+    if (is({"TopK", "LpNormalization"}))
       return keep_if(input_ == 0 && axis_ != axis_attribute(-1), axis_);
-    if (is("GlobalAveragePool GlobalMaxPool GlobalLpPool ")) return keep_if(axis_ < 2, axis_);
-    if (is("LRN ")) return keep_if(axis_ != 1, axis_);
-    if (is("Trilu ")) return keep_if(input_ == 0 && axis_ < from_.rank() - 2, axis_);
-    if (is("ReverseSequence ")) {
+    if (is({"GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"}))
+      return keep_if(axis_ < 2, axis_);
+    if (node_->is("LRN")) return keep_if(axis_ != 1, axis_);
+    if (node_->is("Trilu")) return keep_if(input_ == 0 && axis_ < from_.rank() - 2, axis_);
+    if (node_->is("ReverseSequence")) {
       if (input_ == 1) return static_cast<int>(attributes_.get<int64_t>("batch_axis", 1));
       return keep_if(axis_ != attributes_.get<int64_t>("time_axis", 0), axis_);
     }
-    if (is("CumSum ") && graph_->constant(node_->input(1)) != nullptr) {
+    if (node_->is("CumSum") && graph_->constant(node_->input(1)) != nullptr) {
       const int64_t along = to_ints(*graph_->constant(node_->input(1))).at(0);
       return keep_if(axis_ != normalize_axis(along, from_.rank()), axis_);
     }
@@ -212,7 +279,9 @@ int output_axis(const Graph& graph, std::span<const TensorType> types, const Nod
                                                                                     : kMixedAxis;
 }
 
-bool is_reshape(const Node& node) { return is_any_of(node, "Reshape Flatten Squeeze Unsqueeze "); }
+bool is_reshape(const Node& node) {
+  return is_any_of(node, {"Reshape", "Flatten", "Squeeze", "Unsqueeze"});
+}
 
 std::optional<AxisPosition> reshaped_position(const Shape& from, const Shape& to, AxisPosition at,
                                               int64_t extent) {
@@ -229,25 +298,12 @@ std::optional<AxisPosition> reshaped_position(const Shape& from, const Shape& to
 }
 
 bool reads_elements(const Node& node, int input) {
-  return node.inputs[input] != kNoValue && !is_any_of(node, "Shape Size ") &&
+  return node.inputs[input] != kNoValue && !is_any_of(node, {"Shape", "Size"}) &&
          !(node.is("CastLike") && input == 1);
 }
 
-bool is_cell(const Node& node) { return is_any_of(node, "LSTM GRU RNN "); }
-
-int sequence_axis(const Node& cell) { return AttributeReader(cell).flag("layout") ? 1 : 0; }
-
 bool is_windowed(const Node& node) {
-  return is_any_of(node, "Conv ConvTranspose MaxPool AveragePool LpPool ");
-}
-
-bool is_any_of(const Node& node, std::string_view types) {
-  while (!types.empty()) {
-    const std::size_t space = types.find(' ');
-    if (node.is(types.substr(0, space))) return true;
-    types.remove_prefix(space + 1);
-  }
-  return false;
+  return is_any_of(node, {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool"});
 }
 
 }  // namespace recurra

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "ir/graph.h"
+#include "passes/node_kind.h"
 
 // Follows one index, such as time or the batch row, through the ops of a graph.
 namespace recurra {
@@ -36,13 +37,7 @@ std::optional<AxisPosition> reshaped_position(const Shape& from, const Shape& to
 /// Whether the elements of this input have any effect, rather than its shape or type alone.
 bool reads_elements(const Node& node, int input);
 
-bool is_cell(const Node& node);
-/// The axis of a cell's X along which it recurs.
-int sequence_axis(const Node& cell);
 /// Whether the op slides a window over the axes after the first two.
 bool is_windowed(const Node& node);
-
-/// Whether the node is one of these ops of ONNX's, given with a space after each.
-bool is_any_of(const Node& node, std::string_view types);
 
 }  // namespace recurra

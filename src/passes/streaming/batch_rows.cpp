@@ -171,7 +171,6 @@ class RowFinder {
     const std::vector<Trail> trails = follow(start);
     for (const StatePort& state : states_) {
       const Trail& trail = trails[graph_->outputs[state.output]];
-
       std::optional<AxisPosition> at;
       if (state.is_flag) {
         at = rows.in_states.back();

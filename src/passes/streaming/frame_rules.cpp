@@ -13,7 +13,7 @@ using Kind = Timing::Kind;
 
 // Inputs that decide only a shape, which the probes check.
 bool is_shape_input(const Node& node, int input) {
-  return (input == 1 && is_any_of(node, "Reshape Expand Tile ")) ||
+  return (input == 1 && is_any_of(node, {"Reshape", "Expand", "Tile"})) ||
          (input == 0 && node.is("ConstantOfShape")) || (input == 3 && node.is("Resize"));
 }
 
@@ -60,7 +60,7 @@ Timing length_timing(const StreamBuilder& builder, const Node& node, ValueId val
   }
   if (!is_equal_in_probes(builder, value)) return {.kind = Kind::kLength};
   // An op that only picks elements has picked sizes other than the length.
-  const bool picks = is_any_of(node, "Shape Size Gather Slice Split ") &&
+  const bool picks = is_any_of(node, {"Shape", "Size", "Gather", "Slice", "Split"}) &&
                      builder.timing(node.input(1)).kind == Kind::kFixed &&
                      builder.timing(node.input(2)).kind == Kind::kFixed;
   return picks ? Timing{} : Timing{.kind = Kind::kLength, .is_opaque = true};
@@ -73,7 +73,7 @@ Timing uniform_timing(const StreamBuilder& builder, const Node& node, ValueId va
   if (!node.is("ConstantOfShape")) {
     const Shape& source = builder.type(node.inputs[0]).shape;
     const int axis = axes[0] + source.rank() - shape.rank();
-    if (!is_any_of(node, "Expand Tile ") || (axis >= 0 && source[axis] != 1))
+    if (!is_any_of(node, {"Expand", "Tile"}) || (axis >= 0 && source[axis] != 1))
       return {.kind = Kind::kLength};
   }
   if (axes.size() != 1) return {.kind = Kind::kLength};
@@ -86,7 +86,7 @@ void stream_without_frames(StreamBuilder& builder, const Node& node) {
   const int latest = find_input(builder, node, Kind::kLatest);
   const bool uses_length = find_input(builder, node, Kind::kLength) >= 0;
   const bool measures =
-      is_any_of(node, "Shape Size ") && builder.timing(node.inputs[0]).kind != Kind::kFixed;
+      is_any_of(node, {"Shape", "Size"}) && builder.timing(node.inputs[0]).kind != Kind::kFixed;
   bool from_state = false;
   for (int input = 0; input < std::ssize(node.inputs); ++input) {
     from_state = from_state ||
@@ -168,7 +168,7 @@ Timing merge_frames(const StreamBuilder& builder, const Node& node, int output) 
 
 void stream_each_frame(StreamBuilder& builder, const Node& node) {
   // To these, an axis of one position means the first frame, not every frame.
-  const bool broadcasts = !is_any_of(node, "GatherElements ScatterElements Scatter ");
+  const bool broadcasts = !is_any_of(node, {"GatherElements", "ScatterElements", "Scatter"});
   for (int output = 0; output < std::ssize(node.outputs); ++output) {
     if (node.outputs[output] == kNoValue) continue;
     const Timing time = merge_frames(builder, node, output);

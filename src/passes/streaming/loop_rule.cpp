@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/traversal.h"
 #include "ops/attribute_reader.h"
 #include "ops/operand.h"
 #include "passes/streaming/stream_builder.h"
@@ -30,8 +31,7 @@ class LoopBody {
       : builder_(&builder),
         loop_(&loop),
         body_(AttributeReader(loop).require<Subgraph>("body")),
-        carried_(loop.inputs.size() - kFirstCarried -
-                 AttributeReader(loop).get<int64_t>("captures", 0)),
+        carried_(loop.inputs.size() - kFirstCarried - count_captures(loop)),
         producers_(find_producers(*body_)),
         roles_(body_->values.size(), Role::kConstant) {}
 

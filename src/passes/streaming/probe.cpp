@@ -4,7 +4,7 @@
 
 #include "ops/attribute_reader.h"
 #include "ops/table.h"
-#include "passes/streaming/axis_flow.h"
+#include "passes/node_kind.h"
 
 namespace recurra {
 namespace {
@@ -32,7 +32,7 @@ Probe make_probe(const Graph& graph, std::span<const TensorType> inputs, int64_t
     return value == kNoValue || computed[value] || arithmetic.constant(value) != nullptr;
   };
   for (const Node& node : graph.nodes) {
-    if (is_any_of(node, "Shape Size ")) {
+    if (is_any_of(node, {"Shape", "Size"})) {
       const TensorType& type = probe.types[node.inputs[0]];
       if (type.dtype != DType::kUndefined && node.output(0) != kNoValue) {
         arithmetic.values[node.outputs[0]].constant = measure(node, type.shape);

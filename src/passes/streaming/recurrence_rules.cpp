@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/traversal.h"
 #include "ops/attribute_reader.h"
 #include "ops/operand.h"
 #include "passes/streaming/stream_builder.h"
@@ -11,12 +12,9 @@ namespace {
 
 using Ints = std::vector<int64_t>;
 
-constexpr int kSequenceLens = 4;
-constexpr int kInitialH = 5;
-
 // Lengths that are fed count the frames of each chunk. Any others must mean "all frames".
 void drop_full_lengths(const StreamBuilder& builder, Node& cell, const Timing& time) {
-  const ValueId lengths = cell.input(kSequenceLens);
+  const ValueId lengths = cell.input(kCellLengths);
   if (lengths == kNoValue || !builder.probes()[0].values[lengths].defined()) return;
   for (const Probe& probe : builder.probes()) {
     for (const int64_t length : to_ints(probe.values[lengths])) {
@@ -25,7 +23,7 @@ void drop_full_lengths(const StreamBuilder& builder, Node& cell, const Timing& t
       }
     }
   }
-  cell.inputs[kSequenceLens] = kNoValue;
+  cell.inputs[kCellLengths] = kNoValue;
 }
 
 }  // namespace
@@ -42,8 +40,8 @@ bool stream_cell(StreamBuilder& builder, const Node& node) {
   drop_full_lengths(builder, streamed, time);
   builder.require_fixed(streamed, 1);
   builder.set_timing(node.outputs[0], time);
-  builder.carry_output(streamed, kInitialH, 1, "h");
-  if (node.is("LSTM")) builder.carry_output(streamed, kInitialH + 1, 2, "c");
+  builder.carry_output(streamed, kCellInitialH, 1, "h");
+  if (node.is("LSTM")) builder.carry_output(streamed, kCellInitialC, 2, "c");
   builder.emit(std::move(streamed));
   return true;
 }
@@ -53,8 +51,7 @@ bool stream_scan(StreamBuilder& builder, const Node& node) {
   if (node.opset < 9) return false;
   AttributeReader attributes(node);
   const auto scanned = static_cast<int>(attributes.require<int64_t>("num_scan_inputs"));
-  const auto given =
-      static_cast<int>(std::ssize(node.inputs) - attributes.get<int64_t>("captures", 0));
+  const auto given = static_cast<int>(std::ssize(node.inputs) - count_captures(node));
   const int states = given - scanned;
   const auto element = [&](std::string_view name, int index) {
     const Ints values = attributes.get<Ints>(name, {});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include "ir/traversal.h"
 
 namespace recurra {
 
@@ -155,8 +156,7 @@ void StreamBuilder::carry_output(Node& node, std::size_t input, std::size_t outp
 }
 
 std::string StreamBuilder::state_name(const Node& node, std::string_view role) const {
-  const auto named = std::ranges::find_if(node.outputs, [](ValueId v) { return v != kNoValue; });
-  std::string name = message(graph().values[*named].name, ":", role);
+  std::string name = message(graph().values[first_output(node)].name, ":", role);
   while (result_.step.find_value(name) != kNoValue) name += "_";
   return name;
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/interrupt.h"
+#include "ir/traversal.h"
 #include "ops/attribute_reader.h"
 #include "passes/streaming/stream_builder.h"
 
@@ -21,10 +22,8 @@ constexpr int64_t kMostUnitFrames = int64_t{1} << 20;
 
 // Gives a Loop that stacks nothing an output of one element a trip, so that the probes count them.
 void count_trips(Node& loop) {
-  AttributeReader attributes(loop);
-  Graph body = *attributes.require<Subgraph>("body");
-  if (std::ssize(body.outputs) + 1 ==
-      std::ssize(body.inputs) - attributes.get<int64_t>("captures", 0)) {
+  Graph body = *AttributeReader(loop).require<Subgraph>("body");
+  if (std::ssize(body.outputs) + 1 == std::ssize(body.inputs) - count_captures(loop)) {
     body.outputs.push_back(body.add_constant(scalar_tensor(0, DType::kBool)));
   }
   loop.outputs.resize(body.outputs.size() - 1, kNoValue);
@@ -35,7 +34,7 @@ void count_trips(Node& loop) {
 void add_final_states(Graph& graph) {
   for (Node& node : graph.nodes) {
     if (is_cell(node)) {
-      node.outputs.resize(node.is("LSTM") ? 3 : 2, kNoValue);
+      node.outputs.resize(1 + count_states(node), kNoValue);
     } else if (node.is("Loop")) {
       count_trips(node);
     } else if (node.is("Scan")) {
@@ -110,7 +109,7 @@ void check_outputs(StreamBuilder& builder) {
   // A history would take in the frames past a row's length.
   const auto is_history = [](const AddedState& state) { return state.axis >= 0; };
   for (const Node& node : builder.step().nodes) {
-    if (is_cell(node) && node.input(4) != kNoValue &&
+    if (is_cell(node) && node.input(kCellLengths) != kNoValue &&
         builder.timing(node.outputs[1]).kind == Kind::kLatest &&
         std::ranges::any_of(builder.result().states, is_history)) {
       builder.refuse(node, "it takes sequence_lens, which the model's convolutions cannot follow");

@@ -29,7 +29,7 @@ Window read_window(StreamBuilder& builder, const Node& node, int time_axis) {
     return values;
   };
   std::vector<int64_t> kernel = list("kernel_shape", count, 1);
-  if (is_any_of(node, "Conv ConvTranspose ")) {
+  if (is_any_of(node, {"Conv", "ConvTranspose"})) {
     const Shape& weights = builder.type(node.inputs[1]).shape;
     kernel.assign(weights.begin() + 2, weights.end());
   }

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "ir/traversal.h"
 #include "runtime/prepare.h"
 
 namespace recurra {
@@ -31,14 +32,13 @@ std::vector<ListedGraph> list_graphs(const Program& program, std::span<const Ten
   std::set<std::string> names = {main.name};
   for (std::size_t next = 0; next < listing.size(); ++next) {
     for (const Node& node : listing[next].graph->nodes) {
-      for (const auto& [key, attribute] : node.attributes) {
-        const auto* body = std::get_if<Subgraph>(&attribute);
-        if (body == nullptr || !seen.insert(body->get()).second) continue;
-        std::string name = (*body)->name;
+      for_each_subgraph(node, [&](const Subgraph& body) {
+        if (!seen.insert(body.get()).second) return;
+        std::string name = body->name;
         while (!names.insert(name).second) name += message("/", listing.size());
         listing.push_back(
-            {name, body->get(), body_types(node, **body, listing[next].types, program.settings())});
-      }
+            {name, body.get(), body_types(node, *body, listing[next].types, program.settings())});
+      });
     }
   }
   return listing;

@@ -5,13 +5,12 @@
 #include <unordered_map>
 #include <utility>
 
+#include "ir/traversal.h"
 #include "ops/table.h"
 #include "ops/training/dropout.h"
 #include "passes/autodiff.h"
 #include "passes/outline.h"
 #include "passes/recompute.h"
-#include "passes/simplify.h"
-#include "runtime/executor.h"
 #include "runtime/prepare.h"
 #include "runtime/program.h"
 
@@ -127,16 +126,9 @@ class StepGraphBuilder {
                   [&](ValueId value) { return step_.types.contains(probe.values[value].name); });
     if (probe.outputs.empty()) return;
     remove_dead_nodes(probe);
-    std::vector<Tensor> zeros;
-    zeros.reserve(step_.input_types.size());
-    for (const TensorType& type : step_.input_types) {
-      zeros.push_back(Tensor::zeros(type.dtype, type.shape));
-    }
-    const Program program(probe, settings_);
-    const std::vector<Tensor> results = Executor(program).run(zeros);
-    for (std::size_t index = 0; index < results.size(); ++index) {
-      step_.types[probe.values[probe.outputs[index]].name] = {results[index].dtype(),
-                                                              results[index].shape()};
+    const std::vector<TensorType> seen = observe_output_types(probe, step_.input_types, settings_);
+    for (std::size_t index = 0; index < seen.size(); ++index) {
+      step_.types[probe.values[probe.outputs[index]].name] = seen[index];
     }
   }
 
@@ -146,6 +138,7 @@ class StepGraphBuilder {
         fail("inference has no gradient of ", quote(anchor.tensor), ". Anchor it in training.");
       }
     }
+    simplify(graph_, settings_);
     optimize_for_inference(graph_, settings_, spec_->outline);
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "passes/node_kind.h"
 #include "runtime/feeds.h"
 
 namespace recurra {
@@ -27,9 +28,9 @@ std::vector<bool> find_zeros(const Graph& graph) {
           value == node.attributes.end() ? nullptr : std::get_if<Tensor>(&value->second);
       result = fill == nullptr || is_zero(*fill);
     }
-    for (const char* type : {"Expand", "Tile", "Slice", "Split", "Gather", "Reshape", "Squeeze",
-                             "Unsqueeze", "Transpose", "Cast", "CastLike", "Identity"}) {
-      if (node.is(type)) result = holds_zeros(node.input(0));
+    if (is_any_of(node, {"Expand", "Tile", "Slice", "Split", "Gather", "Reshape", "Squeeze",
+                         "Unsqueeze", "Transpose", "Cast", "CastLike", "Identity"})) {
+      result = holds_zeros(node.input(0));
     }
     for (const ValueId value : node.outputs) {
       if (value != kNoValue) zeros[value] = result;
@@ -38,24 +39,11 @@ std::vector<bool> find_zeros(const Graph& graph) {
   return zeros;
 }
 
-/// The size that the feeds give to a named dimension, or -1.
-int64_t size_named(const std::string& name, std::span<const TensorInfo> declared,
-                   std::span<const Tensor> inputs) {
-  for (std::size_t index = 0; index < declared.size() && !name.empty(); ++index) {
-    const std::vector<Dimension>& dims = declared[index].shape;
-    const auto found = std::ranges::find(dims, name, &Dimension::name);
-    if (found != dims.end() && inputs[index].defined()) {
-      return inputs[index].shape()[found - dims.begin()];
-    }
-  }
-  return -1;
-}
-
 Tensor zero_state(const TensorInfo& state, std::span<const TensorInfo> declared,
                   std::span<const Tensor> inputs) {
   Shape shape;
   for (const Dimension& dim : state.shape) {
-    shape.push_back(dim.size >= 0 ? dim.size : size_named(dim.name, declared, inputs));
+    shape.push_back(dim.size >= 0 ? dim.size : size_of_dimension(dim.name, declared, inputs));
   }
   if (!state.has_shape || std::ranges::count(shape, -1) != 0) {
     fail("the model leaves the shape of the state input ", quote(state.name), " open. Feed it on ",
@@ -85,7 +73,7 @@ CarriedState::CarriedState(Graph& graph, const std::vector<TensorInfo>& inputs,
 void CarriedState::link_cells(Graph& graph) {
   const std::vector<bool> zeros = find_zeros(graph);
   for (Node& node : graph.nodes) {
-    if (!node.is("LSTM") && !node.is("GRU") && !node.is("RNN")) continue;
+    if (!is_cell(node)) continue;
     if (const auto found = node.attributes.find("direction"); found != node.attributes.end()) {
       const auto* direction = std::get_if<std::string>(&found->second);
       if (direction != nullptr && *direction != "forward") {
@@ -93,11 +81,11 @@ void CarriedState::link_cells(Graph& graph) {
              "forwards. Train it on whole sequences.");
       }
     }
-    const std::size_t states = node.is("LSTM") ? 2 : 1;
-    node.inputs.resize(std::max(node.inputs.size(), 5 + states), kNoValue);
+    const std::size_t states = count_states(node);
+    node.inputs.resize(std::max(node.inputs.size(), kCellInitialH + states), kNoValue);
     node.outputs.resize(std::max(node.outputs.size(), 1 + states), kNoValue);
     for (std::size_t part = 0; part < states; ++part) {
-      ValueId& initial = node.inputs[5 + part];
+      ValueId& initial = node.inputs[kCellInitialH + part];
       if (initial != kNoValue && !zeros[initial]) {
         fail(describe(graph, node), ": it starts from ", quote(graph.values[initial].name),
              " rather than zeros. Give the state as pairs of an output and an input.");

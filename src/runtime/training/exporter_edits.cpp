@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/interrupt.h"
+#include "ir/traversal.h"
 #include "runtime/training/weight_uses.h"
 
 namespace recurra {
@@ -36,13 +37,6 @@ bool repeats(const Tensor& copy, const Tensor& original) {
 bool is_initial_value(const Tensor& tensor) {
   return is_uniform(tensor) &&
          (tensor.elements() > 1 || std::fmod(to_doubles(tensor)[0], 0.25) == 0);
-}
-
-std::string_view first_output_name(const Graph& graph, const Node& node) {
-  for (const ValueId value : node.outputs) {
-    if (value != kNoValue) return graph.values[value].name;
-  }
-  return {};
 }
 
 /// The TorchScript exporter keeps the second of two equal parameters as an Identity of the first.
@@ -134,7 +128,8 @@ void split_merged_weights(Model& model, ModelEdits& edits) {
           use.node < 0) {
         continue;
       }
-      const std::string reader(first_output_name(graph, graph.nodes[use.node]));
+      const ValueId output = first_output(graph.nodes[use.node]);
+      const std::string reader = output == kNoValue ? "" : graph.values[output].name;
       if (!is_editable(*model.source, reader)) continue;
       const auto [part, is_new] = parts.try_emplace(use.purpose);
       if (is_new) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "passes/simplify.h"
+#include "ir/traversal.h"
 
 namespace recurra {
 namespace {

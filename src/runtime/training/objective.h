@@ -5,9 +5,6 @@
 
 namespace recurra {
 
-/// How many inputs `append_loss` adds: the members of Target, in order.
-inline constexpr int kTargetInputs = 4;
-
 struct LossValues {
   ValueId loss;
   /// What a mean divides by.
@@ -17,7 +14,8 @@ struct LossValues {
 /// Throws if the loss is unknown, or is given an option that it does not take.
 void check_loss(const LossOptions& options);
 
-/// Appends the loss of `judged`, summed or averaged as `sum` says, and its target's inputs.
+/// Appends the loss of `judged`, summed or averaged as `sum` says, and an input for each
+/// member of Target, in order.
 LossValues append_loss(Graph& graph, ValueId judged, const LossOptions& options, bool sum);
 
 /// Throws if the target has a part that the loss does not take, or lacks one that it needs.

@@ -40,7 +40,6 @@ class Optimizer {
   /// Call after writing to the weights from outside, so that master copies follow.
   void weights_changed();
 
-  const UpdateRule& rule(int index) const { return slots_[index].rule; }
   /// May be called between any two steps. Throws if the rule is out of range.
   void set_rule(int index, const UpdateRule& rule);
   State& state(int index) { return slots_[index].state; }

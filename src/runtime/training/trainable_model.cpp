@@ -13,7 +13,6 @@ namespace recurra {
 namespace {
 
 ValueId find_judged(const Graph& graph, const std::string& name) {
-  if (graph.outputs.empty()) fail("the model has no outputs. Export it again.");
   if (name.empty()) return graph.outputs[0];
   const ValueId value = graph.find_value(name);
   if (value == kNoValue) {

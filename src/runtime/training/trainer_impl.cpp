@@ -7,6 +7,7 @@
 
 #include "ops/training/dropout.h"
 #include "passes/autodiff.h"
+#include "passes/node_kind.h"
 #include "passes/outline.h"
 #include "passes/recompute.h"
 #include "runtime/feeds.h"
@@ -281,18 +282,12 @@ Trainer::Impl::Probe Trainer::Impl::probe(const std::map<std::string, Shape>& sh
   }
   std::vector<Tensor> inputs;
   gather_inputs(feeds, {}, true, inputs);
-  std::vector<TensorType> input_types;
-  for (std::size_t index = 0; index < graph.inputs.size(); ++index) {
-    input_types.push_back({inputs[index].dtype(), inputs[index].shape()});
-  }
-  const std::vector<TensorType> types = infer_types(graph, input_types, settings_);
+  inputs.resize(graph.inputs.size());  // the graph here has no loss, and so takes no target
+  const std::vector<TensorType> types = infer_types(graph, types_of(inputs), settings_);
   Probe result = {types[model.judged()]};
-  for (const Node& node : graph.nodes) {
-    if (!node.is("LSTM") && !node.is("GRU") && !node.is("RNN")) continue;
-    const Shape& x = types[node.inputs[0]].shape;
-    const bool batch_first = AttributeReader(node).flag("layout");
-    if (x.rank() == 3) result.cell_batch = x[batch_first ? 0 : 1];
-    break;
+  if (const auto cell = std::ranges::find_if(graph.nodes, is_cell); cell != graph.nodes.end()) {
+    const Shape& x = types[cell->inputs[kCellX]].shape;
+    if (x.rank() == 3) result.cell_batch = x[1 - sequence_axis(*cell)];
   }
   return result;
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "passes/simplify.h"
+#include "ir/traversal.h"
 
 namespace recurra {
 namespace {
@@ -31,9 +31,7 @@ void add_read_constants(const Graph& graph, Names& names) {
     for (const ValueId value : node.inputs) {
       if (graph.constant(value) != nullptr) names.insert(graph.values[value].name);
     }
-    for (const auto& [name, attribute] : node.attributes) {
-      if (const auto* body = std::get_if<Subgraph>(&attribute)) add_read_constants(**body, names);
-    }
+    for_each_subgraph(node, [&](const Subgraph& body) { add_read_constants(*body, names); });
   }
 }
 

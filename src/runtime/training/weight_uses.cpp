@@ -4,10 +4,11 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <initializer_list>
 #include <utility>
 
 #include "base/interrupt.h"
+#include "ir/traversal.h"
+#include "passes/node_kind.h"
 
 namespace recurra {
 namespace {
@@ -36,13 +37,9 @@ struct Trace {
   std::vector<Origin> origins;
 };
 
-bool is_any(const Node& node, std::initializer_list<std::string_view> types) {
-  return std::ranges::find(types, node.type) != types.end();
-}
-
 bool moves_elements(const Node& node) {
-  return is_any(node, {"Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten",
-                       "Slice", "Split", "Concat", "Cast", "Expand", "Tile", "Gather", "Pad"});
+  return is_any_of(node, {"Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten",
+                          "Slice", "Split", "Concat", "Cast", "Expand", "Tile", "Gather", "Pad"});
 }
 
 /// For what use alone cannot tell from a buffer: a free vector that scales or shifts.
@@ -86,7 +83,7 @@ Role elementwise_role(const Node& node, const Origin& origin, Place place) {
 }
 
 bool is_product(const Node& node) {
-  return is_any(node, {"MatMul", "Einsum", "Gemm", "Conv", "ConvTranspose"});
+  return is_any_of(node, {"MatMul", "Einsum", "Gemm", "Conv", "ConvTranspose"});
 }
 
 /// For each value, whether a product or a cell depends on it, other than through an output.
@@ -99,7 +96,7 @@ std::vector<bool> find_layer_inputs(const Graph& graph) {
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const bool passes_on = std::ranges::any_of(
         node->outputs, [&](ValueId value) { return value != kNoValue && reaches[value]; });
-    if (!passes_on && !is_product(*node) && !is_any(*node, {"LSTM", "GRU", "RNN"})) continue;
+    if (!passes_on && !is_product(*node) && !is_cell(*node)) continue;
     for (const ValueId value : node->inputs) {
       if (value != kNoValue) reaches[value] = !is_output[value];
     }
@@ -108,13 +105,14 @@ std::vector<bool> find_layer_inputs(const Graph& graph) {
 }
 
 Role role_of(const Node& node, int input, const Origin& origin, Place place) {
-  if (is_any(node, {"LSTM", "GRU", "RNN"})) {
-    if (input == 5 || input == 6) return origin.uniform ? Role::kFixed : Role::kVector;
-    if (input == 1 || input == 2) return Role::kMatrix;
-    return input == 3 || input == 7 ? Role::kVector : Role::kFixed;
+  if (is_cell(node)) {
+    if (input == kCellInitialH || input == kCellInitialC)
+      return origin.uniform ? Role::kFixed : Role::kVector;
+    if (input == kCellW || input == kCellR) return Role::kMatrix;
+    return input == kCellBias || input == kCellPeepholes ? Role::kVector : Role::kFixed;
   }
-  if (is_any(node, {"MatMul", "Einsum"})) return Role::kMatrix;
-  if (is_any(node, {"Gemm", "Conv", "ConvTranspose"})) {
+  if (is_any_of(node, {"MatMul", "Einsum"})) return Role::kMatrix;
+  if (is_any_of(node, {"Gemm", "Conv", "ConvTranspose"})) {
     return input < 2 ? Role::kMatrix : Role::kVector;
   }
   if (node.type == "Gather") {
@@ -125,7 +123,7 @@ Role role_of(const Node& node, int input, const Origin& origin, Place place) {
   if (node.type == "PRelu" || node.type.ends_with("Normalization")) {
     return input == 1 || input == 2 ? Role::kVector : Role::kFixed;
   }
-  return is_any(node, {"Add", "Mul"}) ? elementwise_role(node, origin, place) : Role::kFixed;
+  return is_any_of(node, {"Add", "Mul"}) ? elementwise_role(node, origin, place) : Role::kFixed;
 }
 
 class Tracer {
@@ -174,15 +172,11 @@ class Tracer {
   }
 
   Trace trace_node(const Node& node, std::span<const Trace> inputs, bool precedes_layer) {
-    if (is_any(node, {"Shape", "Size"})) return {};
-    if (const auto found = node.attributes.find("captures"); found != node.attributes.end()) {
-      const auto* count = std::get_if<int64_t>(&found->second);
-      const int64_t captures = count ? std::clamp<int64_t>(*count, 0, std::ssize(inputs)) : 0;
-      for (const auto& [name, attribute] : node.attributes) {
-        if (const auto* body = std::get_if<Subgraph>(&attribute)) {
-          trace_graph(**body, inputs.last(captures), false);
-        }
-      }
+    if (is_any_of(node, {"Shape", "Size"})) return {};
+    if (has_subgraph(node)) {
+      const int64_t captures = count_captures(node);
+      for_each_subgraph(
+          node, [&](const Subgraph& body) { trace_graph(*body, inputs.last(captures), false); });
       meet_data(node, inputs.first(inputs.size() - captures), precedes_layer);
       return {.is_data = true};
     }
@@ -226,7 +220,7 @@ class Tracer {
     }
     bool has_weight = false;
     for (int index = 0; index < std::ssize(inputs); ++index) {
-      const int slot = is_any(node, {"Add", "Mul"}) ? 0 : index;
+      const int slot = is_any_of(node, {"Add", "Mul"}) ? 0 : index;
       for (const Origin& origin : inputs[index].origins) {
         const Role role = role_of(node, index, origin, place);
         has_weight = has_weight || role != Role::kFixed;
