@@ -7,92 +7,14 @@
 
 #include "base/interrupt.h"
 #include "onnx/attribute_values.h"
+#include "onnx/declarations.h"
+#include "onnx/scope.h"
 
 namespace recurra::onnx {
 namespace {
 
-constexpr int kOldestOpset = 7;
 // Functions that call each other can grow a small file exponentially, so inlining has a budget.
 constexpr int64_t kMostInlinedBytes = int64_t{256} << 20;
-
-// One call of a function.
-struct Call {
-  const FunctionProto* function;
-  const Call* caller;
-  std::map<Bytes, const AttributeProto*> attributes;
-  // Keeps the names of this call's values and nodes apart from those of other calls.
-  std::string prefix;
-};
-
-// The names that a list of nodes sees, and the graph that it adds to.
-struct Scope {
-  Graph* graph;
-  const Call* call;
-  int depth;
-  std::unordered_map<Bytes, ValueId> values = {};
-
-  std::string full_name(Bytes name) const {
-    return call == nullptr ? std::string(name) : message(call->prefix, name);
-  }
-  void bind(Bytes name, ValueId value) {
-    if (!name.empty() && !values.emplace(name, value).second) {
-      fail("the value ", quote(name), " is defined more than once. Give each its own name.");
-    }
-  }
-  ValueId define(Bytes name) {
-    const ValueId value = name.empty() ? kNoValue : graph->add_value(full_name(name));
-    bind(name, value);
-    return value;
-  }
-  ValueId find(Bytes name) const {
-    const auto found = values.find(name);
-    return found == values.end() ? kNoValue : found->second;
-  }
-  // kNoValue for an omitted input.
-  ValueId read(Bytes name, const NodeProto& reader) const {
-    if (!name.empty() && !values.contains(name)) {
-      fail(describe(reader), ": it reads ", quote(name),
-           ", which no node, input or initializer defines. Export the model again.");
-    }
-    return find(name);
-  }
-  // Null if it refers to an attribute that the caller omitted.
-  const AttributeProto* resolve(const AttributeProto& attribute, const NodeProto& node) const {
-    if (attribute.reference.empty()) return &attribute;
-    if (call == nullptr) {
-      fail(describe(node), ": the attribute ", quote(attribute.name),
-           " is a reference, outside any function. Export the model again.");
-    }
-    if (const auto given = call->attributes.find(attribute.reference);
-        given != call->attributes.end()) {
-      return given->second;
-    }
-    const auto fallback = call->function->attributes.find(attribute.reference);
-    const bool has_default = fallback != call->function->attributes.end() &&
-                             fallback->second.type != AttributeType::kUndefined;
-    return has_default ? &fallback->second : nullptr;
-  }
-};
-
-void declare(Value& value, const ValueInfoProto& info) {
-  if (info.shape && info.shape->size() <= Shape::kMaxRank) value.declared_shape = info.shape;
-  if (info.element_type > 0 && info.element_type <= static_cast<int>(DType::kUint64) &&
-      size_of(static_cast<DType>(info.element_type)) != 0) {
-    value.declared_dtype = static_cast<DType>(info.element_type);
-  }
-}
-
-void check_main_input(const ValueInfoProto& input) {
-  if (!input.is_tensor) {
-    throw UnsupportedType("it is a sequence, map or optional. Export it as a tensor.");
-  }
-  if (input.element_type == 0) fail("it has no element type. Export the model again.");
-  supported_dtype(input.element_type);
-  if (!input.shape) return;
-  Shape fixed;
-  for (const DeclaredDim& dim : *input.shape) fixed.push_back(std::max<int64_t>(dim.size, 1));
-  fixed.elements();
-}
 
 class Importer {
  public:
@@ -124,6 +46,7 @@ class Importer {
     }
   }
 
+  // Counts what a function adds to the graph against the budget.
   void charge(const Scope& scope, std::size_t items, std::size_t bytes) {
     if (scope.call == nullptr) return;
     inlined_bytes_ += static_cast<int64_t>(items * sizeof(Value) + bytes);
@@ -229,29 +152,6 @@ class Importer {
     return graph;
   }
 
-  int opset_of(const NodeProto& node, const Scope& scope) const {
-    const bool own = scope.call != nullptr && scope.call->function->opsets.contains(node.domain);
-    const Opsets& opsets = own ? scope.call->function->opsets : model_->opsets;
-    const auto found = opsets.find(node.domain);
-    if (!node.domain.empty()) {
-      return found == opsets.end() ? 1
-                                   : static_cast<int>(std::min<int64_t>(found->second, 1 << 30));
-    }
-    if (found == opsets.end()) {
-      fail(
-          "the model imports no version of ONNX's op set: it may be truncated. Download or "
-          "export it again.");
-    }
-    // Not has had one form since opset 1, which is therefore what minimal models of it declare.
-    const int64_t opset =
-        node.op_type == "Not" ? std::max<int64_t>(found->second, kOldestOpset) : found->second;
-    if (opset < kOldestOpset || opset > kNewestOpset) {
-      fail("the model has opset ", opset, ", and opsets ", kOldestOpset, " to ", kNewestOpset,
-           " are supported. Export it for one of those, or use onnx.version_converter.");
-    }
-    return static_cast<int>(opset);
-  }
-
   Attributes import_attributes(const NodeProto& node, const Scope& scope) {
     Attributes attributes;
     for (const AttributeProto& written : node.attributes) {
@@ -354,7 +254,7 @@ class Importer {
     Node node{.type = std::string(proto.op_type),
               .name = proto.name.empty() ? std::string() : scope.full_name(proto.name),
               .domain = std::string(proto.domain),
-              .opset = opset_of(proto, scope)};
+              .opset = scope.opset_of(proto, *model_)};
     node.attributes = import_attributes(proto, scope);
     if (proto.is_constant()) {
       add_constant(proto, node.attributes, scope);

@@ -3,26 +3,14 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/memory.h"
 #include "onnx/attribute_values.h"
 #include "onnx/source.h"
 
 namespace recurra::onnx {
 namespace {
 
-// Smaller tensors stay inline, since shape inference in other tools reads them.
-constexpr int64_t kLeastExternalBytes = 1024;
-// Lets a reader map each tensor.
-constexpr int64_t kPageBytes = 4096;
 // Before this version, every initializer had to be a graph input too.
 constexpr int64_t kIrVersionOfBareInitializers = 4;
-
-MessageBuilder entry_message(Bytes key, Bytes value) {
-  MessageBuilder entry;
-  entry.add_text(entry_field::kKey, key);
-  entry.add_text(entry_field::kValue, value);
-  return entry;
-}
 
 MessageBuilder input_message(Bytes name, const Tensor& tensor) {
   MessageBuilder shape;
@@ -42,21 +30,10 @@ MessageBuilder input_message(Bytes name, const Tensor& tensor) {
   return input;
 }
 
-bool is_data_field(int number) {
-  constexpr int kFields[] = {tensor_field::kFloatData,    tensor_field::kInt32Data,
-                             tensor_field::kInt64Data,    tensor_field::kRawData,
-                             tensor_field::kDoubleData,   tensor_field::kUint64Data,
-                             tensor_field::kExternalData, tensor_field::kDataLocation};
-  return std::ranges::find(kFields, number) != std::end(kFields);
-}
-
 class Rewriter {
  public:
   Rewriter(const ModelSource& source, const ModelEdits& edits, DataFile* data_file)
-      : source_(&source),
-        edits_(&edits),
-        data_file_(data_file),
-        tensors_(source.path, source.limits) {
+      : source_(&source), edits_(&edits), tensors_(source, data_file) {
     for (const auto& edit : edits.constants) {
       const auto found = source.constant_messages.find(edit.first);
       if (found == source.constant_messages.end()) {
@@ -99,8 +76,6 @@ class Rewriter {
   }
 
  private:
-  using Replacement = std::pair<const std::string, Tensor>;
-
   bool is_dropped(Bytes name) const {
     return !edits_->drop_prefix.empty() && name.starts_with(edits_->drop_prefix);
   }
@@ -113,15 +88,6 @@ class Rewriter {
   const Replacement* replacement_of(Bytes message) const {
     const auto found = replacements_.find(message.data());
     return found == replacements_.end() ? nullptr : found->second;
-  }
-
-  static Tensor conformed(const Replacement& replacement, DType dtype, const Shape& shape) {
-    const auto& [name, tensor] = replacement;
-    if (!tensor.defined() || tensor.shape() != shape) {
-      fail("cannot save ", quote(name), " with shape ", tensor.shape(), ": the model has ", shape,
-           ". Keep the shape.");
-    }
-    return convert(tensor, dtype);
   }
 
   // Copies a message, with each field of one number rewritten.
@@ -137,76 +103,15 @@ class Rewriter {
     return out;
   }
 
-  void add_data(MessageBuilder& out, const Tensor& value) {
-    if (data_file_ == nullptr || value.bytes() < kLeastExternalBytes) {
-      out.add_elements(tensor_field::kRawData, value);
-      return;
-    }
-    auto& entries = data_file_->entries;
-    const int64_t end_bytes =
-        entries.empty() ? 0 : entries.back().offset_bytes + entries.back().tensor.bytes();
-    entries.push_back({round_up(end_bytes, kPageBytes), value});
-    constexpr int kField = tensor_field::kExternalData;
-    out.add_message(kField, entry_message("location", data_file_->location));
-    out.add_message(kField, entry_message("offset", message(entries.back().offset_bytes)));
-    out.add_message(kField, entry_message("length", message(value.bytes())));
-    out.add_integer(tensor_field::kDataLocation, 1);
-  }
-
-  MessageBuilder new_tensor(Bytes name, const Tensor& value) {
-    MessageBuilder out;
-    for (const int64_t size : value.shape()) out.add_integer(tensor_field::kDims, size);
-    out.add_integer(tensor_field::kDataType, static_cast<int>(value.dtype()));
-    out.add_text(tensor_field::kName, name);
-    add_data(out, value);
-    return out;
-  }
-
-  // A TensorProto. It keeps its bytes unless its elements change or move.
-  MessageBuilder tensor(Bytes message, const Replacement* replacement) {
-    const TensorHeader header(message);
-    const bool moves_out = data_file_ != nullptr && std::ssize(message) > kLeastExternalBytes;
-    MessageBuilder out;
-    Tensor value;
-    if (replacement != nullptr) {
-      value = conformed(*replacement, dtype_from_onnx(header.element_type), Shape(header.dims));
-    } else if (source_->external_tensors.contains(message.data())) {
-      value = source_->external_tensors.at(message.data());
-    } else if (header.is_external || moves_out) {
-      value = tensors_.dense(message);
-    } else {
-      out.borrow(message);
-      return out;
-    }
-    for (const Field& field : Fields(message)) {
-      if (!is_data_field(field.number)) out.borrow(field.whole);
-    }
-    add_data(out, value);
-    return out;
-  }
-
-  MessageBuilder sparse(Bytes message) {
-    MessageBuilder out;
-    for (const Field& field : Fields(message)) {
-      if (field.number == sparse_field::kValues || field.number == sparse_field::kIndices) {
-        out.add_message(field.number, tensor(field.bytes(), nullptr));
-      } else {
-        out.borrow(field.whole);
-      }
-    }
-    return out;
-  }
-
   MessageBuilder attribute(Bytes message) {
     const AttributeProto proto = parse_attribute_header(message);
     const Replacement* replacement = replacement_of(message);
     MessageBuilder out;
     if (replacement != nullptr && proto.type != AttributeType::kTensor) {
       // A Constant in another of its forms becomes a dense one.
-      const Tensor old = constant_value(proto.name, decode_attribute(proto, tensors_));
+      const Tensor old = constant_value(proto.name, decode_attribute(proto, tensors_.reader()));
       out.add_text(attribute_field::kName, "value");
-      out.add_message(attribute_field::kTensor,
-                      new_tensor("", conformed(*replacement, old.dtype(), old.shape())));
+      out.add_message(attribute_field::kTensor, tensors_.replace("", old, *replacement));
       out.add_integer(attribute_field::kType, static_cast<int>(AttributeType::kTensor));
       return out;
     }
@@ -217,9 +122,9 @@ class Rewriter {
     };
     for (const Field& field : Fields(message)) {
       if (is_value(field, AttributeType::kTensor, attribute_field::kTensor)) {
-        out.add_message(field.number, tensor(field.bytes(), replacement));
+        out.add_message(field.number, tensors_.dense(field.bytes(), replacement));
       } else if (is_value(field, AttributeType::kSparseTensor, attribute_field::kSparseTensor)) {
-        out.add_message(field.number, sparse(field.bytes()));
+        out.add_message(field.number, tensors_.sparse(field.bytes()));
       } else if (is_value(field, AttributeType::kGraph, attribute_field::kGraph)) {
         out.add_message(field.number, graph(field.bytes(), false));
       } else {
@@ -273,13 +178,12 @@ class Rewriter {
   void add_sparse_initializer(MessageBuilder& out, Bytes message) {
     const Replacement* replacement = replacement_of(message);
     if (replacement == nullptr) {
-      out.add_message(graph_field::kSparseInitializer, sparse(message));
+      out.add_message(graph_field::kSparseInitializer, tensors_.sparse(message));
       return;
     }
-    const Tensor old = tensors_.sparse(message);
+    const Tensor old = tensors_.reader().sparse(message);
     const Bytes name = find_bytes(find_bytes(message, sparse_field::kValues), tensor_field::kName);
-    out.add_message(graph_field::kInitializer,
-                    new_tensor(name, conformed(*replacement, old.dtype(), old.shape())));
+    out.add_message(graph_field::kInitializer, tensors_.replace(name, old, *replacement));
   }
 
   MessageBuilder graph(Bytes message, bool is_main) {
@@ -296,7 +200,7 @@ class Rewriter {
                         edit != nullptr ? edited_node(field.bytes(), *edit) : node(field.bytes()));
       } else if (field.number == graph_field::kInitializer) {
         if (drops(field, tensor_field::kName)) continue;
-        out.add_message(field.number, tensor(field.bytes(), replacement_of(field.bytes())));
+        out.add_message(field.number, tensors_.dense(field.bytes(), replacement_of(field.bytes())));
       } else if (field.number == graph_field::kSparseInitializer) {
         add_sparse_initializer(out, field.bytes());
       } else if (field.number != graph_field::kInput || !drops(field, value_info_field::kName)) {
@@ -306,7 +210,7 @@ class Rewriter {
     // The main graph may come in several parts, which readers merge.
     if (is_main && !std::exchange(has_extras_, true)) {
       for (const auto& [name, value] : edits_->extra_tensors) {
-        out.add_message(graph_field::kInitializer, new_tensor(name, value));
+        out.add_message(graph_field::kInitializer, tensors_.create(name, value));
         if (source_->ir_version < kIrVersionOfBareInitializers) {
           out.add_message(graph_field::kInput, input_message(name, value));
         }
@@ -317,8 +221,7 @@ class Rewriter {
 
   const ModelSource* source_;
   const ModelEdits* edits_;
-  DataFile* data_file_;
-  TensorReader tensors_;
+  TensorWriter tensors_;
   std::map<const char*, const Replacement*> replacements_;
   bool has_extras_ = false;
 };

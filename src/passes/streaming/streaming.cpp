@@ -4,8 +4,7 @@
 #include <utility>
 
 #include "base/interrupt.h"
-#include "ir/traversal.h"
-#include "ops/attribute_reader.h"
+#include "passes/streaming/normal_form.h"
 #include "passes/streaming/stream_builder.h"
 
 namespace recurra {
@@ -19,67 +18,6 @@ constexpr int64_t kProbeUnits[] = {5, 6, 11};
 // Frames in a unit, tried in turn: a graph with strides or long kernels runs only at some lengths.
 constexpr int64_t kUnitFrames[] = {1, 16, 240, 7680};
 constexpr int64_t kMostUnitFrames = int64_t{1} << 20;
-
-// Gives a Loop that stacks nothing an output of one element a trip, so that the probes count them.
-void count_trips(Node& loop) {
-  Graph body = *AttributeReader(loop).require<Subgraph>("body");
-  if (std::ssize(body.outputs) + 1 == std::ssize(body.inputs) - count_captures(loop)) {
-    body.outputs.push_back(body.add_constant(scalar_tensor(0, DType::kBool)));
-  }
-  loop.outputs.resize(body.outputs.size() - 1, kNoValue);
-  loop.attributes["body"] = std::make_shared<const Graph>(std::move(body));
-}
-
-// Gives every recurrence the outputs that hold its final state.
-void add_final_states(Graph& graph) {
-  for (Node& node : graph.nodes) {
-    if (is_cell(node)) {
-      node.outputs.resize(1 + count_states(node), kNoValue);
-    } else if (node.is("Loop")) {
-      count_trips(node);
-    } else if (node.is("Scan")) {
-      node.outputs.resize(AttributeReader(node).require<Subgraph>("body")->outputs.size(),
-                          kNoValue);
-    } else {
-      continue;
-    }
-    for (std::size_t output = is_cell(node) ? 1 : 0; output < node.outputs.size(); ++output) {
-      if (node.outputs[output] == kNoValue) {
-        node.outputs[output] = graph.add_value(message(node.type, ":", graph.values.size()));
-      }
-    }
-  }
-}
-
-// Replaces an If by one of its branches.
-void inline_branch(Graph& graph, std::size_t index, bool condition) {
-  const Node choice = graph.nodes[index];
-  const auto branch =
-      AttributeReader(choice).require<Subgraph>(condition ? "then_branch" : "else_branch");
-  const auto first = static_cast<ValueId>(graph.values.size());
-  graph.values.insert(graph.values.end(), branch->values.begin(), branch->values.end());
-  const auto outer = [&](ValueId value) {
-    const auto captured = std::ranges::find(branch->inputs, value);
-    if (captured != branch->inputs.end())
-      return choice.inputs[1 + (captured - branch->inputs.begin())];
-    return value == kNoValue ? kNoValue : first + value;
-  };
-  std::vector<Node> nodes = branch->nodes;
-  for (Node& node : nodes) {
-    std::ranges::transform(node.inputs, node.inputs.begin(), outer);
-    std::ranges::transform(node.outputs, node.outputs.begin(), outer);
-  }
-  for (std::size_t i = 0; i < choice.outputs.size(); ++i) {
-    if (choice.outputs[i] == kNoValue) continue;
-    nodes.push_back({.type = "Identity",
-                     .inputs = {outer(branch->outputs[i])},
-                     .outputs = {choice.outputs[i]}});
-  }
-  const auto place = graph.nodes.erase(graph.nodes.begin() + static_cast<std::ptrdiff_t>(index));
-  graph.nodes.insert(place, nodes.begin(), nodes.end());
-  remove_dead_nodes(graph);
-  add_final_states(graph);
-}
 
 void check_outputs(StreamBuilder& builder) {
   const Graph& graph = builder.graph();
@@ -121,8 +59,7 @@ class Streamer {
  public:
   Streamer(Graph graph, std::span<const StreamedInput> inputs, const GraphOracle& oracle)
       : graph_(std::move(graph)), inputs_(inputs), oracle_(&oracle) {
-    remove_dead_nodes(graph_);
-    add_final_states(graph_);
+    expose_recurrences(graph_);
   }
 
   StreamingGraph for_any_length() {
@@ -162,8 +99,7 @@ class Streamer {
       node.inputs[1] = graph_.add_constant(ints_tensor({shape.begin(), shape.end()}));
       node.attributes.erase("allowzero");
     }
-    remove_dead_nodes(graph_);
-    add_final_states(graph_);
+    expose_recurrences(graph_);
     is_specialised_ = true;
   }
 

@@ -14,6 +14,7 @@
 #include "runtime/prepare.h"
 #include "runtime/training/graph_edits.h"
 #include "runtime/training/objective.h"
+#include "runtime/training/shards.h"
 
 namespace recurra {
 namespace {
@@ -36,25 +37,6 @@ double number_in(const Tensor& scalar) {
   double number = 0;
   convert(scalar.raw(), scalar.dtype(), &number, DType::kFloat64, 1);
   return number;
-}
-
-void scale(const Tensor& tensor, double factor) {
-  if (factor == 1) return;
-  dispatch_float(tensor.dtype(), [&]<class T>() {
-    for (T& x : std::span(tensor.data<T>(), tensor.elements())) x = static_cast<T>(x * factor);
-  });
-}
-
-void fill(const Tensor& tensor, double number) {
-  dispatch_float(tensor.dtype(), [&]<class T>() {
-    std::fill_n(tensor.data<T>(), tensor.elements(), static_cast<T>(number));
-  });
-}
-
-/// A process's share of a batch may have no rows, which not every model can run.
-bool is_empty_shard(const Feeds& feeds, const Target& target) {
-  return (!target.values.defined() || target.values.elements() == 0) &&
-         std::ranges::any_of(feeds, [](const auto& feed) { return feed.second.elements() == 0; });
 }
 
 }  // namespace
@@ -118,12 +100,7 @@ std::unique_ptr<Trainer::Impl::Pass> Trainer::Impl::make_pass(
 }
 
 void Trainer::Impl::share_weights() {
-  if (!options.group.sum) return;
-  // Adding -0 changes no number, not even its sign.
-  for (const Tensor& buffer : model.buffers()) {
-    if (options.group.rank != 0) fill(buffer, -0.0);
-  }
-  options.group.sum(model.buffers());
+  if (options.group.sum) broadcast_from_first(options.group, model.buffers());
 }
 
 void Trainer::Impl::require_idle() const {
@@ -180,25 +157,19 @@ void Trainer::Impl::execute(Pass& pass) {
   running_ = false;
 }
 
-void Trainer::Impl::join_shards(Pass& pass, Outcome& outcome) {
-  const double totals[] = {outcome.loss, outcome.terms};
-  std::vector<Tensor> parts = {Tensor::borrow({2}, totals).clone()};
+void Trainer::Impl::join_shards(const Pass& pass, Outcome& outcome) {
+  Shard shard = {.loss = outcome};
   if (pass.has_gradients) {
     if (!outcome.ran) optimizer.zero_gradients();
-    for (const Tensor& statistic : statistics_) scale(statistic, outcome.terms);
-    parts.insert(parts.end(), statistics_.begin(), statistics_.end());
-    parts.insert(parts.end(), optimizer.flat_gradients().begin(), optimizer.flat_gradients().end());
+    shard.statistics = statistics_;
+    shard.gradients = optimizer.flat_gradients();
   }
-  options.group.sum(parts);
-  outcome.loss = parts[0].data<double>()[0];
-  outcome.terms = parts[0].data<double>()[1];
-  const double share = outcome.terms == 0 ? 0 : 1 / outcome.terms;
-  if (pass.has_gradients) {
-    for (const Tensor& statistic : statistics_) scale(statistic, share);
-  }
+  const LossValue total = sum_shards(options.group, shard);
+  outcome.loss = total.loss;
+  outcome.terms = total.terms;
   if (options.loss.sum) return;
-  outcome.loss = outcome.terms == 0 ? NAN : outcome.loss * share;
-  outcome.gradient_scale = share;
+  outcome.gradient_scale = total.terms == 0 ? 0 : 1 / total.terms;
+  outcome.loss = total.terms == 0 ? NAN : total.loss * outcome.gradient_scale;
 }
 
 Trainer::Impl::Outcome Trainer::Impl::run(Pass& pass, const Feeds& feeds, const Target& target) {

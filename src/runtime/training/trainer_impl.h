@@ -73,7 +73,7 @@ class Trainer::Impl {
                      std::vector<Tensor>& inputs) const;
   Outcome run(Pass& pass, const Feeds& feeds, const Target& target);
   void execute(Pass& pass);
-  void join_shards(Pass& pass, Outcome& outcome);
+  void join_shards(const Pass& pass, Outcome& outcome);
 
   Settings settings_;
   std::unique_ptr<Pass> training_, evaluation_, with_input_gradients_;
