@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from poptorch._errors import Error
+from poptorch._losses import reduced
 from poptorch._nodes import marked
 from poptorch._watcher import active_watcher
 
@@ -16,10 +16,7 @@ _REDUCTIONS: dict[str | int, str] = {0: "sum", 1: "mean", 2: "none"}
 
 def identity_loss(x: Tensor, reduction: str | int) -> Tensor:
     """Marks `x` as a loss, after its "sum" or its "mean"; with "none" training uses its sum."""
-    reduction = _REDUCTIONS.get(reduction, reduction)
-    if reduction not in _REDUCTIONS.values():
-        raise Error(f"Unsupported reduction type {reduction!r}. Give sum, mean or none.")
-    loss = x if reduction == "none" else x.sum() if reduction == "sum" else x.mean()
+    loss = reduced(x, _REDUCTIONS.get(reduction, str(reduction)))
     if watcher := active_watcher.get():
         watcher.mark_loss(loss)
     return loss
