@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
-import weakref
-from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -13,12 +10,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.utils import _pytree as pytree
 
-from popart._engine import Updater, random_key
+from popart._engine import random_key
 from popart._tensors import Array
-from poptorch import _stepping
 from poptorch._compiled import Compiled, as_array
 from poptorch._errors import Error, engine_errors
 from poptorch._options import Options
+from poptorch._stepper import Stepper
 from poptorch._tracing import module_tensors, trace_call
 from poptorch.optim import SGD
 
@@ -73,12 +70,7 @@ class PoplarExecutor:
         self._arrays: dict[str, Array] = {}
         self._places: object = None
         self._versions: dict[str, int] = {}
-        self._updater = Updater()
-        self._optimizer: Optimizer | None = None
-        self._hooks: list[Any] = []
-        self._trainable: list[str] | None = None
-        # The weights that the updater is set up for, or None if its settings are out of date.
-        self._configured: list[str] | None = None
+        self._stepper = Stepper(model, self._lock)
         self._attached = True
 
     def __getattr__(self, name: str) -> Any:
@@ -92,7 +84,7 @@ class PoplarExecutor:
             key = random_key(self._seed, self._steps)
             self._steps += 1
             try:
-                result, self._anchored = compiled.run(inputs, self._updater.engine, key)
+                result, self._anchored = compiled.run(inputs, self._stepper.updater.engine, key)
             finally:
                 self._announce([*compiled.trained, *compiled.changed], compiled)
             return result
@@ -109,9 +101,7 @@ class PoplarExecutor:
         self._attached = True
         leaves, structure = pytree.tree_flatten((args, kwargs))
         parts = [_micro_batch(leaf, self.options.micro_batches) for leaf in leaves]
-        trainable = None
-        if self._trainable is not None:
-            trainable = [name for name in self._trainable if self._tensors[name].requires_grad]
+        trainable = self._stepper.trainable(self._tensors) if self._trains else None
         signature = (
             str(structure),
             tuple((p.dtype, p.shape) if isinstance(p, Tensor) else (type(p), p) for p in parts),
@@ -125,8 +115,7 @@ class PoplarExecutor:
             if len(self._compiled) == _MOST_TRACES:
                 del self._compiled[next(iter(self._compiled))]
         self._compiled[signature] = compiled
-        if self._optimizer is not None:
-            self._follow_optimizer(self._optimizer, compiled)
+        self._stepper.prepare(compiled.trained, self._arrays)
         return compiled, [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
     # The module's tensors.
@@ -142,12 +131,10 @@ class PoplarExecutor:
         if places != self._places:
             self._arrays = {name: as_array(repr(name), tensor) for name, tensor in tensors.items()}
             self._compiled.clear()
-            self._configured = None
-            if self._trainable is not None:
-                self._trainable = [name for name in self._trainable if name in tensors]
+            self._stepper.weights_moved()
         elif force or versions != self._versions:
             self._reload({n for n in tensors if force or versions[n] != self._versions[n]}, None)
-            self._updater.weights_changed()
+            self._stepper.updater.weights_changed()
         self._tensors, self._places, self._versions = tensors, places, versions
 
     def _reload(self, written: set[str], spared: Compiled | None) -> None:
@@ -178,45 +165,7 @@ class PoplarExecutor:
             raise Error("An inference model has no optimizer. Use poptorch.trainingModel.")
         with self._lock, engine_errors():
             self._follow_module()
-            self._trainable, self._settings = _stepping.update_settings(optimizer, self._tensors)
-            self._rates = [float(group["lr"]) for group in optimizer.param_groups]
-            self._configured = None
-            previous, self._optimizer = self._optimizer, optimizer
-            if optimizer is previous:
-                return
-            changed = previous is None or _stepping.kind_of(previous) != _stepping.kind_of(
-                optimizer
-            )
-            if changed or optimizer.state:
-                self._take_state(optimizer)
-            for hook in self._hooks:
-                hook.remove()
-            self._hooks = [
-                optimizer.register_state_dict_pre_hook(_weakly(self._give_state)),
-                optimizer.register_load_state_dict_post_hook(_weakly(self._restore)),
-            ]
-
-    def _follow_optimizer(self, optimizer: Optimizer, compiled: Compiled) -> None:
-        if self._configured != compiled.trained:
-            trained = {name: self._arrays[name] for name in compiled.trained}
-            self._updater.configure(trained, self._settings)
-            self._configured = compiled.trained
-        if self._rates != [float(group["lr"]) for group in optimizer.param_groups]:
-            warnings.warn("Call setOptimizer for the new learning rate to apply.", stacklevel=4)
-        # A learning-rate scheduler warns unless it sees this.
-        optimizer._opt_called = True  # type: ignore[attr-defined]
-
-    def _give_state(self, optimizer: Optimizer) -> None:
-        with self._lock:
-            _stepping.write_state(optimizer, self._tensors, self._updater.state())
-
-    def _take_state(self, optimizer: Optimizer) -> None:
-        self._updater.set_state(_stepping.read_state(optimizer, self._tensors))
-
-    def _restore(self, optimizer: Optimizer) -> None:
-        with self._lock, engine_errors():
-            self.setOptimizer(optimizer)
-            self._take_state(optimizer)
+            self._stepper.set_optimizer(optimizer)
 
     # The rest of PopTorch's interface.
 
@@ -248,20 +197,8 @@ class PoplarExecutor:
     def destroy(self) -> None:
         """Frees the traces and their memory."""
         with self._lock:
-            if self._optimizer is not None:
-                self._give_state(self._optimizer)
+            self._stepper.give_state()
             self._compiled.clear()
-
-
-def _weakly(method: Callable[[Optimizer], None]) -> Callable[[Optimizer], None]:
-    """A hook that does not keep the wrapper alive."""
-    reference = weakref.WeakMethod(method)
-
-    def hook(optimizer: Optimizer) -> None:
-        if (alive := reference()) is not None:
-            alive(optimizer)
-
-    return hook
 
 
 def inferenceModel(model: nn.Module, options: Options | None = None) -> PoplarExecutor:

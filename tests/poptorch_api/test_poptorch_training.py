@@ -71,6 +71,43 @@ def test_optimizers_with_groups_a_schedule_and_a_checkpoint(net, x, package, nam
     same_weights(resumed, net, 0)
 
 
+@pytest.mark.parametrize("keeps_wrappers", [False, True])
+def test_an_optimizer_takes_its_state_from_wrapper_to_wrapper(net, x, keeps_wrappers):
+    reference, wrappers = twin(net), []
+    eager, optimizer = (torch.optim.Adam(each.parameters(), 0.01) for each in (reference, net))
+    for batch in x.chunk(3):
+        wrappers.append(poptorch.trainingModel(net, optimizer=optimizer))
+        wrappers[-1](batch)
+        eager_step(reference, eager, batch)
+        if not keeps_wrappers:
+            wrappers.clear()
+    same_weights(net, reference)
+    assert_same(
+        optimizer.state_dict()["state"][0]["exp_avg"], eager.state_dict()["state"][0]["exp_avg"]
+    )
+
+
+def test_optimizers_of_two_kinds_take_turns_and_keep_their_states(net, x):
+    def make(module):
+        return torch.optim.Adam(module.parameters(), 0.01), torch.optim.RMSprop(module.parameters())
+
+    reference, wrapper = twin(net), poptorch.trainingModel(net)
+    for optimizer, eager in 2 * list(zip(make(net), make(reference), strict=True)):
+        wrapper.setOptimizer(optimizer)
+        wrapper(x)
+        eager_step(reference, eager, x)
+    same_weights(net, reference)
+
+
+def test_an_optimizer_of_fewer_weights_saves_the_state_of_its_own(net, x):
+    wrapper = poptorch.trainingModel(net, optimizer=torch.optim.Adam(net.parameters()))
+    wrapper(x)
+    tuner = torch.optim.Adam(net.head.parameters())
+    wrapper.setOptimizer(tuner)
+    wrapper(x)
+    assert [entry["step"] for entry in tuner.state_dict()["state"].values()] == [2, 2]
+
+
 def test_lamb_moves_each_weight_by_its_share_of_its_norm(net, x):
     before = [parameter.detach().clone() for parameter in net.parameters()]
     optimizer = poptorch.optim.LAMB(net.parameters(), lr=0.1, max_weight_norm=1.0)
@@ -202,11 +239,8 @@ def test_the_loader_gives_what_one_call_takes():
     assert (len(loader), loader.combinedBatchSize) == (2, 12)
     assert len(torch.cat(batches).unique()) == 24
     assert torch.equal(next(iter(poptorch.DataLoader(options, data, 2, True)))[0], batches[0])
-    assert [len(b) for (b,) in poptorch.DataLoader(options, data, 2, drop_last=False)] == [
-        12,
-        12,
-        6,
-    ]
+    whole = poptorch.DataLoader(options, data, 2, drop_last=False)
+    assert [len(batch) for (batch,) in whole] == [12, 12, 6]
 
 
 def train_with(net, optimizer, **settings):

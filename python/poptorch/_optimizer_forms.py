@@ -96,7 +96,9 @@ def read_state(optimizer: Optimizer, weights: Mapping[str, Tensor]) -> Optimizer
 
 def write_state(optimizer: Optimizer, weights: Mapping[str, Tensor], state: OptimizerState) -> None:
     keys = _MOMENTS[kind_of(optimizer)]
+    # `state_dict` fails on the state of a tensor that is not the optimizer's own.
+    own = {id(tensor) for group in optimizer.param_groups for tensor in group["params"]}
     for name, (steps, moments) in state.items():
-        if moments and name in weights:
+        if moments and name in weights and id(weights[name]) in own:
             entry = dict(zip(keys, map(torch.from_numpy, moments), strict=False))
             optimizer.state[weights[name]] = entry | {"step": torch.tensor(float(steps))}
