@@ -45,6 +45,19 @@ def detached(tensor: Tensor) -> Tensor:
     return marked("Detach", tensor).detach() if tensor.requires_grad else tensor
 
 
+def traced_value(tensor: Tensor) -> Any:
+    """What stands for the tensor in the graph so far."""
+    return torch._C._get_value_trace(tensor)  # type: ignore[attr-defined]
+
+
+def detach_in_place(tensor: Tensor) -> Tensor:
+    """The same for `detach_`."""
+    with torch.enable_grad():
+        cut = detached(tensor)
+    torch._C._set_value_trace(tensor.detach_(), traced_value(cut))  # type: ignore[attr-defined]
+    return tensor
+
+
 def engine_op(
     op_type: str, value: Callable[[Tensor], Tensor], *inputs: Tensor, **settings: Any
 ) -> Tensor:

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from poptorch._cells import CELL_REWRITES
 from poptorch._errors import Error
 from poptorch._losses import LOSS_REWRITES
-from poptorch._nodes import detached
+from poptorch._nodes import detach_in_place, detached
 
 
 def _embedding(
@@ -40,10 +40,10 @@ def _embedding(
 def _channel_dropout(
     axes: int, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """Drops whole channels, each of which has the last `axes` axes."""
-    # PyTorch reads three axes as a batch of one-dimensional channels, even in dropout2d.
-    axes = 1 if input.dim() == 3 else axes
-    mask = F.dropout(input.new_ones((*input.shape[:-axes], *[1] * axes)), p, training)
+    """Drops whole channels. As in PyTorch, only dropout1d's input may lack the batch axis."""
+    outer = 1 if (axes, input.dim()) == (1, 2) else 2
+    ones = input.new_ones((*input.shape[:outer], *[1] * (input.dim() - outer)))
+    mask = F.dropout(ones, p, training)
     return input.mul_(mask) if inplace else input * mask
 
 
@@ -64,7 +64,10 @@ REWRITES: dict[object, Callable[..., Any]] = {
     F.embedding: _embedding,
     F.rms_norm: _rms_norm,
     Tensor.detach: detached,
+    Tensor.detach_: detach_in_place,
+    Tensor.__deepcopy__: lambda tensor, memo: detached(tensor).clone(),
     torch.detach: detached,
+    torch.detach_: detach_in_place,
     **CELL_REWRITES,
     **LOSS_REWRITES,
 }

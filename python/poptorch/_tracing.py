@@ -34,6 +34,8 @@ class Trace:
     loss: str = ""
     carried: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     """The buffers that `forward` changes, each with its new value."""
+    size_changes: str = ""
+    """Counts the sizes, such as `len(x[mask])`, that the trace fixed and a call's data changes."""
 
 
 def module_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -51,16 +53,20 @@ def _plain_attributes(module: nn.Module) -> dict[str, list[Tensor]]:
     }
 
 
+def _hidden_state(name: str) -> Error:
+    return Error(
+        f"forward keeps state in the attribute {name!r}, which a trace would fix at its first "
+        "value. Make it a buffer that holds a tensor from the start, or pass it in and out."
+    )
+
+
 def _refuse_hidden_state(
     before: dict[str, list[Tensor]], after: dict[str, list[Tensor]], watcher: Watcher
 ) -> None:
     for name, tensors in before.items():
         for tensor in filter(watcher.was_read, tensors):
             if watcher.was_written(tensor) or all(tensor is not t for t in after.get(name, [])):
-                raise Error(
-                    f"forward keeps state in the attribute {name!r}, which a trace would fix at "
-                    "its first value. Make it a buffer, or pass it in and out."
-                )
+                raise _hidden_state(name)
 
 
 @contextlib.contextmanager
@@ -84,6 +90,7 @@ class _Call(nn.Module):
     def __init__(self, module: nn.Module, leaves: Sequence[Any], structure: Any, train: bool):
         super().__init__()
         self._call = module, leaves, structure, train
+        self.stores_results = self.has_hooks = False
         self.trace = Trace()
         self.outputs: list[str] = []
 
@@ -100,7 +107,14 @@ class _Call(nn.Module):
                 result = module(*args, **kwargs)
         finally:
             active_watcher.reset(token)
-        _refuse_hidden_state(attributes, _plain_attributes(module), watcher)
+        after = _plain_attributes(module)
+        _refuse_hidden_state(attributes, after, watcher)
+        held = {id(tensor) for tensor in tensors_in((attributes, weights))}
+        self.stores_results = any(
+            watcher.varies(tensor) and id(tensor) not in held
+            for tensor in tensors_in((after, module_tensors(module)))
+        )
+        self.has_hooks = watcher.saw_gradient_hooks()
 
         trace = self.trace
         results, trace.structure = pytree.tree_flatten(result)
@@ -117,6 +131,9 @@ class _Call(nn.Module):
                 outputs[f"new:{name}"] = new
         if not outputs:
             raise Error(f"forward gave a {type(result).__name__} with no tensor. Return tensors.")
+        if watcher.size_changes:
+            trace.size_changes = "size_changes:0"
+            outputs[trace.size_changes] = torch.stack(watcher.size_changes).sum()
         for tensor in outputs.values():
             watcher.require_fresh(tensor)
         # Otherwise the exporter prints the whole graph before it raises.
@@ -124,6 +141,35 @@ class _Call(nn.Module):
         # The exporter reads the names from this list after tracing.
         self.outputs += outputs
         return tuple(marked("Nop", tensor) for tensor in outputs.values())
+
+    def export(self, weights: Mapping[str, Tensor]) -> Trace:
+        """Runs `forward` under the exporter."""
+        _, leaves, _, train = self._call
+        inputs, file = [tensor.detach().clone() for tensor in tensors_in(leaves)], io.BytesIO()
+        self.trace.inputs = [f"input:{index}" for index in range(len(inputs))]
+        try:
+            with warnings.catch_warnings():
+                # The exporter warns of what the watcher refuses, and of shapes that are fixed.
+                warnings.simplefilter("ignore")
+                torch.onnx.export(
+                    self,
+                    (*inputs, *weights.values()),
+                    file,  # type: ignore[arg-type]
+                    input_names=[*self.trace.inputs, *weights],
+                    output_names=self.outputs,
+                    opset_version=_OPSET,
+                    dynamo=False,
+                    training=torch.onnx.TrainingMode.PRESERVE,
+                    do_constant_folding=False,
+                    autograd_inlining=not train,
+                )
+        except RuntimeError as error:
+            if not self.outputs:
+                raise  # From `forward` itself.
+            cause = str(error).split("[Caused by")[0].strip().splitlines()[0]
+            raise Error(f"The module cannot be traced: {cause}") from error
+        self.trace.model = onnx.load_model_from_string(file.getvalue())
+        return self.trace
 
 
 def trace_call(
@@ -134,30 +180,19 @@ def trace_call(
     train: bool,
 ) -> Trace:
     """Traces `module(*args, **kwargs)`, which `leaves` and `structure` give in flat form."""
-    call, file = _Call(module, leaves, structure, train), io.BytesIO()
+    call = _Call(module, leaves, structure, train)
     with torch.inference_mode(False), torch.enable_grad(), _unchanged(module):
-        inputs = [tensor.detach().clone() for tensor in tensors_in(leaves)]
-        call.trace.inputs = [f"input:{index}" for index in range(len(inputs))]
-        try:
-            with warnings.catch_warnings():
-                # The exporter warns of what the watcher refuses, and of shapes that are fixed.
-                warnings.simplefilter("ignore")
-                torch.onnx.export(
-                    call,
-                    (*inputs, *weights.values()),
-                    file,  # type: ignore[arg-type]
-                    input_names=[*call.trace.inputs, *weights],
-                    output_names=call.outputs,
-                    opset_version=_OPSET,
-                    dynamo=False,
-                    training=torch.onnx.TrainingMode.PRESERVE,
-                    do_constant_folding=False,
-                    autograd_inlining=not train,
-                )
-        except RuntimeError as error:
-            if not call.outputs:
-                raise  # From `forward` itself.
-            cause = str(error).split("[Caused by")[0].strip().splitlines()[0]
-            raise Error(f"The module cannot be traced: {cause}") from error
-    call.trace.model = onnx.load_model_from_string(file.getvalue())
-    return call.trace
+        trace = call.export(weights)
+        if call.stores_results:
+            # State may start as None. Only a second call tells it from a cache or a record.
+            second = _Call(module, leaves, structure, train).export(module_tensors(module))
+            for name, _ in second.carried:
+                if name not in weights:
+                    raise _hidden_state(name)
+    if train and call.has_hooks:
+        warnings.warn(
+            "A tensor has a hook on its gradient, which the engine does not call. To freeze a "
+            "weight, set requires_grad; to clip, give the optimizer max_grad_norm.",
+            stacklevel=4,
+        )
+    return trace

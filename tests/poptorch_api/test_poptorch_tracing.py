@@ -1,6 +1,7 @@
 """Modules that are traced, and the ones that are refused."""
 
 import collections
+import copy
 
 import pytest
 import torch
@@ -63,6 +64,15 @@ def test_packed_sequences_follow_the_lengths_of_each_call():
         assert_same(wrapper(x, lengths), twin(net)(x.double(), lengths))
 
 
+def test_layers_pass_on_a_packed_sequence_whose_lengths_are_computed():
+    def forward(net, x, lengths, h):
+        packed = pack_padded_sequence(x, lengths - lengths.min() + 2, enforce_sorted=False)
+        return squares(pad_packed_sequence(net.second(net.first(packed, h)[0])[0])[0])
+
+    net = Net(forward, first=nn.GRU(3, 3), second=nn.GRU(3, 3))
+    check_training(net, torch.randn(4, 2, 3), torch.tensor([1, 3]), torch.randn(1, 2, 3))
+
+
 def test_an_unpacked_sequence_has_its_padded_length():
     def forward(net, x, lengths, total=None):
         y, h = net.gru(pack_padded_sequence(x, lengths, batch_first=True))
@@ -81,6 +91,12 @@ def test_channel_dropout_draws_a_new_mask_for_each_call():
     assert first.unique().tolist() == [0, 2]
     assert torch.equal(first, first[..., :1].expand_as(x))
     assert not torch.equal(first, second)
+
+
+def test_channel_dropout_takes_a_matrix_for_a_batch_of_channels():
+    kept = poptorch.inferenceModel(nn.Dropout2d(0.5))(torch.ones(4, 300)) > 0
+    # The standard deviation of a row's share is 0.03.
+    assert ((kept.double().mean(1) - 0.5).abs() < 0.15).all()
 
 
 def test_tied_embeddings_and_a_padding_row():
@@ -135,7 +151,19 @@ def without_grad(y):
         return y * 2
 
 
-@pytest.mark.parametrize("cut", [torch.Tensor.detach, lambda y: y.data, without_grad])
+CUTS = {
+    "detach": torch.Tensor.detach,
+    "detach_in_place": lambda y: (2 * y).detach_(),
+    "data": lambda y: y.data,
+    "no_grad": without_grad,
+    "tensor": torch.tensor,
+    "new_tensor": lambda y: y.new_tensor(y),
+    "deepcopy": lambda y: copy.deepcopy(y.detach()),
+}
+
+
+@pytest.mark.filterwarnings("ignore:To copy construct")
+@pytest.mark.parametrize("cut", CUTS.values(), ids=CUTS.keys())
 def test_gradients_stop_where_they_do_in_pytorch(cut):
     def forward(net, x):
         y = net.linear(x)
@@ -213,6 +241,68 @@ def test_only_the_first_call_of_a_shape_runs_forward():
     assert all(parameter.grad is None for parameter in net.parameters())
 
 
+SIZES = {
+    "len": lambda x: len(x[x > 0]),
+    "int": lambda x: int(x.relu().nonzero().shape[0]),
+    "branch": lambda x: 2 if x[x > 0].tanh().numel() == 2 else 3,
+    "slice": lambda x: len(x[: (x > 0).sum()]),
+}
+
+
+@pytest.mark.parametrize("size", SIZES.values(), ids=SIZES.keys())
+def test_a_size_from_the_data_that_python_has_read_must_stay(size):
+    net = Net(lambda net, x: squares(net.linear(x) / size(x)), linear=nn.Linear(3, 3))
+    two, two_others, three = torch.tensor([[1.0, -1, 2], [-3, 1, 1], [1, 2, 3]])
+    check_training(net, two)
+    wrapper = poptorch.inferenceModel(net, poptorch.Options().deviceIterations(2))
+    _, losses = wrapper(torch.cat([two, two_others]))
+    assert_same(losses[1], twin(net)(two_others.double())[1])
+    with pytest.raises(poptorch.Error, match="size that depends on the data"):
+        wrapper(torch.cat([three, two]))
+
+
+def test_a_size_from_the_data_may_change_while_it_is_a_tensor():
+    def forward(net, x):
+        y = net.linear(x[x[:, 0] > 0])
+        assert y.size(-1) == 3
+        return y.sum(0) / y.size(0)
+
+    net = Net(forward, linear=nn.Linear(3, 3))
+    wrapper = poptorch.inferenceModel(net)
+    for x in torch.randn(3, 20, 3):
+        assert_same(wrapper(x), twin(net)(x.double()))
+
+
+@pytest.mark.parametrize("is_buffer", [False, True])
+def test_what_starts_as_none_may_be_a_cache_but_not_state(is_buffer):
+    def cache(net, x):
+        net.kept = net.scale.cos() if net.kept is None else net.kept
+        net.last = x * net.kept
+        return net.last
+
+    def state(net, x):
+        net.kept = x + (0 if net.kept is None else net.kept)
+        return net.kept
+
+    def make(forward):
+        net = Net(forward, scale=nn.Buffer(torch.randn(3)))
+        (net.register_buffer if is_buffer else net.__setattr__)("kept", None)
+        return net
+
+    wrapper = poptorch.inferenceModel(make(cache))
+    for x in torch.randn(2, 3):
+        assert_same(wrapper(x), x.double() * wrapper.scale.double().cos())
+    with pytest.raises(poptorch.Error, match="state in the attribute 'kept'"):
+        poptorch.inferenceModel(make(state))(x)
+
+
+def test_a_hook_on_a_gradient_is_reported():
+    net = Net(lambda net, x: squares(net.linear(x)), linear=nn.Linear(3, 3))
+    net.linear.weight.register_hook(torch.zeros_like)
+    with pytest.warns(UserWarning, match="hook on its gradient"):
+        poptorch.trainingModel(net)(torch.randn(2, 3))
+
+
 def through_a_view(net, y):
     y.view(-1).mul_(2)
     return squares(y + 1)
@@ -233,6 +323,10 @@ REFUSED = {
     "Multiple independent losses": lambda net, y: F.mse_loss(y, 2 * y) + F.l1_loss(y, 2 * y),
     "into a Python value .__bool__": lambda net, y: squares(y if y.sum() > 0 else -y),
     "into a Python value .item": lambda net, y: squares(y / y.max().item()),
+    "into a Python value .__contains__": lambda net, y: squares(y if 0 in y else -y),
+    "into a Python value .tensor": lambda net, y: squares(y * torch.tensor([y.sum()])),
+    "into a Python value .pad": lambda net, y: squares(F.pad(y, (1, 0), value=y.sum().detach())),
+    "into a Python value .roll": lambda net, y: squares(y.roll(y.argmax(), 1)),
     "through a view": through_a_view,
     "state in the attribute 'state'": with_state,
     "cannot be traced.*linalg_svd": lambda net, y: squares(torch.linalg.svdvals(y)),
