@@ -217,7 +217,7 @@ def run_with(session, x=None, anchor=None):
 
 MISUSES = {
     'input "x" has shape .2, 3., but a step reads 2': lambda s: run_with(s, x=uniform(2, 3)),
-    '"x"': lambda s: step(s, {}),
+    '"x" is missing': lambda s: step(s, {}),
     "is float64 of shape": lambda s: run_with(s, anchor=np.zeros(2)),
     r"shape \[3\]. Give float32 of shape \[2\]": lambda s: run_with(s, anchor=uniform(3)),
     "cannot be filled in place": lambda s: run_with(s, anchor=uniform(4)[::2]),
