@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <set>
+#include <tuple>
+#include <utility>
+#include <vector>
 
 #include "base/interrupt.h"
 #include "ir/traversal.h"
@@ -19,18 +20,34 @@ bool is_made_up(std::string_view name) {
   return name.starts_with("val_") || name.starts_with("onnx::");
 }
 
-/// Whether `copy` is `original` repeated along new leading axes, or not at all.
-bool repeats(const Tensor& copy, const Tensor& original) {
-  const int added = copy.shape().rank() - original.shape().rank();
-  if (copy.dtype() != original.dtype() || added < 0 ||
-      !std::equal(original.shape().begin(), original.shape().end(), copy.shape().begin() + added)) {
-    return false;
+/// The type, shape and bytes of a tensor.
+using Contents = std::tuple<DType, std::vector<int64_t>, std::string_view>;
+
+/// The contents of the first block of the tensor's last `rank` axes.
+Contents first_block(const Tensor& tensor, int rank) {
+  const std::vector<int64_t> dims(tensor.shape().end() - rank, tensor.shape().end());
+  const int64_t bytes = Shape(dims).elements() * size_of(tensor.dtype());
+  return {tensor.dtype(), dims, std::string_view(static_cast<const char*>(tensor.raw()), bytes)};
+}
+
+/// The one of `originals` that `copy` repeats, along new leading axes or not at all; or kNoValue.
+/// An unrolled cell has a transposed matrix for each step, and its first step's product with a zero
+/// state has become the bias, once for each row of the batch.
+ValueId find_original(const Value& copy, const std::map<Contents, ValueId>& originals) {
+  const Tensor& tensor = copy.constant;
+  const std::string_view whole(static_cast<const char*>(tensor.raw()), tensor.bytes());
+  for (int rank = 1; rank <= tensor.shape().rank(); ++rank) {
+    const bool is_broadcast_bias =
+        rank == 1 && tensor.shape().rank() > 1 && copy.name.find('.') == std::string::npos;
+    if (!is_broadcast_bias && !copy.name.starts_with("val_")) continue;
+    const Contents block = first_block(tensor, rank);
+    const auto found = originals.find(block);
+    // What starts with its own tail, one block on, is that block over and over.
+    if (found != originals.end() && whole.starts_with(whole.substr(std::get<2>(block).size()))) {
+      return found->second;
+    }
   }
-  const auto* bytes = static_cast<const char*>(copy.raw());
-  for (int64_t at = 0; at < copy.bytes(); at += original.bytes()) {
-    if (std::memcmp(bytes + at, original.raw(), original.bytes()) != 0) return false;
-  }
-  return true;
+  return kNoValue;
 }
 
 /// Whether parameters could hold this value before any training, and so be equal by more than luck.
@@ -64,47 +81,39 @@ void split_identities(Model& model, ModelEdits& edits) {
 
 }  // namespace
 
-std::vector<FoldedCopy> tie_folded_copies(Model& model) {
-  std::vector<FoldedCopy> copies;
+FoldedCopies tie_folded_copies(Model& model, const std::set<std::string>& apart) {
+  FoldedCopies copies;
   if (!is_from_pytorch(model)) return copies;
   Graph& graph = model.graph;
-  std::vector<ValueId> originals;
+  std::vector<ValueId> candidates;
   for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
     const Value& value = graph.values[id];
     if (value.is_initializer && is_float(value.constant.dtype()) && !is_uniform(value.constant) &&
         is_replaceable(*model.source, value.name)) {
-      originals.push_back(id);
+      candidates.push_back(id);
     }
   }
-  std::ranges::stable_sort(originals, {}, [&](ValueId id) {
+  std::ranges::stable_sort(candidates, {}, [&](ValueId id) {
     return std::pair(graph.values[id].constant.shape().rank(), is_made_up(graph.values[id].name));
   });
 
-  // An unrolled cell has a transposed matrix for each step, and its first step's product with a
-  // zero state has become the bias, once for each row of the batch.
   std::vector<Node> expansions;
-  std::vector<ValueId> kept;
-  for (const ValueId id : originals) {
+  std::map<Contents, ValueId> originals;
+  for (const ValueId id : candidates) {
     check_interrupt();
     const Value copy = graph.values[id];
-    const auto original = std::ranges::find_if(kept, [&](ValueId other) {
-      const Tensor& tensor = graph.values[other].constant;
-      const bool is_broadcast_bias = tensor.shape().rank() == 1 &&
-                                     copy.constant.shape().rank() > 1 &&
-                                     copy.name.find('.') == std::string::npos;
-      return (is_broadcast_bias || copy.name.starts_with("val_")) && repeats(copy.constant, tensor);
-    });
-    if (original == kept.end()) {
-      kept.push_back(id);
+    const Shape& shape = copy.constant.shape();
+    const ValueId original = apart.contains(copy.name) ? kNoValue : find_original(copy, originals);
+    if (original == kNoValue) {
+      originals.emplace(first_block(copy.constant, shape.rank()), id);
       continue;
     }
-    const Shape& shape = copy.constant.shape();
-    copies.push_back({copy.name, graph.values[*original].name, shape});
+    copies[copy.name] = {graph.values[original].name, shape};
     graph.values[id] = {.name = copy.name};
     const ValueId dims = graph.add_constant(ints_tensor({shape.begin(), shape.end()}));
-    expansions.push_back(shape == graph.values[*original].constant.shape()
-                             ? Node{"Identity", {*original}, {id}}
-                             : Node{"Expand", {*original, dims}, {id}});
+    expansions.push_back(shape == graph.values[original].constant.shape()
+                             ? Node{"Identity", {original}, {id}}
+                             : Node{"Expand", {original, dims}, {id}});
   }
   graph.nodes.insert(graph.nodes.begin(), expansions.begin(), expansions.end());
   return copies;
@@ -116,21 +125,31 @@ void split_merged_weights(Model& model, ModelEdits& edits) {
   std::set<std::string> names;
   for (const Value& value : graph.values) names.insert(value.name);
 
+  // The name under which the file's reader can be edited; empty in a subgraph or a function.
+  const auto reader_of = [&](const WeightUse& use) -> std::string {
+    const ValueId output = use.node < 0 ? kNoValue : first_output(graph.nodes[use.node]);
+    if (output == kNoValue || !is_editable(*model.source, graph.values[output].name)) return "";
+    return graph.values[output].name;
+  };
+  // The name stays with a read that cannot be edited, or else with the first weight.
+  const auto claim = [&](const WeightUse& use) {
+    return std::tuple(reader_of(use).empty(), is_weight(use.role), use.role != Role::kFixed);
+  };
+
   for (auto& [name, constant] : find_weight_uses(graph)) {
-    const auto is_weight = [](const WeightUse& use) { return use.role != Role::kFixed; };
-    const auto first = std::ranges::find_if(constant.uses, is_weight);
-    if (first == constant.uses.end() || !is_initial_value(constant.tensor)) continue;
-    // The first weight keeps the name. A read that serves several purposes goes with the first.
+    const auto is_fixed = [](const WeightUse& use) { return use.role == Role::kFixed; };
+    if (std::ranges::all_of(constant.uses, is_fixed) || !is_initial_value(constant.tensor))
+      continue;
+    const auto keeper = std::ranges::max_element(constant.uses, {}, claim);
+    // A read that serves several purposes goes with the first.
     std::map<std::string, ValueId> parts;
-    std::set<std::pair<int, int>> settled = {{first->node, first->input}};
+    std::set<std::pair<int, int>> settled = {{keeper->node, keeper->input}};
     for (const WeightUse& use : constant.uses) {
-      if (!settled.emplace(use.node, use.input).second || use.purpose == first->purpose ||
-          use.node < 0) {
+      const std::string reader = reader_of(use);
+      if (!settled.emplace(use.node, use.input).second || use.purpose == keeper->purpose ||
+          reader.empty()) {
         continue;
       }
-      const ValueId output = first_output(graph.nodes[use.node]);
-      const std::string reader = output == kNoValue ? "" : graph.values[output].name;
-      if (!is_editable(*model.source, reader)) continue;
       const auto [part, is_new] = parts.try_emplace(use.purpose);
       if (is_new) {
         std::string part_name;

@@ -27,9 +27,10 @@ void hoist_from_node(Graph& graph, std::size_t index, const std::set<std::string
   }
   if (hoisted.empty()) return;
   for (auto& [subgraph, body] : bodies) {
+    const auto own = find_constants_by_name(body);
     for (const Value& value : hoisted) {
-      ValueId id = body.find_value(value.name);
-      if (body.constant(id) == nullptr) id = body.add_value();
+      const auto found = own.find(value.name);
+      const ValueId id = found != own.end() ? found->second : body.add_value();
       body.values[id] = {.name = value.name};
       body.inputs.push_back(id);
     }
@@ -44,6 +45,14 @@ void hoist_from_node(Graph& graph, std::size_t index, const std::set<std::string
 }
 
 }  // namespace
+
+std::map<std::string, ValueId> find_constants_by_name(const Graph& graph) {
+  std::map<std::string, ValueId> ids;
+  for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
+    if (graph.constant(id) != nullptr) ids.emplace(graph.values[id].name, id);
+  }
+  return ids;
+}
 
 void widen_half(Graph& graph) {
   for (Value& value : graph.values) {
@@ -81,6 +90,20 @@ bool gathers_statistics(const Node& node) {
   if (mode == node.attributes.end()) return node.output(1) != kNoValue;
   const auto* flag = std::get_if<int64_t>(&mode->second);
   return flag != nullptr && *flag != 0;
+}
+
+void chain_statistics(Graph& graph) {
+  std::map<ValueId, ValueId> latest;
+  for (Node& node : graph.nodes) {
+    if (!gathers_statistics(node)) continue;
+    for (const int part : {0, 1}) {
+      const ValueId running = node.input(kRunningMeanInput + part);
+      const ValueId next = node.output(1 + part);
+      if (running == kNoValue || next == kNoValue) continue;
+      ValueId& last = latest.try_emplace(running, running).first->second;
+      node.inputs[kRunningMeanInput + part] = std::exchange(last, next);
+    }
+  }
 }
 
 void use_inference_mode(Graph& graph) {

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
-#include <vector>
 
 #include "ir/graph.h"
 #include "onnx/writer.h"
 
 namespace recurra {
+
+/// The constants of the graph itself, not of its subgraphs.
+std::map<std::string, ValueId> find_constants_by_name(const Graph& graph);
 
 /// Makes a float16 model compute in float32, in which small gradients and updates survive.
 void widen_half(Graph& graph);
@@ -20,6 +23,13 @@ Tensor make_input(Graph& graph, ValueId constant);
 
 /// Whether the node is a BatchNormalization that uses its batch's statistics.
 bool gathers_statistics(const Node& node);
+/// Such a node reads its running mean here and its running variance next. Outputs 1 and 2 update
+/// them.
+inline constexpr int kRunningMeanInput = 3;
+
+/// Where several such nodes share a statistic, as those of a layer that is applied twice do, makes
+/// each go on from the update of the one before.
+void chain_statistics(Graph& graph);
 
 /// Turns off Dropout and batch statistics, in subgraphs too.
 void use_inference_mode(Graph& graph);

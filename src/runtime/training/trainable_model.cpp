@@ -51,7 +51,11 @@ TrainableModel::TrainableModel(Model model, const TrainerOptions& options, bool 
   require_ops(model.graph);
   drop_checkpoint_tensors(model.graph);
   judged_ = find_judged(model.graph, options.output);
-  copies_ = tie_folded_copies(model);
+  // Training may have made two of a checkpoint's weights equal, which does not make them one.
+  std::set<std::string> apart;
+  if (is_checkpoint && options.trainable)
+    apart = {options.trainable->begin(), options.trainable->end()};
+  copies_ = tie_folded_copies(model, apart);
   if (!is_checkpoint) split_merged_weights(model, splits_);
   graph_ = std::move(model.graph);
 
@@ -59,43 +63,43 @@ TrainableModel::TrainableModel(Model model, const TrainerOptions& options, bool 
   for (const auto& [name, constant] : constants) {
     if (constant.tensor.dtype() == DType::kFloat16) halves_.insert(name);
   }
-  weight_names_ = choose_weights({.graph = graph_,
-                                  .judged = judged_,
-                                  .constants = constants,
-                                  .copies = copies_,
-                                  .can_save =
-                                      [&](const std::string& name) {
-                                        return splits_.extra_tensors.contains(name) ||
-                                               is_replaceable(*source_, name);
-                                      }},
-                                 options);
+  weight_names_ =
+      choose_weights({.graph = graph_,
+                      .judged = judged_,
+                      .constants = constants,
+                      .copies = copies_,
+                      .can_save = [&](const std::string& name) { return can_save(name); }},
+                     options);
 
   widen_half(graph_);
   inputs_ = describe_values(graph_, graph_.inputs);
   hoist_constants(graph_, {weight_names_.begin(), weight_names_.end()});
-  std::map<std::string_view, ValueId> ids;
-  for (ValueId id = 0; id < std::ssize(graph_.values); ++id) {
-    if (graph_.constant(id) != nullptr) ids.emplace(graph_.values[id].name, id);
-  }
+  const std::map<std::string, ValueId> ids = find_constants_by_name(graph_);
   for (const std::string& name : weight_names_)
     buffers_.push_back(make_input(graph_, ids.at(name)));
   expose_statistics();
 }
 
+bool TrainableModel::can_save(const std::string& name) const {
+  return splits_.extra_tensors.contains(name) || is_replaceable(*source_, name);
+}
+
 void TrainableModel::expose_statistics() {
+  std::map<ValueId, std::size_t> positions;
   for (Node& node : graph_.nodes) {
     if (!gathers_statistics(node)) continue;
     node.outputs.resize(std::max<std::size_t>(node.outputs.size(), 3), kNoValue);
     for (const int part : {0, 1}) {
-      const ValueId running = node.input(3 + part);
-      if (graph_.constant(running) == nullptr) continue;
-      if (const std::string& name = graph_.values[running].name;
-          !splits_.extra_tensors.contains(name) && !is_replaceable(*source_, name)) {
-        continue;
+      const ValueId running = node.input(kRunningMeanInput + part);
+      if (graph_.constant(running) != nullptr && can_save(graph_.values[running].name)) {
+        positions[running] = next_statistics_.size();
+        next_statistics_.emplace_back();
+        buffers_.push_back(make_input(graph_, running));
       }
+      const auto position = positions.find(running);
+      if (position == positions.end()) continue;
       if (node.outputs[1 + part] == kNoValue) node.outputs[1 + part] = graph_.add_value();
-      buffers_.push_back(make_input(graph_, running));
-      next_statistics_.push_back(node.outputs[1 + part]);
+      next_statistics_[position->second] = node.outputs[1 + part];
     }
   }
 }
@@ -107,6 +111,7 @@ const std::string& TrainableModel::buffer_name(std::size_t index) const {
 ModelEdits TrainableModel::edits(bool for_inference) const {
   ModelEdits edits = splits_;
   edits.drop_prefix = kCheckpointPrefix;
+  std::map<std::string_view, const Tensor*> by_name;
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
     const std::string& name = buffer_name(index);
     if (const auto split = edits.extra_tensors.find(name); split != edits.extra_tensors.end()) {
@@ -114,12 +119,13 @@ ModelEdits TrainableModel::edits(bool for_inference) const {
     } else {
       edits.constants[name] = buffers_[index];
     }
-    for (const FoldedCopy& copy : copies_) {
-      if (copy.original != name) continue;
-      const Tensor& weight = buffers_[index];
-      edits.constants[copy.name] =
-          copy.shape == weight.shape() ? weight : repeat(weight, copy.shape);
-    }
+    by_name[name] = &buffers_[index];
+  }
+  for (const auto& [name, copy] : copies_) {
+    const auto original = by_name.find(copy.original);
+    if (original == by_name.end()) continue;
+    const Tensor& weight = *original->second;
+    edits.constants[name] = copy.shape == weight.shape() ? weight : repeat(weight, copy.shape);
   }
   if (for_inference) use_inference_mode(graph_, *source_, edits);
   return edits;

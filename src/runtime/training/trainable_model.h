@@ -31,7 +31,7 @@ class TrainableModel {
   const std::vector<Tensor>& buffers() const { return buffers_; }
   const std::string& buffer_name(std::size_t index) const;
   const std::vector<std::string>& weight_names() const { return weight_names_; }
-  /// For each running statistic, the value that holds its next contents.
+  /// For each running statistic, the value that holds its next contents after `chain_statistics`.
   const std::vector<ValueId>& next_statistics() const { return next_statistics_; }
   /// Whether the file holds this buffer in float16, and so not exactly.
   bool is_rounded(std::size_t index) const { return halves_.contains(buffer_name(index)); }
@@ -41,6 +41,7 @@ class TrainableModel {
   ModelEdits edits(bool for_inference) const;
 
  private:
+  bool can_save(const std::string& name) const;
   void expose_statistics();
 
   Graph graph_;
@@ -51,7 +52,7 @@ class TrainableModel {
   std::vector<std::string> weight_names_;
   std::vector<ValueId> next_statistics_;
   std::set<std::string> halves_;
-  std::vector<FoldedCopy> copies_;
+  FoldedCopies copies_;
   ModelEdits splits_;
 };
 

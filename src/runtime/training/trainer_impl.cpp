@@ -61,6 +61,7 @@ std::unique_ptr<Trainer::Impl::Pass> Trainer::Impl::make_pass(
   Graph result = graph;
   if (has_gradients) {
     activate_dropout(result);
+    chain_statistics(result);
   } else {
     use_inference_mode(result);
   }

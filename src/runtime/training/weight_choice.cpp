@@ -42,20 +42,20 @@ Names find_weights(const WeightCandidates& candidates) {
   Names read;
   add_read_constants(needed, read);
 
-  const auto has_role = [](const FloatConstant& constant, Role role) {
-    return std::ranges::count(constant.uses, role, &WeightUse::role) != 0;
-  };
   // Some exporters keep weights in Constant nodes. Where the matrices are initializers, though,
   // those nodes hold literals of the program that was traced.
   const bool uses_initializers = std::ranges::any_of(candidates.constants, [&](const auto& entry) {
-    return entry.second.is_initializer && has_role(entry.second, Role::kMatrix);
+    return entry.second.is_initializer &&
+           std::ranges::count(entry.second.uses, Role::kMatrix, &WeightUse::role) != 0;
   });
   Names weights;
   for (const auto& [name, constant] : candidates.constants) {
-    const bool is_weight = has_role(constant, Role::kMatrix) || has_role(constant, Role::kVector);
-    const bool is_merged = has_role(constant, Role::kFixed) && is_uniform(constant.tensor);
-    if (is_weight && !is_merged && (constant.is_initializer || !uses_initializers) &&
-        read.contains(name) && candidates.can_save(name)) {
+    const auto weighs = [](const WeightUse& use) { return is_weight(use.role); };
+    const bool is_merged =
+        !std::ranges::all_of(constant.uses, weighs) && is_uniform(constant.tensor);
+    if (std::ranges::any_of(constant.uses, weighs) && !is_merged &&
+        (constant.is_initializer || !uses_initializers) && read.contains(name) &&
+        candidates.can_save(name)) {
       weights.insert(name);
     }
   }
@@ -75,8 +75,8 @@ std::string list_some(const Names& names) {
 /// The constant of this name, or else those of `among` that match it.
 Names resolve(const WeightCandidates& candidates, const std::string& pattern, const Names& among,
               const char* option) {
-  const auto copy = std::ranges::find(candidates.copies, pattern, &FoldedCopy::name);
-  if (copy != candidates.copies.end()) return {copy->original};
+  const auto copy = candidates.copies.find(pattern);
+  if (copy != candidates.copies.end()) return {copy->second.original};
   if (candidates.constants.contains(pattern)) return {pattern};
   Names found;
   for (const std::string& name : among) {

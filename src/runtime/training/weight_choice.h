@@ -15,7 +15,7 @@ struct WeightCandidates {
   const Graph& graph;
   ValueId judged;
   const std::map<std::string, FloatConstant>& constants;
-  const std::vector<FoldedCopy>& copies;
+  const FoldedCopies& copies;
   std::function<bool(const std::string&)> can_save;
 };
 

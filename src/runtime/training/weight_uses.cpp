@@ -9,6 +9,7 @@
 #include "base/interrupt.h"
 #include "ir/traversal.h"
 #include "passes/node_kind.h"
+#include "runtime/training/graph_edits.h"
 
 namespace recurra {
 namespace {
@@ -120,6 +121,7 @@ Role role_of(const Node& node, int input, const Origin& origin, Place place) {
     const bool is_state = origin.uniform && origin.constant->second.tensor.shape().rank() > 2;
     return input == 0 && !is_state ? Role::kMatrix : Role::kFixed;
   }
+  if (gathers_statistics(node) && input >= kRunningMeanInput) return Role::kStatistic;
   if (node.type == "PRelu" || node.type.ends_with("Normalization")) {
     return input == 1 || input == 2 ? Role::kVector : Role::kFixed;
   }
@@ -154,13 +156,14 @@ class Tracer {
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
       check_interrupt();
       const Node& node = graph.nodes[index];
+      const int64_t own_inputs = std::ssize(node.inputs) - count_captures(node);
       std::vector<Trace> inputs;
       for (const ValueId id : node.inputs) {
         inputs.push_back(id == kNoValue ? Trace{} : traces[id]);
         for (Origin& origin : inputs.back().origins) {
           if (origin.input >= 0) continue;
-          origin.node = is_main ? index : -1;
           origin.input = static_cast<int>(inputs.size()) - 1;
+          origin.node = is_main && origin.input < own_inputs ? index : -1;
         }
       }
       const Trace result =
@@ -223,7 +226,7 @@ class Tracer {
       const int slot = is_any_of(node, {"Add", "Mul"}) ? 0 : index;
       for (const Origin& origin : inputs[index].origins) {
         const Role role = role_of(node, index, origin, place);
-        has_weight = has_weight || role != Role::kFixed;
+        has_weight = has_weight || is_weight(role);
         record(origin, role, message(node.type, " ", slot, " after ", result.layer));
       }
     }

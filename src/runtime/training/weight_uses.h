@@ -10,17 +10,22 @@ namespace recurra {
 
 /// What a constant is for, judged where it, or something computed from constants alone, meets data.
 enum class Role : std::uint8_t {
-  /// A scale, a bound, a statistic, a zero initial state.
+  /// A scale, a bound, a stored statistic, a zero initial state.
   kFixed,
+  /// The running mean or variance of a batch norm in training mode, which each step updates.
+  kStatistic,
   /// A bias, a gain, a slope, a learned initial state.
   kVector,
   /// A factor of a product, a cell's matrix, an embedding.
   kMatrix,
 };
 
+constexpr bool is_weight(Role role) { return role == Role::kVector || role == Role::kMatrix; }
+
 struct WeightUse {
   Role role = Role::kFixed;
-  /// The node of the main graph, and its input, that reads the constant itself. -1 in a subgraph.
+  /// The node of the main graph, and its input, that reads the constant itself. The node is -1 if
+  /// a subgraph reads it.
   int node = -1;
   int input = 0;
   /// Equal for uses that look like one parameter, such as a bias in each step of an unrolled loop.
