@@ -193,7 +193,10 @@ void Optimizer::step(double gradient_scale) {
   for (Slot& slot : slots_) {
     for (int index = 0; index < moments_needed(slot.rule); ++index) {
       Tensor& moment = slot.state.moments[index];
-      if (!moment.defined()) moment = Tensor::zeros(slot.gradient.dtype(), slot.weight.shape());
+      if (moment.defined()) continue;
+      moment = Tensor::zeros(slot.gradient.dtype(), slot.weight.shape());
+      // A velocity's first step is its own, however late momentum is turned on.
+      if (slot.rule.kind == OptimizerKind::kSgd) slot.state.steps = 0;
     }
   }
   for (Slot& slot : slots_) ++slot.state.steps;

@@ -32,7 +32,11 @@ void broadcast_from_first(const ProcessGroup& group, std::span<const Tensor> ten
 LossValue sum_shards(const ProcessGroup& group, const Shard& shard) {
   const double own[] = {shard.loss.loss, shard.loss.terms};
   std::vector<Tensor> parts = {Tensor::borrow({2}, own).clone()};
-  for (const Tensor& statistic : shard.statistics) scale(statistic, shard.loss.terms);
+  for (const Tensor& statistic : shard.statistics) {
+    // A shard without terms may hold anything, and 0 times NaN is NaN.
+    if (shard.loss.terms == 0) fill(statistic, 0);
+    scale(statistic, shard.loss.terms);
+  }
   parts.insert(parts.end(), shard.statistics.begin(), shard.statistics.end());
   parts.insert(parts.end(), shard.gradients.begin(), shard.gradients.end());
   group.sum(parts);

@@ -24,7 +24,8 @@ bool is_empty_shard(const Feeds& feeds, const Target& target);
 void broadcast_from_first(const ProcessGroup& group, std::span<const Tensor> tensors);
 
 /// Replaces the gradients by their sums over the group, and the statistics by their means, weighted
-/// by each shard's terms. Gives the sums of the losses and of the terms.
+/// by each shard's terms. Gives the sums of the losses and of the terms. If there are no terms, the
+/// statistics mean nothing.
 LossValue sum_shards(const ProcessGroup& group, const Shard& shard);
 
 /// Multiplies a float32 or float64 tensor in place.

@@ -65,7 +65,10 @@ class Trainer::Impl {
   /// A loss, and what the gradients in the optimizer's buffers must be multiplied by.
   struct Outcome : LossValue {
     double gradient_scale = 1;
+    /// False for an empty shard.
     bool ran = true;
+    /// False if no shard of the group had any terms to weight its statistics by.
+    bool has_statistics = true;
   };
 
   std::unique_ptr<Pass> make_pass(bool has_gradients, const std::vector<std::string>& inputs) const;
