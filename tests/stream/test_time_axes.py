@@ -76,6 +76,25 @@ def test_a_model_that_is_not_causal_is_refused_naming_the_node(body):
         session.stream(time_axes={"x": 2})
 
 
+CROP = 'Resize<coordinate_transformation_mode="tf_crop_and_resize", axes=[2,1]>'
+# Each doubles the channels. At @ goes a number that leaves time alone, or one that does not.
+RESIZES = {
+    "scales": ('Resize(x, "", {1.,2.,@})', 21, "1.", "1.05"),
+    "listed_axes": ('Resize<axes=[-1,1]>(x, "", {@,2.})', 21, "1.", "1.05"),
+    "old_resize": ("Resize(x, {1.,2.,@})", 10, "1.", "1.05"),
+    "old_upsample": ("Upsample<scales=[1.,2.,@]>(x)", 7, "1.", "1.05"),
+    "crop": (CROP + "(x, {@,0.,1.,1.}, {1.,2.})", 21, "0.", ".5"),
+}
+
+
+@pytest.mark.parametrize(("call", "opset", "still", "moved"), RESIZES.values(), ids=RESIZES.keys())
+def test_time_cannot_be_resampled_even_if_short_chunks_keep_their_size(call, opset, still, moved):
+    body = f"[culprit] y = {call}"
+    check_chunks(sequence_model(body.replace("@", still), opset=opset))
+    with pytest.raises(recurra.Error, match='node "culprit" cannot stream'):
+        open_stream(sequence_model(body.replace("@", moved), opset=opset))
+
+
 def layer(kind, size, dilation):
     """From {i} to {o}, both [B, 4, T]; {o} also starts the names in between."""
     reach = (size - 1) * dilation

@@ -113,9 +113,8 @@ class Flow {
   int find() {
     if (is_elementwise(*node_)) return broadcast();
     if (node_->is("Expand")) return keep_if(input_ == 0, broadcast());
-    if (is({"Slice", "Pad", "Tile", "Resize", "Upsample", "Split"})) {
-      return keep_if(input_ == 0 && from_[axis_] == to_[axis_], axis_);
-    }
+    if (is({"Slice", "Pad", "Tile", "Split"})) return keep_if(keeps_size(), axis_);
+    if (is({"Resize", "Upsample"})) return keep_if(keeps_size() && !resamples(), axis_);
     if (node_->is("Concat")) return keep_if(axis_ != axis_attribute(0), axis_);
     if (node_->is("Transpose")) return transpose();
     if (node_->is("MatMul")) return matmul();
@@ -141,6 +140,28 @@ class Flow {
     return normalize_axis(attributes_.get<int64_t>("axis", fallback), rank_of(0));
   }
   int broadcast() const { return axis_ + to_.rank() - from_.rank(); }
+  bool keeps_size() const { return input_ == 0 && from_[axis_] == to_[axis_]; }
+
+  // Empty unless the input is a constant.
+  std::vector<double> numbers(int input) const {
+    const Tensor* given = graph_->constant(node_->input(input));
+    return given != nullptr ? to_doubles(*given) : std::vector<double>{};
+  }
+
+  // A crop moves positions without changing the size, and so does a scale near 1 on a short axis.
+  bool resamples() {
+    const bool has_roi = node_->is("Resize") && node_->opset >= 11;
+    const auto scales = attributes_.get("scales", numbers(has_roi ? 2 : 1));
+    const bool crops =
+        attributes_.get<std::string>("coordinate_transformation_mode", "") == "tf_crop_and_resize";
+    const std::vector<double> roi = numbers(1);
+    const auto axes = attributes_.get<std::vector<int64_t>>("axes", {});
+    const int64_t count = axes.empty() ? from_.rank() : std::ssize(axes);
+    const int index = find_axis(axes, count, axis_, from_.rank());
+    if (index < 0) return false;
+    if (index < std::ssize(scales) && scales[index] != 1) return true;
+    return crops && (std::ssize(roi) != 2 * count || roi[index] != 0 || roi[count + index] != 1);
+  }
 
   int transpose() {
     const auto perm = attributes_.get<std::vector<int64_t>>("perm", {});
@@ -277,6 +298,13 @@ int output_axis(const Graph& graph, std::span<const TensorType> types, const Nod
   const int found = Flow(graph, types, node, input, axis, output).find();
   return found < types[node.outputs[output]].shape.rank() && found >= kUntracedAxis ? found
                                                                                     : kMixedAxis;
+}
+
+int find_axis(const std::vector<int64_t>& axes, int64_t count, int axis, int rank) {
+  if (axes.empty()) return axis < count ? axis : -1;
+  const auto found =
+      std::ranges::find_if(axes, [&](int64_t a) { return normalize_axis(a, rank) == axis; });
+  return found == axes.end() ? -1 : static_cast<int>(found - axes.begin());
 }
 
 bool is_reshape(const Node& node) {

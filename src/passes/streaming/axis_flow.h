@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "ir/graph.h"
 #include "passes/node_kind.h"
@@ -27,6 +28,9 @@ inline constexpr int kUntracedAxis = -2;
 /// one of the two constants above. `types` are those of the graph's values.
 int output_axis(const Graph& graph, std::span<const TensorType> types, const Node& node, int input,
                 int axis, int output);
+
+/// The place of `axis` in a list of axes, where an empty list means the first `count`; or -1.
+int find_axis(const std::vector<int64_t>& axes, int64_t count, int axis, int rank);
 
 /// Whether the op keeps its first input's elements in order, under another shape.
 bool is_reshape(const Node& node);

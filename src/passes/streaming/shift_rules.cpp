@@ -13,14 +13,6 @@ namespace {
 using Ints = std::vector<int64_t>;
 using Kind = Timing::Kind;
 
-// The place of `axis` in a list of axes, where an empty list means the first `count`; or -1.
-int find_axis(const Ints& axes, int64_t count, int axis, int rank) {
-  if (axes.empty()) return axis < count ? axis : -1;
-  const auto found =
-      std::ranges::find_if(axes, [&](int64_t a) { return normalize_axis(a, rank) == axis; });
-  return found == axes.end() ? -1 : static_cast<int>(found - axes.begin());
-}
-
 // One bound of a slice, or an index, along time.
 struct Bound {
   // From the first frame, or if `from_end`, back from past the last.
