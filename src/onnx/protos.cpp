@@ -175,6 +175,13 @@ class Parser {
     if (node.op_type.empty()) {
       fail("the node ", quote(node.name), " has no op type. Export the model again.");
     }
+    // Each subgraph takes the captures of all, so many would need memory by their square.
+    constexpr int kMostSubgraphs = 16;
+    const auto is_graph = [](const AttributeProto& written) { return written.graph != nullptr; };
+    if (std::ranges::count_if(node.attributes, is_graph) > kMostSubgraphs) {
+      fail(describe(node), ": it has more than ", kMostSubgraphs,
+           " subgraphs, and no op takes so many. Export the model again.");
+    }
     std::ranges::sort(node.captures);
     node.captures.erase(std::ranges::unique(node.captures).begin(), node.captures.end());
     return node;

@@ -30,6 +30,13 @@ MessageBuilder input_message(Bytes name, const Tensor& tensor) {
   return input;
 }
 
+// The field in which an attribute of this type may hold tensors, or 0, which no field has.
+int nested_field(AttributeType type) {
+  if (type == AttributeType::kTensor) return attribute_field::kTensor;
+  if (type == AttributeType::kSparseTensor) return attribute_field::kSparseTensor;
+  return type == AttributeType::kGraph ? attribute_field::kGraph : 0;
+}
+
 class Rewriter {
  public:
   Rewriter(const ModelSource& source, const ModelEdits& edits, DataFile* data_file)
@@ -115,20 +122,18 @@ class Rewriter {
       out.add_integer(attribute_field::kType, static_cast<int>(AttributeType::kTensor));
       return out;
     }
-    // Only the field that the reader took is known to be sound.
-    const auto is_value = [&](const Field& field, AttributeType type, int number) {
-      return proto.type == type && proto.reference.empty() && field.number == number &&
-             field.payload.data() == find_bytes(message, number).data();
-    };
+    const int number = proto.reference.empty() ? nested_field(proto.type) : 0;
+    // If the field is repeated, only the one that the reader took is known to be sound.
+    const Bytes taken = find_bytes(message, number);
     for (const Field& field : Fields(message)) {
-      if (is_value(field, AttributeType::kTensor, attribute_field::kTensor)) {
-        out.add_message(field.number, tensors_.dense(field.bytes(), replacement));
-      } else if (is_value(field, AttributeType::kSparseTensor, attribute_field::kSparseTensor)) {
-        out.add_message(field.number, tensors_.sparse(field.bytes()));
-      } else if (is_value(field, AttributeType::kGraph, attribute_field::kGraph)) {
-        out.add_message(field.number, graph(field.bytes(), false));
-      } else {
+      if (field.number != number || field.payload.data() != taken.data()) {
         out.borrow(field.whole);
+      } else if (number == attribute_field::kTensor) {
+        out.add_message(number, tensors_.dense(taken, replacement));
+      } else if (number == attribute_field::kSparseTensor) {
+        out.add_message(number, tensors_.sparse(taken));
+      } else {
+        out.add_message(number, graph(taken, false));
       }
     }
     return out;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/table.h"
+#include "runtime/node_error.h"
 
 namespace recurra {
 namespace {
@@ -46,8 +47,7 @@ void NodeContext::plan(const OpDef& def, const Op& op) {
     if (!any) return;  // zero in, zero out
   } else {
     for (int index = 0; index < def.min_inputs; ++index) {
-      if (!has_input(index))
-        fail("input ", index, " is required, but omitted. Export the model again.");
+      if (!has_input(index)) fail_omitted_input(index);
     }
   }
   bool all_known = !def.random;
@@ -121,7 +121,7 @@ void NodeContext::set_output(int index, const Operand& value) {
 
 Tensor NodeContext::value(int index) {
   const Operand operand = view(index);
-  if (!operand) fail("input ", index, " is required, but omitted. Export the model again.");
+  if (!operand) fail_omitted_input(index);
   if (Tensor tensor = known(operand); tensor.defined()) return tensor;
   if (node_ != nullptr) {
     const ValueId value = node_->inputs[index];

@@ -16,4 +16,8 @@ class NodeError : public Error {
   throw NodeError(message(describe(graph, node), ": ", error.what()));
 }
 
+[[noreturn]] inline void fail_omitted_input(int index) {
+  fail("input ", index, " is required, but omitted. Export the model again.");
+}
+
 }  // namespace recurra

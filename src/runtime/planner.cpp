@@ -25,6 +25,22 @@ void check_input_count(const Program& program, std::size_t count) {
   }
 }
 
+// What planning would find at each node, for those that it does not reach.
+void check_required_inputs(const Program& program) {
+  const Graph& graph = program.graph();
+  for (int position = 0; position < std::ssize(graph.nodes); ++position) {
+    const Node& node = graph.nodes[position];
+    try {
+      for (int index = 0; !node.gradient_of && index < program.bound(position).def->min_inputs;
+           ++index) {
+        if (node.input(index) == kNoValue) fail_omitted_input(index);
+      }
+    } catch (const Error& error) {
+      throw_at(graph, node, error);
+    }
+  }
+}
+
 }  // namespace
 
 Planner::Planner(const Program& program, int32_t arena_region)
@@ -69,7 +85,8 @@ std::vector<TensorType> Planner::infer_types(const Program& program,
   try {
     planner.plan_graph(program, planner.bind_inputs(inputs));
   } catch (const Suspend&) {
-    planner.depth_ = 0;  // the values that were reached keep their types
+    // The values that were reached keep their types. Callers look up those of any node's inputs.
+    check_required_inputs(program);
   }
   std::vector<TensorType> types;
   for (ValueId value = 0; value < std::ssize(program.graph().values); ++value) {

@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 import zipfile
 
 import numpy as np
@@ -101,6 +102,11 @@ def with_sparse(dims, index, count=1):
     return model
 
 
+def with_branches(count):
+    branches = ", ".join(f"g{i} = g () => (float[2] x) {{}}" for i in range(count))
+    return graph(f"y = If<{branches}>(x)")
+
+
 def field(number, payload):
     size, header = len(payload), bytearray([number << 3 | 2])
     while size >= 0x80:
@@ -161,6 +167,7 @@ MALFORMED = {
     "too_little_data": (lambda: with_tensor(dims=[2**29], raw_data=bytes(4)), "holds 4 bytes"),
     "too_much_data": (lambda: with_tensor(dims=[1], float_data=[1, 2]), "holds 8 bytes"),
     "strings": (lambda: with_tensor(data_type=TensorProto.STRING), "string is not supported"),
+    "many_subgraphs": (lambda: with_branches(17), "If node.*more than 16 subgraphs"),
     "sparse_index": (lambda: with_sparse([2], 2), "index 2 is out of range"),
 }
 PAST_LIMITS = {
@@ -240,6 +247,36 @@ def test_fed_indices_and_lengths_out_of_range(body, cause):
     session = recurra.Session(sequence_model(body, inputs="float[1,4,2] x, int32[1] n"))
     with pytest.raises(recurra.Error, match=cause):
         session.run(None, {"x": np.zeros((1, 4, 2)), "n": [9]})
+
+
+def test_a_state_that_the_engine_makes_up_is_within_the_limit():
+    body = "s = ReduceSum(s0) p = MatMul(x, w1x1) y = Add(p, s)"
+    model = sequence_model(body, "y;s", inputs="float[1] x, float[1000] s0")
+    small, state = recurra.Limits(max_tensor_bytes=100), {"s": "s0"}
+    with pytest.raises(recurra.Error, match=r"\[1000\].*max_tensor_bytes"):
+        recurra.Session(model, limits=small).stream(state=state).step({"x": [1]})
+    with pytest.raises(recurra.Error, match=r"\[1000\].*max_tensor_bytes"):
+        recurra.Trainer(model, limits=small, state=state).step({"x": [1]}, [1])
+
+
+def test_an_omitted_input_is_found_beyond_a_shape_that_depends_on_data():
+    """What reads the types of a cell's inputs runs before any call has met the cell."""
+    body = 'at = NonZero(x) y = RNN<hidden_size=2>("", w1x2x2, u1x2x2, x)'
+    trainer = recurra.Trainer(sequence_model(body, "y;int64[] at", inputs="float[2] x"))
+    with pytest.raises(recurra.Error, match=r"RNN node.*input 0 is required"):
+        trainer._engine.probe({"x": [2]})
+
+
+def test_saving_is_quick_however_often_a_field_is_repeated():
+    value = field(5, numpy_helper.from_array(X).SerializeToString())
+    attribute = field(1, b"value") + value * 200_000 + b"\xa0\x01\x04"
+    node = helper.make_node("Constant", [], ["k"]).SerializeToString() + field(5, attribute)
+    data = graph("y = Add(x, k)").SerializeToString() + field(7, field(1, node))
+    start = time.process_time()
+    saved = recurra.Trainer(data, trainable=["k"]).serialize()
+    # A pass over the fields for each of them takes minutes.
+    assert time.process_time() - start < 10
+    np.testing.assert_array_equal(run_recurra(saved, {"x": X})[0], 2 * X)
 
 
 def test_names_stay_text_in_messages():

@@ -40,7 +40,7 @@ std::vector<bool> find_zeros(const Graph& graph) {
 }
 
 Tensor zero_state(const TensorInfo& state, std::span<const TensorInfo> declared,
-                  std::span<const Tensor> inputs) {
+                  std::span<const Tensor> inputs, const Limits& limits) {
   Shape shape;
   for (const Dimension& dim : state.shape) {
     shape.push_back(dim.size >= 0 ? dim.size : size_of_dimension(dim.name, declared, inputs));
@@ -49,13 +49,14 @@ Tensor zero_state(const TensorInfo& state, std::span<const TensorInfo> declared,
     fail("the model leaves the shape of the state input ", quote(state.name), " open. Feed it on ",
          "the first step of each sequence, or give its batch axis the name that the data's has.");
   }
-  return Tensor::zeros(state.dtype, shape);
+  return zeros_within({state.dtype, shape}, limits);
 }
 
 }  // namespace
 
 CarriedState::CarriedState(Graph& graph, const std::vector<TensorInfo>& inputs,
-                           const TrainerOptions& options) {
+                           const TrainerOptions& options)
+    : limits_(options.limits) {
   if (options.carry_cell_state && !options.state.empty()) {
     fail("the state is both named and left to the cells. Choose one.");
   }
@@ -111,7 +112,7 @@ void CarriedState::supply(std::span<const TensorInfo> declared, std::span<Tensor
     } else if (!input.defined()) {
       const TensorInfo& state = declared[link.input];
       input = link.value.defined() && !fresh ? conform_feed(state, link.value)
-                                             : zero_state(state, declared, inputs);
+                                             : zero_state(state, declared, inputs, limits_);
     }
   }
 }

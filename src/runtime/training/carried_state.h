@@ -37,6 +37,7 @@ class CarriedState {
  private:
   void link_cells(Graph& graph);
 
+  Limits limits_;
   std::vector<Link> links_;
 };
 
