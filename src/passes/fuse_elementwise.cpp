@@ -1,6 +1,5 @@
 #include "passes/fuse_elementwise.h"
 
-#include <algorithm>
 #include <unordered_map>
 #include <utility>
 

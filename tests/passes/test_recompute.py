@@ -23,7 +23,6 @@ def test_a_deep_stack_needs_under_half_the_arena(marked, outline):
     options = {} if marked else AUTOMATIC
     lean, got = train(cell_stack(**DEEP, marked=marked), enableOutlining=outline, **options)
     np.testing.assert_equal(got, wanted)
-    print(f"arena bytes: {plain.getArenaBytes()} -> {lean.getArenaBytes()}")
     assert lean.getArenaBytes() < plain.getArenaBytes() / 2
 
 

@@ -1,7 +1,6 @@
 // Chooses each node's rule, and holds those for ops that treat every frame on its own.
 
 #include <algorithm>
-#include <utility>
 
 #include "ops/attribute_reader.h"
 #include "passes/streaming/stream_builder.h"

@@ -1,8 +1,6 @@
 #include "runtime/training/objective.h"
 
-#include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 namespace recurra {
