@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 
 namespace recurra {
 
@@ -32,5 +33,21 @@ class AbandonScope {
 
 /// Long loops call this every so often. It makes no system call.
 void check_interrupt();
+
+/// For a loop whose turns may be too short to check on each: checks every few million steps.
+class InterruptMeter {
+ public:
+  static constexpr std::int64_t kStepsBetweenChecks = 1 << 22;
+
+  void count(std::int64_t steps) {
+    steps_ += steps;
+    if (steps_ < kStepsBetweenChecks) return;
+    steps_ = 0;
+    check_interrupt();
+  }
+
+ private:
+  std::int64_t steps_ = 0;
+};
 
 }  // namespace recurra

@@ -124,6 +124,22 @@ def long_product():
     return model, dict.fromkeys(feeds, large), feeds
 
 
+def long_pool(op="AveragePool", **options):
+    short, long = (np.ones((1, 1, size), np.float32) for size in (100_001, 4_000_000))
+    model, feeds = op_model(op, [short], kernel_shape=[100_000], **options)
+    return model, {"x0": long}, feeds
+
+
+def long_pool_with_indices():
+    return long_pool("MaxPool", outputs=2)
+
+
+def long_sort():
+    x = np.random.default_rng(0).random(30_000_000, np.float32)
+    model, feeds = op_model("TopK", [x[:3], [3]], outputs=2)
+    return model, {"x0": x, "x1": np.array([x.size])}, feeds
+
+
 def long_loop():
     def declare(*names):
         types = {"trip": TensorProto.INT64, "go": TensorProto.BOOL}
@@ -139,13 +155,16 @@ def long_loop():
     return make_model([loop], feeds, ["y"]), feeds | {"trips": np.array(9_000_000)}, feeds
 
 
+LONG_CALLS = (long_cell, long_product, long_pool, long_pool_with_indices, long_sort, long_loop)
+
+
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("work", ["long_cell", "long_product", "long_loop"])
+@pytest.mark.parametrize("work", [make.__name__ for make in LONG_CALLS])
 @in_fresh_process
 def test_ctrl_c_ends_a_long_call(work, threads):
     model, long_feeds, short_feeds = globals()[work]()
     session = recurra.Session(model, threads=threads)
-    (before,) = session.run(None, short_feeds)
+    before = session.run(None, short_feeds)[0]
     # Whole, each call takes ten seconds or more. The clock counts CPU time, which load cannot skew.
     signal.signal(signal.SIGPROF, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_PROF, 0.7)

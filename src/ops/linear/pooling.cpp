@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/interrupt.h"
 #include "kernels/isa.h"
 #include "kernels/pool.h"
 #include "ops/linear/axis_pass.h"
@@ -30,15 +31,21 @@ double scale_of(WindowAxis axis, int64_t position, Pooling pooling) {
 }
 
 // Calls body(run, offset in x, offset in y). Windows that meet padding go one by one, and those
-// between them as one run.
+// between them in runs that are short enough to be interrupted.
 void for_each_run(const AxisPass& pass, const WindowAxis& axis, Pooling pooling,
                   FunctionRef<void(const PoolRun&, int64_t, int64_t)> body) {
   const int64_t whole_end = (axis.input + axis.pad - axis.extent()) / axis.stride + 1;
+  const int64_t window_steps = std::max<int64_t>(std::min(axis.kernel, axis.input) * pass.inner, 1);
+  // Long enough to fill the vectors.
+  const int64_t longest = std::max<int64_t>(InterruptMeter::kStepsBetweenChecks / window_steps,
+                                            ceil_div(64, std::max<int64_t>(pass.inner, 1)));
   pass.for_each_block([&](int64_t plane, int64_t planes) {
+    InterruptMeter meter;
     for (int64_t position = 0; position < axis.output;) {
       const TapRange taps = axis.taps(position);
-      const int64_t end =
-          taps.size() == axis.kernel ? std::min(whole_end, axis.output) : position + 1;
+      const int64_t end = taps.size() == axis.kernel
+                              ? std::min({whole_end, axis.output, position + longest})
+                              : position + 1;
       const int64_t first =
           taps.size() > 0 ? axis.first_input(position) + taps.begin * axis.dilation : 0;
       body({.planes = planes,
@@ -52,6 +59,7 @@ void for_each_run(const AxisPass& pass, const WindowAxis& axis, Pooling pooling,
             .scale = scale_of(axis, position, pooling)},
            (plane * axis.input + first) * pass.inner,
            (plane * axis.output + position) * pass.inner);
+      meter.count((end - position) * window_steps);
       position = end;
     }
   });
@@ -158,7 +166,9 @@ Maxima plan_maxima(PlanContext& ctx, const Operand& x, const Window& window, boo
         const int64_t to = plane * axis.output * pass.inner;
         const auto* earlier = args.in<int64_t>(1);
         int64_t* indices = args.out<int64_t>(1) + to;
+        InterruptMeter meter;
         for (int64_t o = 0; o < axis.output; ++o) {
+          meter.count(std::min(axis.kernel, axis.input) * pass.inner);
           first_maxima(args.in<T>(0) + from, earlier != nullptr ? earlier + from : nullptr, axis, o,
                        pass.inner, weight, args.out<T>(0) + to + o * pass.inner,
                        indices + o * pass.inner);

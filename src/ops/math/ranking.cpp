@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/interrupt.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/lanes.h"
 #include "ops/math/rows.h"
@@ -150,6 +151,8 @@ class TopK final : public Op {
   static void find_best(std::span<int64_t> best, int64_t length, RanksBefore<T> before) {
     std::iota(best.begin(), best.end(), 0);
     std::make_heap(best.begin(), best.end(), before);
+    constexpr int64_t kStepsPerHeapChange = 64;
+    InterruptMeter meter;
     T worst = before.at(best.front());
     for (int64_t i = std::ssize(best); i < length; ++i) {
       const T value = before.at(i);
@@ -158,8 +161,12 @@ class TopK final : public Op {
       best.back() = i;
       std::push_heap(best.begin(), best.end(), before);
       worst = before.at(best.front());
+      meter.count(kStepsPerHeapChange);
     }
-    std::sort_heap(best.begin(), best.end(), before);
+    for (auto end = best.end(); end != best.begin(); --end) {
+      std::pop_heap(best.begin(), end, before);
+      meter.count(kStepsPerHeapChange);
+    }
   }
 
   int64_t axis_;
