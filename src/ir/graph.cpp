@@ -76,7 +76,8 @@ std::vector<int> find_producers(const Graph& graph) {
 }
 
 std::string describe(const Graph& graph, const Node& node) {
-  const std::string quoted_type = quote(node.display_type());
+  const std::string quoted_type =
+      quote(node.replaced_type.empty() ? node.display_type() : node.replaced_type);
   const std::string type = quoted_type.substr(1, quoted_type.size() - 2);
   if (!node.name.empty()) return message(type, " node ", quote(node.name));
   for (const ValueId value : node.outputs) {

@@ -76,6 +76,8 @@ struct Node {
   /// The version of `domain` that the model imports.
   int opset = kNewestOpset;
   std::optional<GradientOf> gradient_of = {};
+  /// Where a pass has replaced the model's op, that op's type, for messages.
+  std::string replaced_type = {};
 
   /// Whether this is the forward op `op_type` of ONNX's domain.
   bool is(std::string_view op_type) const {

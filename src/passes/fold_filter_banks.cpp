@@ -66,7 +66,8 @@ std::optional<Node> fold(Graph& graph, Node& conv) {
                   .outputs = {graph.add_value("frames")},
                   .attributes = conv.attributes,
                   .name = conv.name,
-                  .domain = kEngineDomain};
+                  .domain = kEngineDomain,
+                  .replaced_type = conv.type};
       frames.attributes.erase("group");
       frames.attributes["kernel_shape"] = std::vector{w.shape()[2]};
       frames.attributes["skipped"] = skipped;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ops/attribute_reader.h"
 #include "ops/linear/fused_conv.h"
@@ -118,7 +119,7 @@ bool is_pooled(const FusionGraph& graph, ValueId value) {
 
 void set_fused_input(Node& conv, FusedConvInput index, ValueId value) {
   if (conv.domain.empty()) {
-    conv.type.insert(0, "Fused");
+    conv.replaced_type = std::exchange(conv.type, "Fused" + conv.type);
     conv.domain = kEngineDomain;
     conv.inputs.resize(kConvInputCount, kNoValue);
   }
@@ -167,7 +168,7 @@ void fuse_product(FusionGraph& graph, Node& product) {
   if (add == nullptr) return;
   const ValueId bias = other_input(*add, product.output(0));
   if (graph.floats(bias) == nullptr) return;
-  product.type = "MatMulAdd";
+  product.replaced_type = std::exchange(product.type, "MatMulAdd");
   product.domain = kEngineDomain;
   product.inputs.push_back(bias);
   graph.absorb(product, add);

@@ -222,6 +222,23 @@ def test_mirrored_filters_fold_their_frames(kind, taps, periodic):
     assert "FoldFrames" in net.check(net("Relu", y))
 
 
+@pytest.mark.parametrize(
+    ("op", "w"),
+    [
+        ("Conv", filter_bank(["cos"], 32, periodic=False)),
+        ("Conv", np.ones((21, 1, 3))),
+        ("MatMul", np.ones((3, 1))),
+    ],
+    ids=["folded", "fused", "product"],
+)
+def test_an_error_in_a_fused_node_names_the_models_op(op, w):
+    net = Net()
+    y = net("Relu", net("Add", net(op, net.feed(net.normal(1, 2, 5)), np.float32(w)), 1.0))
+    session = recurra.Session(make_model(net.nodes, net.feeds, [y], net.weights))
+    with pytest.raises(recurra.Error, match=f"^{op} node"):
+        session.run(None, net.feeds)
+
+
 def test_filters_that_nearly_mirror_are_left_alone():
     net = Net()
     w = filter_bank(("cos", "sin"), 64, periodic=True).astype(np.float32)
