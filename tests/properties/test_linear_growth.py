@@ -13,7 +13,7 @@ from onnx import helper
 
 import recurra
 from recurra import _core
-from support.models import make_model
+from support.models import make_model, value_info
 from support.subgraphs import parse_model
 
 node = helper.make_node
@@ -162,6 +162,34 @@ def test_costs_grow_linearly(build, size, backward):
     for name, count in usual.items():
         assert tenfold[name] <= 11 * count, name
     assert tenfold_seconds < 40 * usual_seconds
+
+
+def causal_convolutions(count):
+    def link(i, old, new):
+        return [node("Conv", [old, "w"], [new], pads=[1, 0])]
+
+    return chained(count, link, {"h0": ones(1, 2, 1)}, {"w": ones(2, 2, 2)})
+
+
+def branches_on_the_width(count):
+    model, _ = branches_on_shapes(count)
+    for size in model.graph.node[::3]:
+        size.op_type = "Shape"
+        size.attribute.append(helper.make_attribute("end", 1))
+    model.graph.input[0].CopyFrom(value_info("h0", ones(WIDTH, 1)))
+    return model, {"h0": ones(WIDTH, 1)}
+
+
+@pytest.mark.parametrize("build", [causal_convolutions, branches_on_the_width])
+def test_opening_a_stream_takes_linear_time(build):
+    def seconds(model, feeds):
+        session = recurra.Session(model, threads=1)
+        start = time.thread_time()
+        session.stream(time_axes={"h0": -1}).step(feeds)
+        return time.thread_time() - start
+
+    usual, tenfold = (min(seconds(*build(size)) for _ in range(3)) for size in (200, 2000))
+    assert tenfold < 40 * usual
 
 
 def test_loop_that_carries_its_input_trains_without_a_copy_per_trip():

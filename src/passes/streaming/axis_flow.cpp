@@ -4,84 +4,11 @@
 #include <string>
 
 #include "ops/attribute_reader.h"
+#include "ops/math/fused.h"
 #include "ops/operand.h"
 
 namespace recurra {
 namespace {
-
-bool is_elementwise(const Node& node) {
-  return is_any_of(node, {"Abs",
-                          "Acos",
-                          "Acosh",
-                          "Add",
-                          "And",
-                          "Asin",
-                          "Asinh",
-                          "Atan",
-                          "Atanh",
-                          "BitShift",
-                          "BitwiseAnd",
-                          "BitwiseNot",
-                          "BitwiseOr",
-                          "BitwiseXor",
-                          "Cast",
-                          "CastLike",
-                          "Ceil",
-                          "Celu",
-                          "Clip",
-                          "Cos",
-                          "Cosh",
-                          "Div",
-                          "Dropout",
-                          "Elu",
-                          "Equal",
-                          "Erf",
-                          "Exp",
-                          "Floor",
-                          "Gelu",
-                          "Greater",
-                          "GreaterOrEqual",
-                          "HardSigmoid",
-                          "HardSwish",
-                          "Identity",
-                          "IsInf",
-                          "IsNaN",
-                          "LeakyRelu",
-                          "Less",
-                          "LessOrEqual",
-                          "Log",
-                          "Max",
-                          "Mean",
-                          "Min",
-                          "Mish",
-                          "Mod",
-                          "Mul",
-                          "Neg",
-                          "Not",
-                          "Or",
-                          "Pow",
-                          "PRelu",
-                          "Reciprocal",
-                          "Relu",
-                          "Round",
-                          "Selu",
-                          "Shrink",
-                          "Sigmoid",
-                          "Sign",
-                          "Sin",
-                          "Sinh",
-                          "Softplus",
-                          "Softsign",
-                          "Sqrt",
-                          "Sub",
-                          "Sum",
-                          "Swish",
-                          "Tan",
-                          "Tanh",
-                          "ThresholdedRelu",
-                          "Where",
-                          "Xor"});
-}
 
 constexpr int keep_if(bool separate, int axis) { return separate ? axis : kMixedAxis; }
 
@@ -111,7 +38,7 @@ class Flow {
         to_(types[node.outputs[output]].shape) {}
 
   int find() {
-    if (is_elementwise(*node_)) return broadcast();
+    if (math::is_elementwise(*node_) || is({"CastLike", "Dropout", "Identity"})) return broadcast();
     if (node_->is("Expand")) return keep_if(input_ == 0, broadcast());
     if (is({"Slice", "Pad", "Tile", "Split"})) return keep_if(keeps_size(), axis_);
     if (is({"Resize", "Upsample"})) return keep_if(keeps_size() && !resamples(), axis_);

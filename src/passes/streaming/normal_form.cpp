@@ -20,6 +20,30 @@ void count_trips(Node& loop) {
   loop.attributes["body"] = std::make_shared<const Graph>(std::move(body));
 }
 
+void append_branch(Graph& graph, const Node& choice, bool condition) {
+  const auto branch =
+      AttributeReader(choice).require<Subgraph>(condition ? "then_branch" : "else_branch");
+  const auto first = static_cast<ValueId>(graph.values.size());
+  graph.values.insert(graph.values.end(), branch->values.begin(), branch->values.end());
+  const auto outer = [&](ValueId value) {
+    const auto captured = std::ranges::find(branch->inputs, value);
+    if (captured != branch->inputs.end())
+      return choice.inputs[1 + (captured - branch->inputs.begin())];
+    return value == kNoValue ? kNoValue : first + value;
+  };
+  for (const Node& inner : branch->nodes) {
+    Node& node = graph.nodes.emplace_back(inner);
+    std::ranges::transform(node.inputs, node.inputs.begin(), outer);
+    std::ranges::transform(node.outputs, node.outputs.begin(), outer);
+  }
+  for (std::size_t i = 0; i < choice.outputs.size(); ++i) {
+    if (choice.outputs[i] == kNoValue) continue;
+    graph.nodes.push_back({.type = "Identity",
+                           .inputs = {outer(branch->outputs[i])},
+                           .outputs = {choice.outputs[i]}});
+  }
+}
+
 }  // namespace
 
 void expose_recurrences(Graph& graph) {
@@ -43,31 +67,15 @@ void expose_recurrences(Graph& graph) {
   }
 }
 
-void inline_branch(Graph& graph, std::size_t index, bool condition) {
-  const Node choice = graph.nodes[index];
-  const auto branch =
-      AttributeReader(choice).require<Subgraph>(condition ? "then_branch" : "else_branch");
-  const auto first = static_cast<ValueId>(graph.values.size());
-  graph.values.insert(graph.values.end(), branch->values.begin(), branch->values.end());
-  const auto outer = [&](ValueId value) {
-    const auto captured = std::ranges::find(branch->inputs, value);
-    if (captured != branch->inputs.end())
-      return choice.inputs[1 + (captured - branch->inputs.begin())];
-    return value == kNoValue ? kNoValue : first + value;
-  };
-  std::vector<Node> nodes = branch->nodes;
-  for (Node& node : nodes) {
-    std::ranges::transform(node.inputs, node.inputs.begin(), outer);
-    std::ranges::transform(node.outputs, node.outputs.begin(), outer);
+void inline_branches(Graph& graph, const std::map<std::size_t, bool>& conditions) {
+  std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  for (std::size_t index = 0; index < nodes.size(); ++index) {
+    if (const auto found = conditions.find(index); found != conditions.end()) {
+      append_branch(graph, nodes[index], found->second);
+    } else {
+      graph.nodes.push_back(std::move(nodes[index]));
+    }
   }
-  for (std::size_t i = 0; i < choice.outputs.size(); ++i) {
-    if (choice.outputs[i] == kNoValue) continue;
-    nodes.push_back({.type = "Identity",
-                     .inputs = {outer(branch->outputs[i])},
-                     .outputs = {choice.outputs[i]}});
-  }
-  const auto place = graph.nodes.erase(graph.nodes.begin() + static_cast<std::ptrdiff_t>(index));
-  graph.nodes.insert(place, nodes.begin(), nodes.end());
   expose_recurrences(graph);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 
 #include "ir/graph.h"
 
@@ -11,7 +12,8 @@ namespace recurra {
 /// Drops dead nodes, then gives every cell, Loop and Scan the outputs that hold its final state.
 void expose_recurrences(Graph& graph);
 
-/// Replaces the If at `index` by one of its branches, whose recurrences are exposed too.
-void inline_branch(Graph& graph, std::size_t index, bool condition);
+/// Replaces some If nodes, given by index with their conditions, by the branches that those choose.
+/// The branches' recurrences are exposed too.
+void inline_branches(Graph& graph, const std::map<std::size_t, bool>& conditions);
 
 }  // namespace recurra

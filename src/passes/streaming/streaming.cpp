@@ -1,6 +1,7 @@
 #include "passes/streaming/streaming.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "base/interrupt.h"
@@ -53,6 +54,36 @@ void check_outputs(StreamBuilder& builder) {
       builder.refuse(node, "it takes sequence_lens, which the model's convolutions cannot follow");
     }
   }
+}
+
+// Applies the rules to the nodes that no settled If feeds, and gives those Ifs' conditions by
+// index. The probes know the shapes behind an If, so one walk settles a whole chain of them.
+std::map<std::size_t, bool> apply_rules(StreamBuilder& builder) {
+  const Graph& graph = builder.graph();
+  std::map<std::size_t, bool> conditions;
+  std::vector<bool> is_behind(graph.values.size());
+  const auto behind = [&](ValueId value) { return value != kNoValue && is_behind[value]; };
+  const auto opaque = [&](ValueId value) { return builder.timing(value).is_opaque; };
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    check_interrupt();
+    const Node& node = graph.nodes[index];
+    const bool is_opaque = std::ranges::any_of(node.inputs, opaque);
+    if (node.is("If") && builder.timing(node.inputs[0]).kind == Kind::kFixed &&
+        builder.probes()[0].values[node.inputs[0]].defined()) {
+      conditions[index] = builder.fixed_ints(node, 0).at(0) != 0;
+    } else if (std::ranges::none_of(node.inputs, behind) ||
+               (is_any_of(node, {"Shape", "Size"}) && !is_opaque)) {
+      stream_node(builder, node);
+      continue;
+    }
+    // Until the branches are inlined, all that is known of these is that they may vary.
+    for (const ValueId value : node.outputs) {
+      if (value == kNoValue) continue;
+      is_behind[value] = true;
+      builder.set_timing(value, {.kind = Kind::kLatest, .is_opaque = is_opaque});
+    }
+  }
+  return conditions;
 }
 
 class Streamer {
@@ -148,24 +179,15 @@ class Streamer {
     return builder;
   }
 
-  // Applies the rules to every node. An If whose condition is settled is inlined on the way.
+  // Applies the rules to every node. Each If whose condition is settled is inlined first.
   StreamBuilder trace(int64_t unit_frames, std::span<const int64_t> lengths) {
     while (true) {
       StreamBuilder builder = start(unit_frames, lengths);
-      std::size_t index = 0;
-      for (; index < graph_.nodes.size() && !is_settled_if(builder, graph_.nodes[index]); ++index) {
-        check_interrupt();
-        stream_node(builder, graph_.nodes[index]);
-      }
-      if (index == graph_.nodes.size()) return builder;
-      inline_branch(graph_, index, builder.fixed_ints(graph_.nodes[index], 0).at(0) != 0);
+      const std::map<std::size_t, bool> conditions = apply_rules(builder);
+      if (conditions.empty()) return builder;
+      inline_branches(graph_, conditions);
       is_specialised_ = is_specialised_ || builder.result().is_specialised;
     }
-  }
-
-  static bool is_settled_if(const StreamBuilder& builder, const Node& node) {
-    return node.is("If") && builder.timing(node.inputs[0]).kind == Kind::kFixed &&
-           builder.probes()[0].values[node.inputs[0]].defined();
   }
 
   Graph graph_;
