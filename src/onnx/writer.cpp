@@ -1,6 +1,7 @@
 #include "onnx/writer.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "base/file.h"
 #include "onnx/rewriter.h"
@@ -37,6 +38,26 @@ bool is_taken(const fs::path& path) noexcept {
   return fs::exists(fs::symlink_status(path, error));
 }
 
+// The data files of the model at `path`. Others of its name may be those of a renamed model.
+std::vector<fs::path> own_data_files(const fs::path& path) {
+  std::error_code error;
+  if (!fs::is_regular_file(path, error)) return {};
+  const InputFile file(path);
+  if (file.size_bytes() > kMostProtoBytes) return {};
+  std::string bytes(file.size_bytes(), '\0');
+  file.read(0, bytes.data(), file.size_bytes());
+  const std::string stem = path.filename().native() + ".";
+  std::vector<fs::path> found;
+  for (auto at = bytes.find(stem); at != std::string::npos; at = bytes.find(stem, at + 1)) {
+    int generation = 0;
+    std::from_chars(bytes.data() + at + stem.size(), bytes.data() + bytes.size(), generation);
+    const fs::path data = data_path(path, generation);
+    if (std::string_view(bytes).substr(at).starts_with(data.filename().native()))
+      found.push_back(data);
+  }
+  return found;
+}
+
 void write_with_data_file(const ModelSource& source, const ModelEdits& edits,
                           const fs::path& path) {
   int generation = 0;
@@ -48,6 +69,7 @@ void write_with_data_file(const ModelSource& source, const ModelEdits& edits,
     fail("even without its large tensors the model takes ", model.size_bytes(),
          " bytes, and the format ends at 2 GiB. Split the model.");
   }
+  const std::vector<fs::path> replaced = own_data_files(path);
   write_data(data, fresh);
   std::error_code ignored;
   try {
@@ -56,9 +78,8 @@ void write_with_data_file(const ModelSource& source, const ModelEdits& edits,
     fs::remove(fresh, ignored);
     throw;
   }
-  // The data of the model that was replaced, and of saves that were killed.
-  for (int old = 0; old <= generation + 1 || is_taken(data_path(path, old)); ++old) {
-    if (old != generation) fs::remove(data_path(path, old), ignored);
+  for (const fs::path& old : replaced) {
+    if (old != fresh) fs::remove(old, ignored);
   }
 }
 

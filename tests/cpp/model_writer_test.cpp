@@ -140,6 +140,20 @@ TEST_F(SavedFile, LargeModelsGetADataFileThatIsTakenInlineLater) {
   EXPECT_TRUE(serialize_model(*model.source, {}) == model_bytes(6, 2, 3));
 }
 
+TEST_F(SavedFile, ARenamedModelKeepsItsDataFile) {
+  const Model model = read_bytes(model_bytes(1, 2, 3));
+  const auto save = [&](float value) {
+    write_model(*model.source, {.constants = {{"w", filled(value)}}}, path_, 1000);
+  };
+  save(4);
+  fs::rename(path_, folder_ / "best.onnx");
+  save(5);
+  save(6);
+  EXPECT_EQ(files(), 4);
+  const Model best = read_model(folder_ / "best.onnx", {}, ReadFor::kSaving);
+  EXPECT_TRUE(serialize_model(*best.source, {}) == model_bytes(4, 2, 3));
+}
+
 TEST_F(SavedFile, AFullDiskLeavesTheOldFile) {
   put("old");
   rlimit saved = {};
