@@ -9,12 +9,23 @@
 #include "onnx/attribute_values.h"
 #include "onnx/declarations.h"
 #include "onnx/scope.h"
+#include "ops/table.h"
 
 namespace recurra::onnx {
 namespace {
 
 // Functions that call each other can grow a small file exponentially, so inlining has a budget.
 constexpr int64_t kMostInlinedBytes = int64_t{256} << 20;
+
+// Past its last output an op may save what its gradient needs, which is not for a model to read.
+void refuse_saved_outputs(const Node& node, const NodeProto& proto) {
+  const OpDef* def = find_op(node);
+  for (int saved = 0; def != nullptr && saved < def->saved_outputs; ++saved) {
+    if (node.output(def->max_outputs + saved) == kNoValue) continue;
+    fail(describe(proto), ": it has ", node.outputs.size(), " outputs but gives at most ",
+         def->max_outputs, ". Export the model again.");
+  }
+}
 
 class Importer {
  public:
@@ -271,6 +282,7 @@ class Importer {
       }
     }
     for (const Bytes name : proto.outputs) node.outputs.push_back(scope.define(name));
+    refuse_saved_outputs(node, proto);
     scope.graph->nodes.push_back(std::move(node));
   }
 

@@ -150,6 +150,10 @@ MALFORMED = {
         lambda: function_model("y = local.F(x)", "F (a) => (b) { b = local.F(a) }"),
         '"F" calls itself',
     ),
+    "output_past_the_last": (
+        lambda: graph("a, h, y = GRU<hidden_size=1>(x, x, x)"),
+        "3 outputs but gives at most 2",
+    ),
     "undefined_value": (lambda: graph("y = Neg(z)"), 'reads "z", which no node'),
     "undefined_output": (lambda: graph("z = Neg(x)"), 'output "y" .* not made'),
     "assigned_twice": (lambda: graph("y = Neg(x) y = Abs(x)"), '"y" is assigned more than once'),
