@@ -59,8 +59,8 @@ class Compiled:
             known = name.removeprefix(popart.reservedGradientPrefix()) in weights
             self.anchor_ids[short] = name if known else name.replace("model.", "", 1)
             anchors[self.anchor_ids[short]] = art or usual
-        if trace.size_changes:
-            anchors[trace.size_changes] = popart.AnchorReturnType("Sum")
+        if trace.fixed_changes:
+            anchors[trace.fixed_changes] = popart.AnchorReturnType("Sum")
         lowering.scope.declare((onnx.ValueInfoProto(name=name) for name in weights), [])
         self._flow = popart.DataFlow(options.device_iterations, anchors)
         self._spec = spec = _compiling.inference_spec(lowering, self._flow, options._session)
@@ -98,11 +98,11 @@ class Compiled:
         feeds = [as_array(f"Input {index}", inputs[index]) for index in self._feeds]
         self.engine.run(feeds, arrays, updater, key)
         results = dict(zip(self._flow.anchors(), map(torch.from_numpy, arrays), strict=True))
-        if self._trace.size_changes and results[self._trace.size_changes].any():
+        if self._trace.fixed_changes and results[self._trace.fixed_changes].any():
             raise Error(
-                "forward turns a size that depends on the data, as in len(x[mask]), into a Python "
-                "value, and this call has run with the traced size in place of its own. Keep it a "
-                "tensor, as x[mask].size(0) and mask.sum() are, and choose with torch.where."
+                "forward turns a tensor into a Python value, as len(x[mask]) and torch.tensor([a]) "
+                "do, and this call has run with the traced value in place of its own. Keep it a "
+                "tensor: count with mask.sum(), join with torch.stack, choose with torch.where."
             )
         outputs = iter(results.values())
         leaves = [next(outputs) if leaf is Tensor else leaf for leaf in self._trace.leaves]

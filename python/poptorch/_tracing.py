@@ -34,8 +34,8 @@ class Trace:
     loss: str = ""
     carried: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     """The buffers that `forward` changes, each with its new value."""
-    size_changes: str = ""
-    """Counts the sizes, such as `len(x[mask])`, that the trace fixed and a call's data changes."""
+    fixed_changes: str = ""
+    """Counts the values, such as `len(x[mask])`, that the trace fixed and a call changes."""
 
 
 def module_tensors(module: nn.Module) -> dict[str, Tensor]:
@@ -131,9 +131,9 @@ class _Call(nn.Module):
                 outputs[f"new:{name}"] = new
         if not outputs:
             raise Error(f"forward gave a {type(result).__name__} with no tensor. Return tensors.")
-        if watcher.size_changes:
-            trace.size_changes = "size_changes:0"
-            outputs[trace.size_changes] = torch.stack(watcher.size_changes).sum()
+        if watcher.fixed_changes:
+            trace.fixed_changes = "fixed_changes:0"
+            outputs[trace.fixed_changes] = torch.stack(watcher.fixed_changes).sum()
         for tensor in outputs.values():
             watcher.require_fresh(tensor)
         # Otherwise the exporter prints the whole graph before it raises.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import dataclasses
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -22,7 +23,7 @@ active_watcher: contextvars.ContextVar[Watcher | None] = contextvars.ContextVar(
 )
 
 _TO_PYTHON = frozenset(
-    {"__array__", "__bool__", "__contains__", "__float__", "__index__", "__int__"}
+    {"__array__", "__bool__", "__float__", "__index__", "__int__"}
     | {"allclose", "equal", "is_nonzero", "item", "numpy", "tolist"}
 )
 _OF_SHAPE_ONLY = frozenset(
@@ -57,9 +58,12 @@ def _operands(tree: object) -> list[Tensor]:
     return found
 
 
-def _count_changes(size: Tensor) -> Tensor:
+def _count_changes(fixed: Tensor) -> Tensor:
     """Traces the number of elements that differ from what they are now."""
-    return (size != torch.tensor(size.tolist(), dtype=size.dtype)).sum()
+    now = fixed.tolist()
+    if isinstance(now, float) and math.isnan(now):
+        return (fixed == fixed).sum()
+    return (fixed != torch.tensor(now, dtype=fixed.dtype)).sum()
 
 
 def _name(function: Any) -> str:
@@ -93,8 +97,8 @@ class Watcher(TorchFunctionMode):
         self._inner_losses: set[int] = set()
         # The padded length of each PackedSequence, by the id of its batch sizes.
         self._padded_lengths: dict[int, int] = {}
-        self.size_changes: list[Tensor] = []
-        """For each size that data may decide and the trace fixes, 0 while it stays."""
+        self.fixed_changes: list[Tensor] = []
+        """For each size or number that may vary and that the trace fixes, 0 while it stays."""
 
     def was_read(self, tensor: Tensor) -> bool:
         return id(tensor) in self._records
@@ -156,16 +160,15 @@ class Watcher(TorchFunctionMode):
             )
         return finals[0]
 
-    def _note_fixed(self, name: str, operand: Tensor) -> None:
-        """The function `name` has put the operand's present elements into the trace."""
+    def _note_python_value(self, name: str, operand: Tensor) -> None:
+        """The function `name` gives Python the operand's present elements."""
         if self.varies(operand):
             raise Error(
                 f"forward turns a tensor into a Python value ({name}), which a trace would fix at "
-                "its first value. Keep it a tensor: choose with torch.where, and join with "
-                "torch.stack."
+                "its first value. Keep it a tensor, and choose with torch.where."
             )
         if self._is_sized_by_data(operand):
-            self.size_changes.append(_count_changes(operand))
+            self.fixed_changes.append(_count_changes(operand))
 
     def _note_sizes(self, name: str, operands: list[Tensor], results: list[Tensor]) -> None:
         """Marks results whose shape data may decide. Marking too many costs only a check."""
@@ -222,7 +225,9 @@ class Watcher(TorchFunctionMode):
         for operand, value, uses in watched if results and name not in _OF_TYPE_ONLY else ():
             is_unread = len(value.uses()) == uses and all(operand is not t for t in results)
             if is_unread and operand.numel() == 1:
-                self._note_fixed(name, operand)
+                self.fixed_changes.append(_count_changes(operand.reshape(())))
+        if name == "__contains__" and any(map(self.varies, operands)):
+            self.fixed_changes.append(_count_changes((args[0] == args[1]).any()))
         return result
 
     def __torch_function__(
@@ -236,14 +241,14 @@ class Watcher(TorchFunctionMode):
         operands = _operands((args, kwargs))
         if name in _OF_SHAPE_ONLY:
             if name == "__len__" and self._is_sized_by_data(args[0]):
-                self.size_changes.append(_count_changes(args[0].size(0)))
+                self.fixed_changes.append(_count_changes(args[0].size(0)))
             result = func(*args, **kwargs)
             self._note_sizes(name, operands, _operands(result))
             return result
         if name == "__set__" and _name(getattr(func, "__self__", None)) == "data":
             raise Error("forward assigns to a tensor's data. Use copy_ on a buffer instead.")
         for operand in operands if name in _TO_PYTHON else ():
-            self._note_fixed(name, operand)
+            self._note_python_value(name, operand)
         stale = [t for t in operands if self._record(t).version != t._version]
         result = self._call(func, args, kwargs)
         self._note_sizes(name, operands, tensors_in(result))

@@ -257,8 +257,29 @@ def test_a_size_from_the_data_that_python_has_read_must_stay(size):
     wrapper = poptorch.inferenceModel(net, poptorch.Options().deviceIterations(2))
     _, losses = wrapper(torch.cat([two, two_others]))
     assert_same(losses[1], twin(net)(two_others.double())[1])
-    with pytest.raises(poptorch.Error, match="size that depends on the data"):
+    with pytest.raises(poptorch.Error, match="traced value in place of its own"):
         wrapper(torch.cat([three, two]))
+
+
+AS_NUMBERS = {
+    "in": lambda x, k: x if 1 in k[None] else -x,
+    "tensor": lambda x, k: x * torch.tensor([k]),
+    "pad": lambda x, k: F.pad(x, (1, 0), value=k),
+    "roll": lambda x, k: x.roll(k, 0),
+}
+
+
+@pytest.mark.parametrize("use", AS_NUMBERS.values(), ids=AS_NUMBERS.keys())
+@pytest.mark.parametrize("is_buffer", [False, True])
+def test_a_tensor_that_is_taken_as_a_number_must_stay(use, is_buffer):
+    k = torch.tensor(1)
+    net = Net(lambda net, x, fed: use(x, net.k if is_buffer else fed), k=nn.Buffer(k))
+    wrapper = poptorch.inferenceModel(net)
+    for x in torch.randn(2, 3):
+        assert_same(wrapper(x, k), use(x.double(), k))
+    net.k.fill_(2)
+    with pytest.raises(poptorch.Error, match="traced value in place of its own"):
+        wrapper(x, net.k)
 
 
 def test_a_size_from_the_data_may_change_while_it_is_a_tensor():
@@ -323,10 +344,6 @@ REFUSED = {
     "Multiple independent losses": lambda net, y: F.mse_loss(y, 2 * y) + F.l1_loss(y, 2 * y),
     "into a Python value .__bool__": lambda net, y: squares(y if y.sum() > 0 else -y),
     "into a Python value .item": lambda net, y: squares(y / y.max().item()),
-    "into a Python value .__contains__": lambda net, y: squares(y if 0 in y else -y),
-    "into a Python value .tensor": lambda net, y: squares(y * torch.tensor([y.sum()])),
-    "into a Python value .pad": lambda net, y: squares(F.pad(y, (1, 0), value=y.sum().detach())),
-    "into a Python value .roll": lambda net, y: squares(y.roll(y.argmax(), 1)),
     "through a view": through_a_view,
     "state in the attribute 'state'": with_state,
     "cannot be traced.*linalg_svd": lambda net, y: squares(torch.linalg.svdvals(y)),
