@@ -126,7 +126,14 @@ class StepGraphBuilder {
                   [&](ValueId value) { return step_.types.contains(probe.values[value].name); });
     if (probe.outputs.empty()) return;
     remove_dead_nodes(probe);
-    const std::vector<TensorType> seen = observe_output_types(probe, step_.input_types, settings_);
+    std::vector<TensorType> seen;
+    try {
+      seen = observe_output_types(probe, step_.input_types, settings_);
+    } catch (const Error& error) {
+      fail("the shape of ", quote(probe.values[probe.outputs[0]].name),
+           " depends on data, so the model must first run on inputs of zeros, and it does not. ",
+           "Make it take zeros, or keep the shapes fixed. The cause: ", error.what());
+    }
     for (std::size_t index = 0; index < seen.size(); ++index) {
       step_.types[probe.values[probe.outputs[index]].name] = seen[index];
     }
