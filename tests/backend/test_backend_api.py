@@ -5,8 +5,7 @@ from onnx.backend.base import Backend
 
 import recurra
 from recurra import backend
-from support.models import op_model
-from support.subgraphs import parse_model
+from support.models import op_model, parse_model
 
 X = np.float32([[1, 2], [3, 4]])
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import recurra
+from support.models import parse_model
 from support.oracles import (
     assert_close,
     check_gradients,
@@ -14,7 +15,6 @@ from support.oracles import (
     run_recurra,
     run_unoptimized,
 )
-from support.subgraphs import parse_model
 
 BRANCH = """
 g (bool flag, REAL[N] x, REAL[N] w) => (REAL[M] y, REAL[N] z) {

@@ -5,9 +5,8 @@ import pytest
 import torch
 from onnx import numpy_helper
 
-from support.initializers import feeding
+from support.models import feeding, parse_model
 from support.oracles import assert_close, engine_gradients, run_recurra
-from support.subgraphs import parse_model
 
 # The loop carries its own counters, reads its input from the outer scope, and stops by its
 # condition. The gates are in Keras's order: update, reset, candidate.

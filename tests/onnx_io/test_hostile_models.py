@@ -15,10 +15,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 import recurra
 from support.function_models import function_model
-from support.models import make_model
+from support.models import make_model, parse_model
 from support.oracles import run_recurra
 from support.sequence_models import CAUSAL, cell, sequence_model
-from support.subgraphs import parse_model
 
 X = np.array([1, 2], np.float32)
 

@@ -8,10 +8,9 @@ from onnx import TensorProto, helper, numpy_helper
 import recurra
 from recurra import _core
 from support.function_models import FUNCTIONS
-from support.models import make_model
+from support.models import make_model, parse_model
 from support.oracles import run_onnxruntime, run_recurra
 from support.sequence_models import signal
-from support.subgraphs import parse_model
 
 X = np.array([1, -2, 3], np.float32)
 DTYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?"]

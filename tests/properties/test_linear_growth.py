@@ -13,8 +13,7 @@ from onnx import helper
 
 import recurra
 from recurra import _core
-from support.models import make_model, value_info
-from support.subgraphs import parse_model
+from support.models import make_model, parse_model, value_info
 
 node = helper.make_node
 WIDTH = 16

@@ -6,7 +6,7 @@ from onnx import TensorProto, numpy_helper
 from random_graphs import GRAPHS, random_graph
 
 import recurra
-from support.initializers import feeding
+from support.models import feeding
 from support.oracles import engine_gradients
 
 STEP = 1e-7

@@ -1,6 +1,9 @@
 """Builds ONNX models for tests."""
 
+import copy
+
 import numpy as np
+import onnx.parser
 from onnx import TensorProto, helper, numpy_helper
 
 IR_VERSION = 10
@@ -56,3 +59,20 @@ def op_model(op_type, inputs, *, outputs=1, constant=(), opset=21, **attributes)
     reads = ["" if x is None else f"x{i}" for i, x in enumerate(inputs)]
     node = helper.make_node(op_type, reads, names, name="node", **attributes)
     return make_model([node], feeds, names, weights, opset=opset), feeds
+
+
+def parse_model(graph, opset=21):
+    """A model of a graph in ONNX's text format."""
+    return onnx.parser.parse_model(
+        f'<ir_version: {IR_VERSION}, opset_import: ["": {opset}]>{graph}'
+    )
+
+
+def feeding(model, feeds, names):
+    """A copy of the model that takes these initializers as inputs, and its feeds."""
+    model, feeds = copy.deepcopy(model), dict(feeds)
+    for tensor in [each for each in model.graph.initializer if each.name in names]:
+        feeds[tensor.name] = numpy_helper.to_array(tensor)
+        model.graph.input.append(value_info(tensor.name, feeds[tensor.name]))
+        model.graph.initializer.remove(tensor)
+    return model, feeds

@@ -9,7 +9,7 @@ import re
 import numpy as np
 from onnx import numpy_helper
 
-from support.subgraphs import parse_model
+from support.models import parse_model
 
 CHANNELS = 4
 END = 2**63 - 1

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from support.initializers import feeding
+from support.models import feeding
 from support.oracles import assert_close, engine_gradients, run_recurra
 
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import recurra
+from support.models import parse_model
 from support.oracles import assert_close, run_onnxruntime
-from support.subgraphs import parse_model
 from support.training import assert_same_weights, export, recurrent_model, sequences
 
 

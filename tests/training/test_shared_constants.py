@@ -8,8 +8,8 @@ from onnx import numpy_helper
 from torch.nn import functional
 
 import recurra
+from support.models import parse_model
 from support.oracles import assert_close, run_onnxruntime
-from support.subgraphs import parse_model
 from support.training import assert_same_weights
 
 RNG = np.random.default_rng(0)
