@@ -8,6 +8,8 @@
 #include "onnx/importer.h"
 #include "onnx/other_formats.h"
 #include "onnx/source.h"
+#include "onnx/stray_inputs.h"
+#include "onnx/writer.h"
 
 namespace recurra {
 namespace {
@@ -19,6 +21,16 @@ using onnx::Bytes;
   if (!other.empty()) fail(subject, " is not an ONNX model: it is ", other);
   fail(subject, " is truncated, damaged or not an ONNX model: ", symptom,
        ". Download or export it again.");
+}
+
+void own_bytes(ModelSource& source, int64_t size_bytes) {
+  source.storage = Tensor(DType::kUint8, {size_bytes});
+  source.bytes = Bytes(static_cast<const char*>(source.storage.raw()), size_bytes);
+}
+
+void own_copy(ModelSource& source, Bytes bytes) {
+  own_bytes(source, std::ssize(bytes));
+  std::ranges::copy(bytes, static_cast<char*>(source.storage.raw()));
 }
 
 Model import_model(const onnx::ModelProto& proto, ModelSource source, ReadFor purpose) {
@@ -56,17 +68,16 @@ Model read_source(const ModelSource& source, std::string_view subject, ReadFor p
     if (proto.graph->outputs.empty()) {
       fail(subject, " has a graph without outputs. Export the model again.");
     }
-    return import_model(proto, source, purpose);
+    const ModelEdits mends = onnx::mend_stray_inputs(proto);
+    if (mends.nodes.empty()) return import_model(proto, source, purpose);
+    ModelSource mended = source;
+    own_copy(mended, serialize_model(*import_model(proto, source, ReadFor::kSaving).source, mends));
+    return import_model(onnx::parse_model(mended.bytes, mended.limits), mended, purpose);
   } catch (const onnx::WireError& error) {
     fail_format(source.bytes, subject, error.what());
   } catch (const std::bad_alloc&) {
     fail("out of memory while reading ", subject, ". Free some memory.");
   }
-}
-
-void own_bytes(ModelSource& source, int64_t size_bytes) {
-  source.storage = Tensor(DType::kUint8, {size_bytes});
-  source.bytes = Bytes(static_cast<const char*>(source.storage.raw()), size_bytes);
 }
 
 }  // namespace
@@ -87,10 +98,7 @@ Model read_model(const std::filesystem::path& path, const Limits& limits, ReadFo
 Model read_model(std::span<const std::byte> bytes, const Limits& limits, ReadFor purpose) {
   ModelSource source{.bytes = Bytes(reinterpret_cast<const char*>(bytes.data()), bytes.size()),
                      .limits = limits};
-  if (purpose == ReadFor::kSaving) {
-    own_bytes(source, std::ssize(bytes));
-    std::ranges::copy(bytes, static_cast<std::byte*>(source.storage.raw()));
-  }
+  if (purpose == ReadFor::kSaving) own_copy(source, source.bytes);
   return read_source(source, "the data", purpose);
 }
 

@@ -37,6 +37,45 @@ int nested_field(AttributeType type) {
   return type == AttributeType::kGraph ? attribute_field::kGraph : 0;
 }
 
+// Copies a field, under its new name if it has the number of those that hold names.
+void copy_renaming(MessageBuilder& out, const Field& field, int name_field,
+                   const Renames& renames) {
+  const auto found = field.number == name_field ? renames.find(field.payload) : renames.end();
+  if (found == renames.end()) {
+    out.borrow(field.whole);
+  } else {
+    out.add_text(name_field, found->second);
+  }
+}
+
+MessageBuilder renamed_output(Bytes value_info, const Renames& renames) {
+  MessageBuilder out;
+  for (const Field& field : Fields(value_info)) {
+    copy_renaming(out, field, value_info_field::kName, renames);
+  }
+  return out;
+}
+
+// Those of `renames` that reach into this subgraph, whose own values hide outer ones.
+Renames unhidden(Renames renames, Bytes graph) {
+  if (renames.empty()) return renames;
+  const auto hide = [&](Bytes name) { renames.erase(std::string(name)); };
+  for (const Field& field : Fields(graph)) {
+    if (field.number == graph_field::kInput) {
+      hide(find_bytes(field.bytes(), value_info_field::kName));
+    } else if (field.number == graph_field::kInitializer) {
+      hide(find_bytes(field.bytes(), tensor_field::kName));
+    } else if (field.number == graph_field::kSparseInitializer) {
+      hide(find_bytes(find_bytes(field.bytes(), sparse_field::kValues), tensor_field::kName));
+    } else if (field.number == graph_field::kNode) {
+      for (const Field& part : Fields(field.bytes())) {
+        if (part.number == node_field::kOutput) hide(part.payload);
+      }
+    }
+  }
+  return renames;
+}
+
 class Rewriter {
  public:
   Rewriter(const ModelSource& source, const ModelEdits& edits, DataFile* data_file)
@@ -68,10 +107,9 @@ class Rewriter {
     MessageBuilder out;
     for (const Field& field : Fields(source_->bytes)) {
       if (field.number == model_field::kGraph) {
-        out.add_message(field.number, graph(field.bytes(), true));
+        out.add_message(field.number, graph(field.bytes(), true, {}));
       } else if (field.number == model_field::kFunctions) {
-        out.add_message(field.number,
-                        descend(field.bytes(), function_field::kNode, &Rewriter::node));
+        out.add_message(field.number, function(field.bytes()));
       } else if (field.number != model_field::kMetadataProps || keeps_metadata(field.bytes())) {
         out.borrow(field.whole);
       }
@@ -97,12 +135,11 @@ class Rewriter {
     return found == replacements_.end() ? nullptr : found->second;
   }
 
-  // Copies a message, with each field of one number rewritten.
-  MessageBuilder descend(Bytes message, int number, MessageBuilder (Rewriter::*rewrite)(Bytes)) {
+  MessageBuilder function(Bytes message) {
     MessageBuilder out;
     for (const Field& field : Fields(message)) {
-      if (field.number == number) {
-        out.add_message(number, (this->*rewrite)(field.bytes()));
+      if (field.number == function_field::kNode) {
+        out.add_message(field.number, node(field.bytes(), {}));
       } else {
         out.borrow(field.whole);
       }
@@ -110,7 +147,7 @@ class Rewriter {
     return out;
   }
 
-  MessageBuilder attribute(Bytes message) {
+  MessageBuilder attribute(Bytes message, const Renames& renames) {
     const AttributeProto proto = parse_attribute_header(message);
     const Replacement* replacement = replacement_of(message);
     MessageBuilder out;
@@ -133,14 +170,22 @@ class Rewriter {
       } else if (number == attribute_field::kSparseTensor) {
         out.add_message(number, tensors_.sparse(taken));
       } else {
-        out.add_message(number, graph(taken, false));
+        out.add_message(number, graph(taken, false, unhidden(renames, taken)));
       }
     }
     return out;
   }
 
-  MessageBuilder node(Bytes message) {
-    return descend(message, node_field::kAttribute, &Rewriter::attribute);
+  MessageBuilder node(Bytes message, const Renames& renames) {
+    MessageBuilder out;
+    for (const Field& field : Fields(message)) {
+      if (field.number == node_field::kAttribute) {
+        out.add_message(field.number, attribute(field.bytes(), renames));
+      } else {
+        copy_renaming(out, field, node_field::kInput, renames);
+      }
+    }
+    return out;
   }
 
   const NodeEdit* edit_of(Bytes message) const {
@@ -169,7 +214,7 @@ class Rewriter {
       if (field.number == node_field::kAttribute) {
         const Bytes name = find_bytes(field.payload, attribute_field::kName);
         if (std::ranges::count(edit.dropped_attributes, name) == 0) {
-          out.add_message(field.number, attribute(field.payload));
+          out.add_message(field.number, attribute(field.payload, edit.captures));
         }
       } else if (field.number == node_field::kOutput) {
         if (edit.outputs < 0 || outputs++ < edit.outputs) out.borrow(field.whole);
@@ -191,7 +236,7 @@ class Rewriter {
     out.add_message(graph_field::kInitializer, tensors_.replace(name, old, *replacement));
   }
 
-  MessageBuilder graph(Bytes message, bool is_main) {
+  MessageBuilder graph(Bytes message, bool is_main, const Renames& renames) {
     const auto drops = [&](const Field& field, int name_field) {
       const Bytes name = find_bytes(field.bytes(), name_field);
       return is_main && is_dropped(name) && source_->constant_messages.contains(name);
@@ -201,13 +246,15 @@ class Rewriter {
       if (field.number == graph_field::kNode) {
         const NodeEdit* edit = is_main ? edit_of(field.bytes()) : nullptr;
         if (edit != nullptr && edit->drop) continue;
-        out.add_message(field.number,
-                        edit != nullptr ? edited_node(field.bytes(), *edit) : node(field.bytes()));
+        out.add_message(field.number, edit != nullptr ? edited_node(field.bytes(), *edit)
+                                                      : node(field.bytes(), renames));
       } else if (field.number == graph_field::kInitializer) {
         if (drops(field, tensor_field::kName)) continue;
         out.add_message(field.number, tensors_.dense(field.bytes(), replacement_of(field.bytes())));
       } else if (field.number == graph_field::kSparseInitializer) {
         add_sparse_initializer(out, field.bytes());
+      } else if (field.number == graph_field::kOutput && !renames.empty()) {
+        out.add_message(field.number, renamed_output(field.bytes(), renames));
       } else if (field.number != graph_field::kInput || !drops(field, value_info_field::kName)) {
         out.borrow(field.whole);
       }

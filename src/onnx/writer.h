@@ -11,12 +11,17 @@
 
 namespace recurra {
 
+/// From the old name to the new.
+using Renames = std::map<std::string, std::string, std::less<>>;
+
 /// A change to one node of the main graph.
 struct NodeEdit {
   /// Leaves the node out.
   bool drop = false;
   /// New names for inputs, by position. "" omits the input.
   std::map<int, std::string> inputs;
+  /// Values that the node's subgraphs are to read in place of others of the main graph.
+  Renames captures;
   /// How many of the outputs to keep; -1 for all.
   int outputs = -1;
   std::vector<std::string> dropped_attributes;

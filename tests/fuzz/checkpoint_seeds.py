@@ -8,6 +8,7 @@ import onnx
 
 import recurra
 from recurra import optim
+from support import merged_biases
 from support.training import recurrent_model, sequences
 
 STEPS, ROWS, CLASSES = 6, 3, 4
@@ -35,7 +36,7 @@ def _settings():
 
 
 def checkpoint_models():
-    """Yields each checkpoint, after one step, with the feeds and the target of the next."""
+    """Yields each checkpoint, or model to train, with the feeds and the target of its next step."""
     for options, dtype, judged in _settings():
         model = recurrent_model(outputs=CLASSES, dtype=dtype, dropout=0.25)
         feeds, _ = sequences(ROWS, STEPS, dtype=dtype)
@@ -46,3 +47,7 @@ def checkpoint_models():
             path = Path(folder, "checkpoint.onnx")
             trainer.checkpoint(path)
             yield onnx.load(path), feeds | judged
+    # Splitting weights in subgraphs, and mending a file on loading, edit the model's bytes.
+    feeds = {"x": merged_biases.X, "target": merged_biases.TARGET}
+    yield merged_biases.merged_model(), feeds
+    yield onnx.load(merged_biases.STRAY_INPUTS), feeds

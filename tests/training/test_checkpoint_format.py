@@ -5,8 +5,13 @@ Running this file writes the sample of the current version. Never write over a r
 
 from pathlib import Path
 
+import onnx
+import pytest
+
 import recurra
-from support.oracles import assert_close
+from support import merged_biases
+from support.merged_biases import STRAY_INPUTS
+from support.oracles import assert_close, run_onnxruntime
 from support.training import recurrent_model, sequences
 
 SAMPLE = Path(__file__).with_name("checkpoint_v1.onnx")
@@ -32,6 +37,27 @@ def test_version_1_goes_on_as_the_run_that_wrote_it():
         assert_close(resumed.step(*DATA), repeated.step(*DATA), 1e-5)
     for name, weight in repeated.get_weights().items():
         assert_close(resumed.get_weights()[name], weight, 1e-5, name)
+
+
+def test_a_file_with_stray_inputs_runs_resumes_and_is_saved_without_them():
+    feeds = {"x": merged_biases.X}
+    # All is float64, so only the order of sums differs.
+    (stored,) = recurra.Session(STRAY_INPUTS).run(None, feeds)
+    assert_close(stored, merged_biases.output_after(2), 1e-10)
+    trainer = recurra.Trainer.resume(STRAY_INPUTS)
+    trainer.step(feeds, merged_biases.TARGET)
+    onnx.checker.check_model(trainer.serialize())
+    (saved,) = run_onnxruntime(trainer.serialize(), feeds)
+    assert_close(saved, merged_biases.output_after(3), 1e-10)
+
+
+@pytest.mark.parametrize("name", ["b", "x", "A~2"])
+def test_any_other_input_too_many_is_refused(name):
+    model = onnx.load(STRAY_INPUTS)
+    model.graph.initializer.append(onnx.helper.make_tensor("A~2", onnx.TensorProto.DOUBLE, [], [0]))
+    model.graph.node[-1].input[-1] = name
+    with pytest.raises(recurra.Error, match="the condition must be the only input"):
+        recurra.Session(model).run(None, {"x": merged_biases.X})
 
 
 if __name__ == "__main__":

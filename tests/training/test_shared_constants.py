@@ -8,6 +8,7 @@ from onnx import numpy_helper
 from torch.nn import functional
 
 import recurra
+from support import merged_biases
 from support.models import parse_model
 from support.oracles import assert_close, run_onnxruntime
 from support.training import assert_same_weights
@@ -53,6 +54,42 @@ def test_a_merged_bias_that_a_branch_captures_is_split_and_saved():
     functional.mse_loss(net(), torch.tensor(TARGET)).backward()
     torch.optim.SGD([w, v, b, c], 0.05).step()
     assert_close(run_onnxruntime(trainer.serialize(), {"x": X})[0], net().detach(), TOLERANCE)
+
+
+def test_each_loop_scan_and_branch_gets_a_bias_of_its_own():
+    optimizer = recurra.optim.SGD(0.05, momentum=0.9)
+    trainer = recurra.Trainer(merged_biases.merged_model(), optimizer=optimizer)
+    feeds = {"x": merged_biases.X}
+    for _ in range(2):
+        trainer.step(feeds, merged_biases.TARGET)
+    onnx.checker.check_model(trainer.serialize())
+    (saved,) = run_onnxruntime(trainer.serialize(), feeds)
+    assert_close(saved, merged_biases.output_after(2), TOLERANCE)
+
+
+HIDERS = {
+    "input": """Scan(t) <num_scan_inputs = 1,
+        body = s (double[3] b) => (double[3] o) { o = Neg(b) }>""",
+    "initializer": """Scan(t) <num_scan_inputs = 1, body = s (double[3] row) => (double[3] o)
+        <double[3] b = {1, 2, 3}> { o = Sub(row, b) }>""",
+    "node": """Scan(t) <num_scan_inputs = 1,
+        body = s (double[3] row) => (double[3] o) { b = Neg(row) o = Neg(b) }>""",
+    "nothing": "Scan(t) <num_scan_inputs = 1, body = s (double[3] row) => (double[3] b) {}>",
+}
+
+
+@pytest.mark.parametrize("inner", HIDERS.values(), ids=HIDERS.keys())
+def test_a_split_bias_reaches_as_far_as_its_name_is_not_hidden(inner):
+    body = f"""p = MatMul(x, W) h = Add(p, b) y = If<
+        then_branch = t () => (double[n,3] r) {{
+            q = MatMul(h, V) t = Add(q, b) u = {inner} v = Sin(u) r = Add(t, v) }},
+        else_branch = e () => (double[n,3] s) {{ s = Neg(h) }}>(yes)"""
+    trainer = trainer_of(model_of(body, {"b": ZEROS, "yes": True}))
+    trainer.step({"x": X}, TARGET)
+    assert {"b", "b~2"} <= set(trainer.trainable)
+    # ONNX Runtime refuses most of these graphs.
+    (saved,) = recurra.Session(trainer.serialize()).run(None, {"x": X})
+    assert_close(np.mean((saved - TARGET) ** 2), trainer.evaluate({"x": X}, TARGET), TOLERANCE)
 
 
 def norm(x, y):

@@ -79,6 +79,24 @@ void split_identities(Model& model, ModelEdits& edits) {
   });
 }
 
+void add_names(const Graph& graph, std::set<std::string>& names) {
+  for (const Value& value : graph.values) names.insert(value.name);
+  for (const Node& node : graph.nodes) {
+    for_each_subgraph(node, [&](const Subgraph& body) { add_names(*body, names); });
+  }
+}
+
+/// Makes a use read `part`, in the graph and in the file.
+void redirect(Graph& graph, const WeightUse& use, ValueId part, NodeEdit& edit) {
+  Node& node = graph.nodes[use.node];
+  const ValueId merged = std::exchange(node.inputs[use.input], part);
+  if (use.input < std::ssize(node.inputs) - count_captures(node)) {
+    edit.inputs[use.input] = graph.values[part].name;
+  } else {
+    edit.captures[graph.values[merged].name] = graph.values[part].name;
+  }
+}
+
 }  // namespace
 
 FoldedCopies tie_folded_copies(Model& model, const std::set<std::string>& apart) {
@@ -123,7 +141,7 @@ void split_merged_weights(Model& model, ModelEdits& edits) {
   if (is_from_pytorch(model)) split_identities(model, edits);
   Graph& graph = model.graph;
   std::set<std::string> names;
-  for (const Value& value : graph.values) names.insert(value.name);
+  add_names(graph, names);
 
   // The name under which the file's reader can be edited; empty in a subgraph or a function.
   const auto reader_of = [&](const WeightUse& use) -> std::string {
@@ -161,8 +179,7 @@ void split_merged_weights(Model& model, ModelEdits& edits) {
         graph.values[part->second].is_initializer = constant.is_initializer;
         edits.extra_tensors[part_name] = constant.tensor;
       }
-      graph.nodes[use.node].inputs[use.input] = part->second;
-      edits.nodes[reader].inputs[use.input] = graph.values[part->second].name;
+      redirect(graph, use, part->second, edits.nodes[reader]);
     }
   }
 }

@@ -156,14 +156,13 @@ class Tracer {
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
       check_interrupt();
       const Node& node = graph.nodes[index];
-      const int64_t own_inputs = std::ssize(node.inputs) - count_captures(node);
       std::vector<Trace> inputs;
       for (const ValueId id : node.inputs) {
         inputs.push_back(id == kNoValue ? Trace{} : traces[id]);
         for (Origin& origin : inputs.back().origins) {
           if (origin.input >= 0) continue;
+          origin.node = is_main ? index : -1;
           origin.input = static_cast<int>(inputs.size()) - 1;
-          origin.node = is_main && origin.input < own_inputs ? index : -1;
         }
       }
       const Trace result =

@@ -24,8 +24,8 @@ constexpr bool is_weight(Role role) { return role == Role::kVector || role == Ro
 
 struct WeightUse {
   Role role = Role::kFixed;
-  /// The node of the main graph, and its input, that reads the constant itself. The node is -1 if
-  /// a subgraph reads it.
+  /// The node of the main graph, and its input, that reads or captures the constant itself. The
+  /// node is -1 for a constant of a subgraph.
   int node = -1;
   int input = 0;
   /// Equal for uses that look like one parameter, such as a bias in each step of an unrolled loop.
