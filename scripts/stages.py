@@ -50,12 +50,16 @@ def cpp_files(*suffixes: str) -> list[Path]:
     return sorted(path for path in found if path.suffix in suffixes)
 
 
+def _cpu_flags() -> set[str]:
+    return set(Path("/proc/cpuinfo").read_text().split())
+
+
 @functools.cache
 def _instruction_sets() -> list[str]:
     """Those that this CPU runs, the best first."""
     if HOST == "aarch64":
         return ["neon", "baseline"]
-    flags = set(Path("/proc/cpuinfo").read_text().split())
+    flags = _cpu_flags()
     needs = {
         "avx512": {"avx512f", "avx512bw", "avx512dq", "avx512vl"},
         "avx2": {"avx2", "fma", "f16c"},
@@ -185,8 +189,8 @@ def symbols() -> None:
 @stage
 def avx512() -> None:
     """the AVX-512 kernels' tiles and tails, compiled for AVX2"""
-    if _instruction_sets()[0] != "avx2":
-        raise NotApplicableError("it is for CPUs whose best instruction set is AVX2")
+    if "avx2" not in _instruction_sets() or "avx512_bf16" in _cpu_flags():
+        raise NotApplicableError("it is for CPUs that have AVX2, and lack some of AVX-512")
     for command in _cpp_tests("emulated"):
         run(*command)
     builds.build("emulated", "_core")
