@@ -203,18 +203,25 @@ class Watcher(TorchFunctionMode):
             )
         return data, batch_sizes, batch_first, fill, padded
 
-    def _call(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(
+        self,
+        func: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        operands: list[Tensor],
+    ) -> Any:
         """Traces one function, and notes the operands that it takes for plain numbers."""
-        name, operands = _name(func), _operands((args, kwargs))
+        name, passed = _name(func), operands
         is_getter = getattr(func, "__name__", "") == "__get__"
         if name in _CONSTRUCTORS or not (torch.is_grad_enabled() or is_getter or name == "detach_"):
             with torch.enable_grad():
                 args, kwargs = pytree.tree_map_only(Tensor, detached, (args, kwargs))
+            passed = _operands((args, kwargs))
         # A tensor that is given for a number may go into the trace as a constant, without a word.
         # Then no new node reads it.
         watched = [
             (operand, value := traced_value(given), len(value.uses()))
-            for operand, given in zip(operands, _operands((args, kwargs)), strict=True)
+            for operand, given in zip(operands, passed, strict=True)
             if (self.varies(operand) or self._is_sized_by_data(operand))
             and not (args and given is args[0])
         ]
@@ -250,7 +257,7 @@ class Watcher(TorchFunctionMode):
         for operand in operands if name in _TO_PYTHON else ():
             self._note_python_value(name, operand)
         stale = [t for t in operands if self._record(t).version != t._version]
-        result = self._call(func, args, kwargs)
+        result = self._call(func, args, kwargs, operands)
         self._note_sizes(name, operands, tensors_in(result))
         # `x[i] += y` changes a view of x first, and then assigns it.
         results = [args[0]] if name == "__setitem__" else tensors_in(result)

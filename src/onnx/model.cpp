@@ -47,10 +47,10 @@ Model import_model(const onnx::ModelProto& proto, ModelSource source, ReadFor pu
   for (const auto& [domain, version] : proto.opsets) model.opsets.emplace(domain, version);
   if (purpose == ReadFor::kSaving) {
     for (const onnx::NodeProto& node : proto.graph->nodes) {
-      const auto output = std::ranges::find_if_not(node.outputs, &Bytes::empty);
-      if (output != node.outputs.end() &&
+      const Bytes output = node.first_output();
+      if (!output.empty() &&
           !proto.functions.contains({node.domain, node.op_type, node.overload})) {
-        source.editable_nodes.insert(*output);
+        source.editable_nodes.insert(output);
       }
     }
     source.ir_version = proto.ir_version;

@@ -70,12 +70,9 @@ class Parser {
           graph.initializers.push_back(
               {find_bytes(field.bytes(), tensor_field::kName), field.bytes(), false});
           break;
-        case graph_field::kSparseInitializer: {
-          const Bytes values = find_bytes(field.bytes(), sparse_field::kValues);
-          graph.initializers.push_back(
-              {find_bytes(values, tensor_field::kName), field.bytes(), true});
+        case graph_field::kSparseInitializer:
+          graph.initializers.push_back({sparse_name(field.bytes()), field.bytes(), true});
           break;
-        }
         case graph_field::kInput:
           graph.inputs.push_back(parse_value_info(field.bytes()));
           break;
@@ -191,6 +188,15 @@ class Parser {
 };
 
 }  // namespace
+
+Bytes NodeProto::first_output() const {
+  const auto found = std::ranges::find_if_not(outputs, &Bytes::empty);
+  return found == outputs.end() ? Bytes() : *found;
+}
+
+Bytes sparse_name(Bytes message) {
+  return find_bytes(find_bytes(message, sparse_field::kValues), tensor_field::kName);
+}
 
 AttributeProto parse_attribute_header(Bytes message) {
   AttributeProto attribute{.message = message};

@@ -33,10 +33,12 @@ struct NodeProto {
   std::vector<Bytes> inputs;
   std::vector<Bytes> outputs;
   std::vector<AttributeProto> attributes;
-  /// The names that its subgraphs read from outside themselves.
+  /// The names that its subgraphs read from outside themselves, sorted.
   std::vector<Bytes> captures;
 
   bool is_constant() const { return op_type == "Constant" && domain.empty(); }
+  /// The first that is not omitted; empty if all are.
+  Bytes first_output() const;
 };
 
 struct ValueInfoProto {
@@ -84,6 +86,9 @@ struct ModelProto {
   std::map<std::tuple<Bytes, Bytes, Bytes>, FunctionProto> functions;
   std::map<Bytes, Bytes> metadata;
 };
+
+/// The name of a SparseTensorProto.
+Bytes sparse_name(Bytes message);
 
 /// All but the attribute's graph.
 AttributeProto parse_attribute_header(Bytes message);

@@ -66,7 +66,7 @@ Renames unhidden(Renames renames, Bytes graph) {
     } else if (field.number == graph_field::kInitializer) {
       hide(find_bytes(field.bytes(), tensor_field::kName));
     } else if (field.number == graph_field::kSparseInitializer) {
-      hide(find_bytes(find_bytes(field.bytes(), sparse_field::kValues), tensor_field::kName));
+      hide(sparse_name(field.bytes()));
     } else if (field.number == graph_field::kNode) {
       for (const Field& part : Fields(field.bytes())) {
         if (part.number == node_field::kOutput) hide(part.payload);
@@ -232,7 +232,7 @@ class Rewriter {
       return;
     }
     const Tensor old = tensors_.reader().sparse(message);
-    const Bytes name = find_bytes(find_bytes(message, sparse_field::kValues), tensor_field::kName);
+    const Bytes name = sparse_name(message);
     out.add_message(graph_field::kInitializer, tensors_.replace(name, old, *replacement));
   }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
 #include <string>
 
 namespace recurra::onnx {
@@ -23,16 +22,17 @@ std::optional<std::size_t> due_inputs(const NodeProto& node, const Opsets& opset
 
 // Nothing, unless each input from `due` on is omitted or is a part of what the node captures.
 std::optional<NodeEdit> mend_node(const NodeProto& node, std::size_t due) {
-  const std::set<Bytes> captures(node.captures.begin(), node.captures.end());
   NodeEdit edit;
   for (std::size_t index = due; index < node.inputs.size(); ++index) {
     const Bytes part = node.inputs[index];
     if (part.empty()) continue;
     const std::size_t mark = part.find_last_not_of("0123456789");
-    if (mark >= part.size() - 1 || part[mark] != '~' || !captures.contains(part.substr(0, mark))) {
+    const Bytes merged = part.substr(0, mark);
+    if (mark >= part.size() - 1 || part[mark] != '~' ||
+        !std::ranges::binary_search(node.captures, merged)) {
       return std::nullopt;
     }
-    edit.captures.emplace(part.substr(0, mark), part);
+    edit.captures.emplace(merged, part);
     edit.inputs.emplace(index, "");
   }
   if (edit.captures.empty()) return std::nullopt;
@@ -45,11 +45,9 @@ ModelEdits mend_stray_inputs(const ModelProto& model) {
   ModelEdits edits;
   for (const NodeProto& node : model.graph.value().nodes) {
     const std::optional<std::size_t> due = due_inputs(node, model.opsets);
-    if (!due || node.inputs.size() <= *due) continue;
-    const auto output = std::ranges::find_if_not(node.outputs, &Bytes::empty);
-    if (auto edit = mend_node(node, *due); edit && output != node.outputs.end()) {
-      edits.nodes.emplace(*output, std::move(*edit));
-    }
+    if (!due || node.first_output().empty()) continue;
+    if (auto edit = mend_node(node, *due))
+      edits.nodes.emplace(node.first_output(), std::move(*edit));
   }
   return edits;
 }

@@ -168,7 +168,6 @@ void Trainer::Impl::join_shards(const Pass& pass, Outcome& outcome) {
   const LossValue total = sum_shards(options.group, shard);
   outcome.loss = total.loss;
   outcome.terms = total.terms;
-  outcome.has_statistics = total.terms != 0;
   if (options.loss.sum) return;
   outcome.gradient_scale = total.terms == 0 ? 0 : 1 / total.terms;
   outcome.loss = total.terms == 0 ? NAN : total.loss * outcome.gradient_scale;
@@ -201,7 +200,9 @@ StepResult Trainer::Impl::step(const Feeds& feeds, const Target& target) {
     const double clip =
         options.clip_norm ? std::min(1.0, *options.clip_norm / (result.gradient_norm + 1e-6)) : 1;
     optimizer.step(outcome.gradient_scale * clip);
-    for (std::size_t index = 0; index < statistics_.size() && outcome.has_statistics; ++index) {
+    // A group weights its shards' statistics by their terms.
+    const bool has_statistics = !options.group.sum || outcome.terms != 0;
+    for (std::size_t index = 0; index < statistics_.size() && has_statistics; ++index) {
       const Tensor& next = statistics_[index];
       std::memcpy(model.buffers()[optimizer.size() + index].raw(), next.raw(), next.bytes());
     }

@@ -67,8 +67,6 @@ class Trainer::Impl {
     double gradient_scale = 1;
     /// False for an empty shard.
     bool ran = true;
-    /// False if no shard of the group had any terms to weight its statistics by.
-    bool has_statistics = true;
   };
 
   std::unique_ptr<Pass> make_pass(bool has_gradients, const std::vector<std::string>& inputs) const;
