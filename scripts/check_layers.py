@@ -5,16 +5,38 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LAYERS = ("vocabulary", "base", "kernels", "ir", "ops", "onnx", "passes", "runtime", "bindings")
-# Public headers that every layer may use. The others are the runtime's.
-VOCABULARY = ("error.h", "options.h", "tensor.h")
+LAYERS = (
+    "vocabulary",
+    "base",
+    "kernels",
+    "ir",
+    "ops",
+    "onnx",
+    "passes",
+    "plan",
+    "session",
+    "stream",
+    "training",
+    "api",
+    "bindings",
+)
+# A public header belongs to the layer that implements it. The vocabulary serves every layer.
+PUBLIC_HEADERS = {
+    "error.h": "vocabulary",
+    "options.h": "vocabulary",
+    "tensor.h": "vocabulary",
+    "session.h": "session",
+    "stream.h": "stream",
+    "optimizer.h": "training",
+    "trainer.h": "training",
+}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 
 def layer_of(path: Path) -> str:
     """For a path from the root."""
     if path.parts[0] == "include":
-        return "vocabulary" if path.name in VOCABULARY else "runtime"
+        return PUBLIC_HEADERS.get(path.name, "api")
     return path.parts[1]
 
 

@@ -23,7 +23,9 @@ STAGES: dict[str, Callable[[], None]] = {}
 # The folders whose tests reach code that differs between instruction sets.
 _KERNEL_TESTS = (
     "tests/cells",
-    "tests/linear",
+    "tests/conv",
+    "tests/product",
+    "tests/window",
     "tests/math",
     "tests/tensor",
     "tests/properties/test_random_graphs.py",

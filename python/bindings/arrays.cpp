@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "runtime/feeds.h"
+#include "session/feeds.h"
 #include "text.h"
 
 namespace recurra::python {

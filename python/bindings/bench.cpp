@@ -4,9 +4,9 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "engine_call.h"
-#include "runtime/count_products.h"
-#include "runtime/roofline.h"
-#include "runtime/session_impl.h"
+#include "session/count_products.h"
+#include "session/roofline.h"
+#include "session/session_impl.h"
 
 namespace recurra::python {
 

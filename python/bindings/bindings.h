@@ -12,7 +12,7 @@ void bind_stream(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_trainer(nb::module_& module);
 void bind_updater(nb::module_& module);
-void bind_dataflow(nb::module_& module);
+void bind_batch_loop(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_bench(nb::module_& module);

@@ -34,7 +34,7 @@ NB_MODULE(_core, module) {
   bind_inspect(module);
   bind_trainer(module);
   bind_updater(module);
-  bind_dataflow(module);
+  bind_batch_loop(module);
   bind_nn(module);
   bind_ops(module);
   bind_bench(module);

@@ -10,7 +10,7 @@
 #include "bindings.h"
 #include "engine_call.h"
 #include "openmp_pool.h"
-#include "runtime/session_impl.h"
+#include "session/session_impl.h"
 #include "stack_graph.h"
 
 namespace recurra::python {

@@ -7,8 +7,8 @@
 #include "files.h"
 #include "onnx/model.h"
 #include "passes/autodiff.h"
-#include "runtime/feeds.h"
-#include "runtime/session_impl.h"
+#include "session/feeds.h"
+#include "session/session_impl.h"
 #include "text.h"
 
 namespace recurra::python {

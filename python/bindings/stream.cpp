@@ -7,7 +7,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "engine_call.h"
-#include "runtime/stream_impl.h"
+#include "stream/stream_impl.h"
 #include "text.h"
 
 namespace recurra::python {

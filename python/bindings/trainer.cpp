@@ -14,7 +14,7 @@
 #include "bindings.h"
 #include "engine_call.h"
 #include "files.h"
-#include "runtime/training/trainer_impl.h"
+#include "training/trainer_impl.h"
 
 namespace recurra::python {
 namespace {

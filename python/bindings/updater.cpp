@@ -9,7 +9,7 @@
 
 #include "arrays.h"
 #include "bindings.h"
-#include "runtime/program.h"
+#include "plan/program.h"
 
 namespace recurra::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/dataflow/weight_updater.h"
+#include "training/graphcore/weight_updater.h"
 
 namespace recurra::python {
 

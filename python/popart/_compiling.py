@@ -69,8 +69,8 @@ def _anchor(id: str, flow: DataFlow, scope: Scope) -> _core.AnchorSpec:
 
 def inference_spec(
     lowering: Lowering, flow: DataFlow, options: SessionOptions
-) -> _core.DataflowSpec:
-    spec = _core.DataflowSpec()
+) -> _core.BatchLoopSpec:
+    spec = _core.BatchLoopSpec()
     spec.loops = _core.StepLoops(*step_loops(flow, options))
     spec.anchors = [_anchor(id, flow, lowering.scope) for id in flow.anchors()]
     spec.outline = bool(options.enableOutlining)
@@ -78,7 +78,7 @@ def inference_spec(
 
 
 def add_training(
-    spec: _core.DataflowSpec,
+    spec: _core.BatchLoopSpec,
     lowering: Lowering,
     weights: Mapping[str, Array],
     loss: str,
@@ -103,7 +103,7 @@ def add_training(
         spec.auto_recompute = not lowering.checkpoints
 
 
-def serialize_ir(engine: _core.Dataflow) -> str:
+def serialize_ir(engine: _core.BatchLoop) -> str:
     """The graphs that run, as JSON."""
 
     def tensors(entries: list[tuple[int, str, tuple[str, list[int]]]]) -> list[dict[str, Any]]:

@@ -83,13 +83,13 @@ class Session:
         self._spec = self._make_spec(options)
         self._compile()
 
-    def _make_spec(self, options: SessionOptions) -> _core.DataflowSpec:
+    def _make_spec(self, options: SessionOptions) -> _core.BatchLoopSpec:
         return _compiling.inference_spec(self._lowering, self.dataFlow, options)
 
     def _compile(self) -> None:
         with engine_errors():
             model = serialize(self._lowering, self._device)
-            self._engine = _core.Dataflow(model, self._device, self._spec)
+            self._engine = _core.BatchLoop(model, self._device, self._spec)
 
     def prepareDevice(self, loadEngine: bool = True) -> None:
         self._prepared = True
@@ -261,7 +261,7 @@ class TrainingSession(Session):
         self._read_state(self._model)
         self.weightsFromHost()
 
-    def _make_spec(self, options: SessionOptions) -> _core.DataflowSpec:
+    def _make_spec(self, options: SessionOptions) -> _core.BatchLoopSpec:
         spec = super()._make_spec(options)
         _compiling.add_training(spec, self._lowering, self._device, self._loss, options)
         return spec

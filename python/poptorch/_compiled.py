@@ -75,7 +75,7 @@ class Compiled:
 
     def reload(self) -> None:
         """Takes in the weights again. Those that no step changes are folded and packed."""
-        self.engine = _core.Dataflow(self._model, self._weights, self._spec)
+        self.engine = _core.BatchLoop(self._model, self._weights, self._spec)
         self.constants = self._weights.keys() - set(self.engine.variables())
         self.trained = self.engine.trained()
         self._feeds = [self._trace.inputs.index(name) for name in self.engine.feeds()]

@@ -22,6 +22,13 @@ bool same_attribute(const Attribute& a, const Attribute& b) {
 
 }  // namespace
 
+std::vector<TensorType> types_of(std::span<const Tensor> tensors) {
+  std::vector<TensorType> types;
+  types.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) types.push_back({tensor.dtype(), tensor.shape()});
+  return types;
+}
+
 ValueId Graph::add_value(std::string value_name) {
   values.emplace_back().name = std::move(value_name);
   return static_cast<ValueId>(values.size() - 1);

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -39,6 +40,8 @@ struct TensorType {
 
   bool operator==(const TensorType&) const = default;
 };
+
+std::vector<TensorType> types_of(std::span<const Tensor> tensors);
 
 /// A size of -1 is open, and may have a name.
 struct DeclaredDim {

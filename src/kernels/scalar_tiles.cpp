@@ -12,9 +12,9 @@ using std::uint64_t;
 using enum Primitive;
 
 template <class T, class Function>
-void map_tile(const Tile& given) {
+void map_tile(const ElementTile& given) {
   // A copy, which the compiler knows that the stores leave alone.
-  const Tile tile = given;
+  const ElementTile tile = given;
   for (int64_t row = 0; row < tile.rows; ++row) {
     T* out = static_cast<T*>(tile.out) + row * tile.out_row_stride;
     for (int64_t column = 0; column < tile.columns; ++column) {

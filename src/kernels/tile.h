@@ -62,7 +62,7 @@ enum class Primitive : std::uint8_t {
 inline constexpr int kMaxArity = 3;
 
 /// One primitive's work on a block of rows. Strides count elements. `out` overlaps no argument.
-struct Tile {
+struct ElementTile {
   std::int64_t rows;
   std::int64_t columns;
   const void* in[kMaxArity];
@@ -73,7 +73,7 @@ struct Tile {
   unsigned repeated;
 };
 
-using TileKernel = void (*)(const Tile& tile);
+using TileKernel = void (*)(const ElementTile& tile);
 
 /// A plain loop, which calls libm in double and rounds once. Null if the type lacks the primitive.
 /// Integers wrap around, and their division by zero throws.

@@ -5,12 +5,14 @@
 namespace recurra {
 
 // One function for each folder of ops; it appends the folder's rows to the table.
-void add_cells_ops(OpRows& rows);
-void add_control_ops(OpRows& rows);
-void add_linear_ops(OpRows& rows);
-void add_math_ops(OpRows& rows);
-void add_tensor_ops(OpRows& rows);
-void add_training_ops(OpRows& rows);
-void add_plumbing_ops(OpRows& rows);
+void add_cells_family(OpTable& table);
+void add_control_family(OpTable& table);
+void add_conv_family(OpTable& table);
+void add_product_family(OpTable& table);
+void add_window_family(OpTable& table);
+void add_math_family(OpTable& table);
+void add_tensor_family(OpTable& table);
+void add_training_family(OpTable& table);
+void add_plumbing_ops(OpTable& table);
 
 }  // namespace recurra

@@ -62,7 +62,7 @@ std::unique_ptr<Op> make(AttributeReader& attributes) {
   }
 }
 
-/// Each file of ops has one function that appends its rows; its folder's rows.cpp calls those.
-using OpRows = std::vector<OpDef>;
+/// Each file of ops has one function that appends its rows; its folder's registry.cpp calls those.
+using OpTable = std::vector<OpDef>;
 
 }  // namespace recurra

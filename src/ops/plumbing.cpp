@@ -74,21 +74,21 @@ class Call final : public Op {
 
 }  // namespace
 
-void add_plumbing_ops(OpRows& rows) {
-  rows.push_back(
+void add_plumbing_ops(OpTable& table) {
+  table.push_back(
       {.type = "GradientSeed", .make = make<GradientSeed>, .keeps_half = true, .internal = true});
-  rows.push_back({.type = "GradientSum",
+  table.push_back({.type = "GradientSum",
                   .make = make<GradientSum>,
                   .min_inputs = 0,
                   .max_inputs = kAnyCount,
                   .keeps_half = true,
                   .internal = true});
-  rows.push_back({.type = "GradientOrZeros",
+  table.push_back({.type = "GradientOrZeros",
                   .make = make<GradientOrZeros>,
                   .max_inputs = 2,
                   .keeps_half = true,
                   .internal = true});
-  rows.push_back({.type = "Call",
+  table.push_back({.type = "Call",
                   .make = make<Call>,
                   .min_inputs = 0,
                   .max_inputs = kAnyCount,

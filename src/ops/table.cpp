@@ -7,17 +7,19 @@
 namespace recurra {
 namespace {
 
-OpRows collect_rows() {
-  OpRows rows;
-  add_cells_ops(rows);
-  add_control_ops(rows);
-  add_linear_ops(rows);
-  add_math_ops(rows);
-  add_tensor_ops(rows);
-  add_training_ops(rows);
-  add_plumbing_ops(rows);
-  std::ranges::sort(rows, {}, &OpDef::type);
-  return rows;
+OpTable collect_rows() {
+  OpTable table;
+  add_cells_family(table);
+  add_control_family(table);
+  add_conv_family(table);
+  add_product_family(table);
+  add_window_family(table);
+  add_math_family(table);
+  add_tensor_family(table);
+  add_training_family(table);
+  add_plumbing_ops(table);
+  std::ranges::sort(table, {}, &OpDef::type);
+  return table;
 }
 
 void check_arity(const Node& node, const OpDef& def) {
@@ -43,7 +45,7 @@ void Op::plan_gradient(PlanContext& /*ctx*/, const Gradients& /*gradients*/) con
 
 std::span<const OpDef> op_table() {
   // Never destroyed: another thread may still be planning while the process exits.
-  static const OpRows* const kRows = new OpRows(collect_rows());
+  static const OpTable* const kRows = new OpTable(collect_rows());
   return *kRows;
 }
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "passes/autodiff.h"
-#include "runtime/executor.h"
+#include "plan/executor.h"
 
 namespace recurra {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "call_counts.h"
-#include "runtime/executor.h"
+#include "plan/executor.h"
 
 namespace recurra {
 namespace {

@@ -9,7 +9,7 @@
 #include "recurra/error.h"
 #include "recurra/session.h"
 #include "ripple.h"
-#include "runtime/session_impl.h"
+#include "session/session_impl.h"
 
 namespace recurra {
 namespace {

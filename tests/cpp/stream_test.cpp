@@ -15,7 +15,7 @@
 #include "call_counts.h"
 #include "recurra/recurra.h"
 #include "ripple.h"
-#include "runtime/session_impl.h"
+#include "session/session_impl.h"
 
 namespace recurra {
 namespace {

@@ -13,7 +13,7 @@
 #include "onnx/field_numbers.h"
 #include "onnx/message_builder.h"
 #include "ripple.h"
-#include "runtime/training/optimizer.h"
+#include "training/optimizer.h"
 
 namespace recurra {
 namespace {

@@ -19,7 +19,7 @@
 #include "onnx/writer.h"
 #include "passes/autodiff.h"
 #include "recurra/recurra.h"
-#include "runtime/session_impl.h"
+#include "session/session_impl.h"
 
 namespace recurra {
 namespace {

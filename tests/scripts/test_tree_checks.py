@@ -16,7 +16,9 @@ def check(script, folder):
 @pytest.mark.parametrize(
     ("source", "included", "fault"),
     [
-        ("src/runtime/a.cpp", "ops/op.h", None),
+        ("src/plan/a.cpp", "ops/op.h", None),
+        ("src/stream/a.cpp", "recurra/session.h", None),
+        ("src/plan/a.cpp", "recurra/session.h", "from a layer above"),
         ("src/base/a.cpp", "recurra/tensor.h", None),
         ("src/ir/a.cpp", "ops/op.h", "from a layer above"),
         ("src/ir/a.cpp", "../ops/op.h", "from a layer above"),

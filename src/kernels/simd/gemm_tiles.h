@@ -20,7 +20,7 @@ constexpr int tile_groups(int64_t rows) {
 
 /// One tile's corner in each matrix.
 template <class T>
-struct Tile {
+struct GemmTile {
   Matrix<T> a;
   Panels<T> b;
   Matrix<T> start;
@@ -35,7 +35,7 @@ struct Tile {
 
 /// Adds `start` to a tile's sums and stores them.
 template <bool kPartial, class T, int kRows, int kGroups>
-[[gnu::always_inline]] inline void finish_tile(const Tile<T>& tile,
+[[gnu::always_inline]] inline void finish_tile(const GemmTile<T>& tile,
                                                const Vec<T> (&sums)[kRows][kGroups]) {
   constexpr int kWidth = kLanesOf<T>;
   const Matrix<T> start = tile.start;
@@ -71,7 +71,7 @@ template <bool kPartial, class T, int kRows, int kGroups>
 /// kUsual is for a packed b and an a with dense rows. Known strides spare the loop's own
 /// instructions, which count when another hardware thread shares the core's front end.
 template <class T, int kRows, int kGroups, bool kPartial, bool kUsual = false>
-[[gnu::noinline]] void multiply_tile(const Tile<T>& tile) {
+[[gnu::noinline]] void multiply_tile(const GemmTile<T>& tile) {
   if constexpr (!kUsual && !kPartial && kRows > 3 && sizeof(T) == 4) {
     if (tile.a.column_stride == 1 && tile.b.row_stride == kLanesOf<T>) {
       multiply_tile<T, kRows, kGroups, false, true>(tile);
@@ -123,7 +123,7 @@ template <class T, int kRows, int kGroups, bool kPartial, bool kUsual = false>
 }
 
 template <class T>
-using TileFunction = void (*)(const Tile<T>&);
+using TileFunction = void (*)(const GemmTile<T>&);
 
 /// By rows, then by groups; 0 groups is the partial group. Null where `tile_groups` never leads.
 template <class T>
@@ -151,7 +151,7 @@ void multiply_block(const Product<T>& p, int64_t a_tile_stride) {
   constexpr int64_t kWidth = kLanesOf<T>;
   const int64_t widest = tile_groups(a_tile_stride != 0 && p.rows > kTileRows ? kTileRows : p.rows);
   const int64_t groups = p.columns / kWidth;
-  Tile<T> tile{p.a, p.b, p.start, p.c, p.c_row_stride, p.depth, p.columns % kWidth};
+  GemmTile<T> tile{p.a, p.b, p.start, p.c, p.c_row_stride, p.depth, p.columns % kWidth};
   const auto run_strip = [&](int64_t group, int64_t width) {
     tile.a.data = p.a.data;
     tile.b.data = p.b.data + group * p.b.group_stride;

@@ -41,7 +41,7 @@ void pack(Matrix<float> b, int64_t depth, int64_t columns, float* packed) {
 template <class Format>
 constexpr int64_t kRowStride = words_in<Format>(kDepth) * Format::kRowWords + 16;
 
-struct Tile {
+struct NarrowTile {
   const Word* a;
   const RowScale* scales;
   const Word* b;
@@ -54,8 +54,8 @@ struct Tile {
 };
 
 template <class Format, int kRows, int kGroups>
-[[gnu::noinline]] void multiply_tile(const Tile& given) {
-  const Tile tile = given;
+[[gnu::noinline]] void multiply_tile(const NarrowTile& given) {
+  const NarrowTile tile = given;
   typename Format::Sum sums[kRows][kGroups];
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
@@ -108,7 +108,7 @@ constexpr int wide_groups(int64_t rows) {
 
 // A tile of `rows` rows and of `groups` groups, which is 1 or `wide_groups` of at least those rows.
 template <class Format, int kRows = Format::kRows>
-void run_tile(const Tile& tile, int64_t rows, int64_t groups) {
+void run_tile(const NarrowTile& tile, int64_t rows, int64_t groups) {
   if constexpr (kRows > 1) {
     if (rows < kRows) {
       run_tile<Format, kRows - 1>(tile, rows, groups);
@@ -126,7 +126,7 @@ void run_tile(const Tile& tile, int64_t rows, int64_t groups) {
 
 // Multiplies converted rows by one block of the depth.
 template <class Format>
-void multiply_block(const Tile& all, int64_t rows, bool backwards) {
+void multiply_block(const NarrowTile& all, int64_t rows, bool backwards) {
   const int64_t groups = ceil_div(all.columns, kLanes);
   for (int64_t done = 0, width = 0; done < groups; done += width) {
     const int64_t left = groups - done;
@@ -134,7 +134,7 @@ void multiply_block(const Tile& all, int64_t rows, bool backwards) {
             : left >= wide_groups(6)  ? wide_groups(6)
                                       : 1;
     const int64_t group = backwards ? left - width : done;
-    Tile tile = all;
+    NarrowTile tile = all;
     tile.b += group * all.group_stride;
     tile.columns -= group * kLanes;
     for (int64_t row = 0; row < rows; row += Format::kRows) {
@@ -158,7 +158,7 @@ void multiply(const Product<float>& p) {
   float gathered[kDepth];
   for (int64_t top = 0; top < p.rows; top += kRows) {
     const int64_t rows = at_most(p.rows - top, kRows);
-    Tile tile{converted,
+    NarrowTile tile{converted,
               scales,
               reinterpret_cast<const Word*>(p.b.data),
               p.b.group_stride,

@@ -5,7 +5,7 @@ namespace recurra::RECURRA_ISA {
 namespace {
 
 using math::Primitive;
-using math::Tile;
+using math::ElementTile;
 using math::TileKernel;
 
 /// One argument's current row.
@@ -15,7 +15,7 @@ struct Row {
   int64_t stride;
   Floats held = {};
 
-  Row(const Tile& tile, int index)
+  Row(const ElementTile& tile, int index)
       : data(static_cast<const float*>(tile.in[index])), stride(tile.in_row_stride[index]) {}
   [[gnu::always_inline]] void open() {
     if constexpr (kRepeated) held = splat(*data);
@@ -29,7 +29,7 @@ struct Row {
 };
 
 template <class Function, class... Rows>
-[[gnu::always_inline]] inline void map_rows(const Tile& tile, Rows... in) {
+[[gnu::always_inline]] inline void map_rows(const ElementTile& tile, Rows... in) {
   constexpr Function kFunction;
   const int64_t columns = tile.columns;
   const int64_t out_stride = tile.out_row_stride;
@@ -55,7 +55,7 @@ template <class Function, class... Rows>
 }
 
 template <class Function, bool... kRepeated>
-[[gnu::flatten]] void map_tile(const Tile& tile) {
+[[gnu::flatten]] void map_tile(const ElementTile& tile) {
   constexpr bool kFlags[] = {kRepeated...};
   if constexpr (sizeof...(kRepeated) == 1) {
     map_rows<Function>(tile, Row<false>(tile, 0));

@@ -9,7 +9,7 @@
 #include "base/parallel.h"
 #include "ops/cells/forward_pass.h"
 #include "ops/cells/onnx_cells.h"
-#include "ops/cells/rows.h"
+#include "ops/cells/registry.h"
 #include "ops/table.h"
 
 namespace recurra {
@@ -128,8 +128,8 @@ class CellStack final : public Op {
 
 }  // namespace
 
-void add_cell_stack(OpRows& rows) {
-  rows.push_back({.type = "CellStack",
+void add_cell_stack(OpTable& table) {
+  table.push_back({.type = "CellStack",
                   .make = make<CellStack>,
                   .max_inputs = kAnyCount,
                   .max_outputs = kAnyCount,

@@ -3,7 +3,7 @@
 #include "ops/cells/onnx_cells.h"
 
 #include "ops/cells/cell_attributes.h"
-#include "ops/cells/rows.h"
+#include "ops/cells/registry.h"
 
 namespace recurra {
 namespace {
@@ -185,8 +185,8 @@ OpDef row(std::string_view type) {
 
 }  // namespace
 
-void add_onnx_cells(OpRows& rows) {
-  rows.insert(rows.end(), {row<CellKind::kLstm>("LSTM"), row<CellKind::kGru>("GRU"),
+void add_onnx_cells(OpTable& table) {
+  table.insert(table.end(), {row<CellKind::kLstm>("LSTM"), row<CellKind::kGru>("GRU"),
                            row<CellKind::kRnn>("RNN")});
 }
 

@@ -14,7 +14,7 @@
 #include <algorithm>
 
 #include "ops/cells/layer.h"
-#include "ops/cells/rows.h"
+#include "ops/cells/registry.h"
 
 namespace recurra {
 namespace {
@@ -169,8 +169,8 @@ class TorchCell final : public Op {
 
 }  // namespace
 
-void add_torch_cell(OpRows& rows) {
-  rows.push_back({.type = "TorchCell",
+void add_torch_cell(OpTable& table) {
+  table.push_back({.type = "TorchCell",
                   .make = make<TorchCell>,
                   .max_inputs = kInputs,
                   .max_outputs = 3,

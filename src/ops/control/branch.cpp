@@ -1,7 +1,7 @@
 #include "ops/arguments.h"
 #include "ops/control/body.h"
-#include "ops/control/rows.h"
-#include "ops/tensor/rows.h"
+#include "ops/control/registry.h"
+#include "ops/tensor/registry.h"
 
 namespace recurra {
 namespace {
@@ -59,8 +59,8 @@ class If final : public Op {
 
 }  // namespace
 
-void add_branch_ops(OpRows& rows) {
-  rows.push_back(moving_op<If>("If", 1, kAnyCount, kAllInputs & ~kFirstInput, kAnyCount));
+void add_branch_ops(OpTable& table) {
+  table.push_back(moving_op<If>("If", 1, kAnyCount, kAllInputs & ~kFirstInput, kAnyCount));
 }
 
 }  // namespace recurra

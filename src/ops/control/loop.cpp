@@ -7,8 +7,8 @@
 #include "ops/arguments.h"
 #include "ops/control/iteration.h"
 #include "ops/control/loop_gradient.h"
-#include "ops/control/rows.h"
-#include "ops/tensor/rows.h"
+#include "ops/control/registry.h"
+#include "ops/tensor/registry.h"
 
 namespace recurra {
 namespace {
@@ -176,9 +176,9 @@ class Looping final : public Op {
 
 }  // namespace
 
-void add_loop_ops(OpRows& rows) {
-  rows.push_back(moving_op<Looping<read_loop>>("Loop", 0, kAnyCount, kAllInputs, kAnyCount));
-  rows.push_back(moving_op<Looping<read_scan>>("Scan", 0, kAnyCount, kAllInputs, kAnyCount));
+void add_loop_ops(OpTable& table) {
+  table.push_back(moving_op<Looping<read_loop>>("Loop", 0, kAnyCount, kAllInputs, kAnyCount));
+  table.push_back(moving_op<Looping<read_scan>>("Scan", 0, kAnyCount, kAllInputs, kAnyCount));
 }
 
 }  // namespace recurra

@@ -8,7 +8,7 @@
 
 #include "ops/add_elements.h"
 #include "ops/shapes.h"
-#include "ops/tensor/rows.h"
+#include "ops/tensor/registry.h"
 #include "ops/tensor/slice.h"
 
 namespace recurra {

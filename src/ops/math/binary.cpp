@@ -2,7 +2,7 @@
 
 #include "ops/arguments.h"
 #include "ops/math/elementwise.h"
-#include "ops/math/rows.h"
+#include "ops/math/registry.h"
 
 namespace recurra::math {
 namespace {
@@ -157,14 +157,14 @@ class BitShift final : public ElementwiseOp {
 
 }  // namespace
 
-void add_binary_ops(OpRows& rows) {
+void add_binary_ops(OpTable& table) {
   for (const BinaryRule& rule : kRules) {
     const InputMask gradients = rule.gradients != nullptr ? kAllInputs : kNoInputs;
-    rows.push_back(formula_row(rule.type, make<Binary>, 2, 2, gradients));
+    table.push_back(formula_row(rule.type, make<Binary>, 2, 2, gradients));
   }
-  rows.push_back(formula_row("Pow", make<Pow>, 2, 2, kAllInputs));
-  rows.push_back(formula_row("Mod", make<Mod>, 2, 2, kAllInputs));
-  rows.push_back(formula_row("BitShift", make<BitShift>, 2, 2, kNoInputs));
+  table.push_back(formula_row("Pow", make<Pow>, 2, 2, kAllInputs));
+  table.push_back(formula_row("Mod", make<Mod>, 2, 2, kAllInputs));
+  table.push_back(formula_row("BitShift", make<BitShift>, 2, 2, kNoInputs));
 }
 
 }  // namespace recurra::math

@@ -1,5 +1,5 @@
 #include "ops/math/elementwise.h"
-#include "ops/math/rows.h"
+#include "ops/math/registry.h"
 
 namespace recurra::math {
 namespace {
@@ -40,9 +40,9 @@ class CastLike final : public Op {
 
 }  // namespace
 
-void add_cast_ops(OpRows& rows) {
-  rows.push_back(formula_row("Cast", make<Cast>, 1, 1, kFirstInput));
-  rows.push_back(formula_row("CastLike", make<CastLike>, 2, 2, kFirstInput));
+void add_cast_ops(OpTable& table) {
+  table.push_back(formula_row("Cast", make<Cast>, 1, 1, kFirstInput));
+  table.push_back(formula_row("CastLike", make<CastLike>, 2, 2, kFirstInput));
 }
 
 }  // namespace recurra::math

@@ -7,7 +7,7 @@
 
 #include "ops/math/elementwise.h"
 #include "ops/math/lanes.h"
-#include "ops/math/rows.h"
+#include "ops/math/registry.h"
 
 namespace recurra::math {
 namespace {
@@ -142,10 +142,10 @@ class LogCumSumExp final : public Op {
 
 }  // namespace
 
-void add_cumulative_ops(OpRows& rows) {
-  rows.push_back(formula_row("CumSum", make<Cumulative<false>>, 2, 2, kFirstInput));
-  rows.push_back(formula_row("CumProd", make<Cumulative<true>>, 2, 2, kFirstInput));
-  rows.push_back(formula_row("LogCumSumExp", make<LogCumSumExp>, 1, 1, kFirstInput));
+void add_cumulative_ops(OpTable& table) {
+  table.push_back(formula_row("CumSum", make<Cumulative<false>>, 2, 2, kFirstInput));
+  table.push_back(formula_row("CumProd", make<Cumulative<true>>, 2, 2, kFirstInput));
+  table.push_back(formula_row("LogCumSumExp", make<LogCumSumExp>, 1, 1, kFirstInput));
 }
 
 }  // namespace recurra::math

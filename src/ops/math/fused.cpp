@@ -3,7 +3,7 @@
 #include <set>
 
 #include "ops/math/elementwise.h"
-#include "ops/math/rows.h"
+#include "ops/math/registry.h"
 #include "ops/table.h"
 
 namespace recurra::math {
@@ -66,7 +66,7 @@ class Elementwise final : public Op {
 };
 
 std::set<std::string_view> find_elementwise_types() {
-  OpRows rows;
+  OpTable rows;
   add_unary_ops(rows);
   add_binary_ops(rows);
   add_variadic_ops(rows);
@@ -82,9 +82,9 @@ bool is_elementwise(const Node& node) {
   return node.is(node.type) && node.output(0) != kNoValue && kTypes.contains(node.type);
 }
 
-void add_fused_ops(OpRows& rows) {
-  rows.push_back(formula_row(kElementwiseOp, make<Elementwise>, 1, kAnyCount, kNoInputs));
-  rows.back().internal = true;
+void add_fused_ops(OpTable& table) {
+  table.push_back(formula_row(kElementwiseOp, make<Elementwise>, 1, kAnyCount, kNoInputs));
+  table.back().internal = true;
 }
 
 }  // namespace recurra::math

@@ -7,7 +7,7 @@
 #include "base/interrupt.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/lanes.h"
-#include "ops/math/rows.h"
+#include "ops/math/registry.h"
 
 namespace recurra::math {
 namespace {
@@ -176,11 +176,11 @@ class TopK final : public Op {
 
 }  // namespace
 
-void add_ranking_ops(OpRows& rows) {
-  rows.push_back(formula_row("ArgMax", make<ArgExtreme<Reduction::kMax>>, 1, 1, kNoInputs));
-  rows.push_back(formula_row("ArgMin", make<ArgExtreme<Reduction::kMin>>, 1, 1, kNoInputs));
-  rows.push_back(formula_row("TopK", make<TopK>, 1, 2, kFirstInput));
-  rows.back().max_outputs = 2;
+void add_ranking_ops(OpTable& table) {
+  table.push_back(formula_row("ArgMax", make<ArgExtreme<Reduction::kMax>>, 1, 1, kNoInputs));
+  table.push_back(formula_row("ArgMin", make<ArgExtreme<Reduction::kMin>>, 1, 1, kNoInputs));
+  table.push_back(formula_row("TopK", make<TopK>, 1, 2, kFirstInput));
+  table.back().max_outputs = 2;
 }
 
 }  // namespace recurra::math

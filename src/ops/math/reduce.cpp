@@ -1,5 +1,5 @@
 #include "ops/math/elementwise.h"
-#include "ops/math/rows.h"
+#include "ops/math/registry.h"
 
 namespace recurra::math {
 namespace {
@@ -120,9 +120,9 @@ class Reduce final : public Op {
 
 }  // namespace
 
-void add_reduce_ops(OpRows& rows) {
+void add_reduce_ops(OpTable& table) {
   for (const ReduceRule& rule : kRules) {
-    rows.push_back(formula_row(rule.type, make<Reduce>, 1, 2, kFirstInput));
+    table.push_back(formula_row(rule.type, make<Reduce>, 1, 2, kFirstInput));
   }
 }
 

@@ -1,7 +1,7 @@
 // Normalisations without learned parameters.
 
 #include "ops/math/elementwise.h"
-#include "ops/math/rows.h"
+#include "ops/math/registry.h"
 
 namespace recurra::math {
 namespace {
@@ -94,9 +94,9 @@ class MeanVarianceNormalization final : public Op {
 
 }  // namespace
 
-void add_rescale_ops(OpRows& rows) {
-  rows.push_back(formula_row("LpNormalization", make<LpNormalization>, 1, 1, kFirstInput));
-  rows.push_back(
+void add_rescale_ops(OpTable& table) {
+  table.push_back(formula_row("LpNormalization", make<LpNormalization>, 1, 1, kFirstInput));
+  table.push_back(
       formula_row("MeanVarianceNormalization", make<MeanVarianceNormalization>, 1, 1, kFirstInput));
 }
 

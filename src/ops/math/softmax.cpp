@@ -1,7 +1,7 @@
 #include "kernels/isa.h"
 #include "kernels/normalize.h"
 #include "ops/math/elementwise.h"
-#include "ops/math/rows.h"
+#include "ops/math/registry.h"
 #include "ops/math/split_work.h"
 
 namespace recurra::math {
@@ -121,10 +121,10 @@ class Hardmax final : public Op {
 
 }  // namespace
 
-void add_softmax_ops(OpRows& rows) {
-  rows.push_back(formula_row("Softmax", make<Softmax<false>>, 1, 1, kFirstInput));
-  rows.push_back(formula_row("LogSoftmax", make<Softmax<true>>, 1, 1, kFirstInput));
-  rows.push_back(formula_row("Hardmax", make<Hardmax>, 1, 1, kFirstInput));
+void add_softmax_ops(OpTable& table) {
+  table.push_back(formula_row("Softmax", make<Softmax<false>>, 1, 1, kFirstInput));
+  table.push_back(formula_row("LogSoftmax", make<Softmax<true>>, 1, 1, kFirstInput));
+  table.push_back(formula_row("Hardmax", make<Hardmax>, 1, 1, kFirstInput));
 }
 
 }  // namespace recurra::math

@@ -6,7 +6,7 @@
 #include "kernels/normalize.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/fused.h"
-#include "ops/math/rows.h"
+#include "ops/math/registry.h"
 #include "ops/math/split_work.h"
 
 namespace recurra::math {
@@ -239,14 +239,14 @@ class OverListedAxes final : public Standardizer {
 
 }  // namespace
 
-void add_standardize_ops(OpRows& rows) {
-  rows.push_back(formula_row("LayerNormalization", make<OverLastAxes<true>>, 2, 3, kAllInputs));
-  rows.back().max_outputs = 3;
-  rows.push_back(formula_row("RMSNormalization", make<OverLastAxes<false>>, 2, 2, kAllInputs));
-  rows.push_back(formula_row("GroupNormalization", make<OverChannels<true>>, 3, 3, kAllInputs));
-  rows.push_back(formula_row("InstanceNormalization", make<OverChannels<false>>, 3, 3, kAllInputs));
-  rows.push_back(formula_row(kStandardizeOp, make<OverListedAxes>, 1, 3, kNoInputs));
-  rows.back().internal = true;
+void add_standardize_ops(OpTable& table) {
+  table.push_back(formula_row("LayerNormalization", make<OverLastAxes<true>>, 2, 3, kAllInputs));
+  table.back().max_outputs = 3;
+  table.push_back(formula_row("RMSNormalization", make<OverLastAxes<false>>, 2, 2, kAllInputs));
+  table.push_back(formula_row("GroupNormalization", make<OverChannels<true>>, 3, 3, kAllInputs));
+  table.push_back(formula_row("InstanceNormalization", make<OverChannels<false>>, 3, 3, kAllInputs));
+  table.push_back(formula_row(kStandardizeOp, make<OverListedAxes>, 1, 3, kNoInputs));
+  table.back().internal = true;
 }
 
 }  // namespace recurra::math

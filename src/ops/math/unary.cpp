@@ -4,7 +4,7 @@
 
 #include "ops/arguments.h"
 #include "ops/math/elementwise.h"
-#include "ops/math/rows.h"
+#include "ops/math/registry.h"
 
 namespace recurra::math {
 namespace {
@@ -241,15 +241,15 @@ std::unique_ptr<Op> make_geglu(AttributeReader& attributes) {
 
 }  // namespace
 
-void add_unary_ops(OpRows& rows) {
+void add_unary_ops(OpTable& table) {
   for (const UnaryRule& rule : kRules) {
     const InputMask gradients = rule.gradient != nullptr ? kFirstInput : kNoInputs;
-    rows.push_back(formula_row(rule.type, make<Unary>, 1, 1, gradients));
+    table.push_back(formula_row(rule.type, make<Unary>, 1, 1, gradients));
   }
-  rows.push_back(formula_row("IsInf", make<IsInf>, 1, 1, kNoInputs));
-  rows.push_back(formula_row("Gelu", make<Gelu>, 1, 1, kFirstInput));
-  rows.push_back(formula_row("SwiGLU", make_swiglu, 2, 2, kAllInputs));
-  rows.push_back(formula_row("GeGLU", make_geglu, 2, 2, kAllInputs));
+  table.push_back(formula_row("IsInf", make<IsInf>, 1, 1, kNoInputs));
+  table.push_back(formula_row("Gelu", make<Gelu>, 1, 1, kFirstInput));
+  table.push_back(formula_row("SwiGLU", make_swiglu, 2, 2, kAllInputs));
+  table.push_back(formula_row("GeGLU", make_geglu, 2, 2, kAllInputs));
 }
 
 }  // namespace recurra::math

@@ -1,7 +1,7 @@
 // Elementwise ops of three or more tensors.
 
 #include "ops/math/elementwise.h"
-#include "ops/math/rows.h"
+#include "ops/math/registry.h"
 
 namespace recurra::math {
 namespace {
@@ -99,13 +99,13 @@ class Clip final : public ElementwiseOp {
 
 }  // namespace
 
-void add_variadic_ops(OpRows& rows) {
-  rows.push_back(formula_row("Sum", make<Sum<false>>, 1, kAnyCount, kAllInputs));
-  rows.push_back(formula_row("Mean", make<Sum<true>>, 1, kAnyCount, kAllInputs));
-  rows.push_back(formula_row("Max", make<Extreme<Primitive::kMax>>, 1, kAnyCount, kAllInputs));
-  rows.push_back(formula_row("Min", make<Extreme<Primitive::kMin>>, 1, kAnyCount, kAllInputs));
-  rows.push_back(formula_row("Where", make<Where>, 3, 3, kAllInputs & ~kFirstInput));
-  rows.push_back(formula_row("Clip", make<Clip>, 1, 3, kAllInputs));
+void add_variadic_ops(OpTable& table) {
+  table.push_back(formula_row("Sum", make<Sum<false>>, 1, kAnyCount, kAllInputs));
+  table.push_back(formula_row("Mean", make<Sum<true>>, 1, kAnyCount, kAllInputs));
+  table.push_back(formula_row("Max", make<Extreme<Primitive::kMax>>, 1, kAnyCount, kAllInputs));
+  table.push_back(formula_row("Min", make<Extreme<Primitive::kMin>>, 1, kAnyCount, kAllInputs));
+  table.push_back(formula_row("Where", make<Where>, 3, 3, kAllInputs & ~kFirstInput));
+  table.push_back(formula_row("Clip", make<Clip>, 1, 3, kAllInputs));
 }
 
 }  // namespace recurra::math

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ops/arguments.h"
-#include "ops/tensor/rows.h"
+#include "ops/tensor/registry.h"
 
 namespace recurra {
 namespace {
@@ -124,7 +124,7 @@ class Split final : public Op {
   std::optional<int64_t> stated_parts_;
 };
 
-struct Tile final : Op {
+struct TileOp final : Op {
   void plan(PlanContext& ctx) const override {
     Operand result = ctx.view(0);
     const Shape repeats = shape_input(ctx, 1);
@@ -167,10 +167,10 @@ struct Tile final : Op {
 
 }  // namespace
 
-void add_concat_ops(OpRows& rows) {
-  rows.push_back(moving_op<Concat>("Concat", 1, kAnyCount, kAllInputs));
-  rows.push_back(moving_op<Split>("Split", 1, 2, kFirstInput, kAnyCount));
-  rows.push_back(moving_op<Tile>("Tile", 2, 2));
+void add_concat_ops(OpTable& table) {
+  table.push_back(moving_op<Concat>("Concat", 1, kAnyCount, kAllInputs));
+  table.push_back(moving_op<Split>("Split", 1, 2, kFirstInput, kAnyCount));
+  table.push_back(moving_op<TileOp>("Tile", 2, 2));
 }
 
 }  // namespace recurra

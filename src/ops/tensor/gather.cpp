@@ -2,7 +2,7 @@
 
 #include "ops/arguments.h"
 #include "ops/shapes.h"
-#include "ops/tensor/rows.h"
+#include "ops/tensor/registry.h"
 #include "ops/tensor/selection.h"
 
 namespace recurra {
@@ -111,11 +111,11 @@ class ReverseSequence final : public Gathering {
 
 }  // namespace
 
-void add_gather_ops(OpRows& rows) {
-  rows.push_back(moving_op<Gather>("Gather", 2, 2));
-  rows.push_back(moving_op<GatherElements>("GatherElements", 2, 2));
-  rows.push_back(moving_op<GatherND>("GatherND", 2, 2));
-  rows.push_back(moving_op<ReverseSequence>("ReverseSequence", 2, 2));
+void add_gather_ops(OpTable& table) {
+  table.push_back(moving_op<Gather>("Gather", 2, 2));
+  table.push_back(moving_op<GatherElements>("GatherElements", 2, 2));
+  table.push_back(moving_op<GatherND>("GatherND", 2, 2));
+  table.push_back(moving_op<ReverseSequence>("ReverseSequence", 2, 2));
 }
 
 }  // namespace recurra

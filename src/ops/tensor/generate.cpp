@@ -6,7 +6,7 @@
 
 #include "ops/arguments.h"
 #include "ops/shapes.h"
-#include "ops/tensor/rows.h"
+#include "ops/tensor/registry.h"
 
 namespace recurra {
 namespace {
@@ -204,14 +204,14 @@ class OneHot final : public Op {
 
 }  // namespace
 
-void add_generator_ops(OpRows& rows) {
-  rows.push_back(moving_op<ShapeOf>("Shape", 1, 1, kNoInputs));
-  rows.push_back(moving_op<Size>("Size", 1, 1, kNoInputs));
-  rows.push_back(moving_op<Constant>("Constant", 0, 0, kNoInputs));
-  rows.push_back(moving_op<ConstantOfShape>("ConstantOfShape", 1, 1, kNoInputs));
-  rows.push_back(moving_op<Range>("Range", 3, 3, kNoInputs));
-  rows.push_back(moving_op<EyeLike>("EyeLike", 1, 1, kNoInputs));
-  rows.push_back(moving_op<OneHot>("OneHot", 3, 3, kNoInputs));
+void add_generator_ops(OpTable& table) {
+  table.push_back(moving_op<ShapeOf>("Shape", 1, 1, kNoInputs));
+  table.push_back(moving_op<Size>("Size", 1, 1, kNoInputs));
+  table.push_back(moving_op<Constant>("Constant", 0, 0, kNoInputs));
+  table.push_back(moving_op<ConstantOfShape>("ConstantOfShape", 1, 1, kNoInputs));
+  table.push_back(moving_op<Range>("Range", 3, 3, kNoInputs));
+  table.push_back(moving_op<EyeLike>("EyeLike", 1, 1, kNoInputs));
+  table.push_back(moving_op<OneHot>("OneHot", 3, 3, kNoInputs));
 }
 
 }  // namespace recurra

@@ -5,7 +5,7 @@
 
 #include "ops/arguments.h"
 #include "ops/shapes.h"
-#include "ops/tensor/rows.h"
+#include "ops/tensor/registry.h"
 #include "ops/tensor/selection.h"
 
 namespace recurra {
@@ -143,10 +143,10 @@ class Compress final : public Op {
 
 }  // namespace
 
-void add_mask_ops(OpRows& rows) {
-  rows.push_back(moving_op<Trilu>("Trilu", 1, 2));
-  rows.push_back(moving_op<NonZero>("NonZero", 1, 1, kNoInputs));
-  rows.push_back(moving_op<Compress>("Compress", 2, 2));
+void add_mask_ops(OpTable& table) {
+  table.push_back(moving_op<Trilu>("Trilu", 1, 2));
+  table.push_back(moving_op<NonZero>("NonZero", 1, 1, kNoInputs));
+  table.push_back(moving_op<Compress>("Compress", 2, 2));
 }
 
 }  // namespace recurra

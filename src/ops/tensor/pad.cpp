@@ -3,7 +3,7 @@
 
 #include "ops/arguments.h"
 #include "ops/shapes.h"
-#include "ops/tensor/rows.h"
+#include "ops/tensor/registry.h"
 
 namespace recurra {
 namespace {
@@ -183,6 +183,6 @@ class Pad final : public Op {
 
 }  // namespace
 
-void add_pad_ops(OpRows& rows) { rows.push_back(moving_op<Pad>("Pad", 1, 4, 0b101)); }
+void add_pad_ops(OpTable& table) { table.push_back(moving_op<Pad>("Pad", 1, 4, 0b101)); }
 
 }  // namespace recurra

@@ -4,7 +4,7 @@
 
 #include "ops/arguments.h"
 #include "ops/shapes.h"
-#include "ops/tensor/rows.h"
+#include "ops/tensor/registry.h"
 
 namespace recurra {
 namespace {
@@ -136,13 +136,13 @@ struct Expand final : Reshaping {
 
 }  // namespace
 
-void add_reshape_ops(OpRows& rows) {
-  rows.push_back(moving_op<Identity>("Identity", 1, 1));
-  rows.push_back(moving_op<Reshape>("Reshape", 1, 2));
-  rows.push_back(moving_op<Flatten>("Flatten", 1, 1));
-  rows.push_back(moving_op<Squeeze>("Squeeze", 1, 2));
-  rows.push_back(moving_op<Unsqueeze>("Unsqueeze", 1, 2));
-  rows.push_back(moving_op<Expand>("Expand", 2, 2));
+void add_reshape_ops(OpTable& table) {
+  table.push_back(moving_op<Identity>("Identity", 1, 1));
+  table.push_back(moving_op<Reshape>("Reshape", 1, 2));
+  table.push_back(moving_op<Flatten>("Flatten", 1, 1));
+  table.push_back(moving_op<Squeeze>("Squeeze", 1, 2));
+  table.push_back(moving_op<Unsqueeze>("Unsqueeze", 1, 2));
+  table.push_back(moving_op<Expand>("Expand", 2, 2));
 }
 
 }  // namespace recurra

@@ -1,7 +1,7 @@
 // Ops that update elements by index.
 
 #include "ops/arguments.h"
-#include "ops/tensor/rows.h"
+#include "ops/tensor/registry.h"
 #include "ops/tensor/selection.h"
 
 namespace recurra {
@@ -129,11 +129,11 @@ class ScatterND final : public Scattering {
 
 }  // namespace
 
-void add_scatter_ops(OpRows& rows) {
+void add_scatter_ops(OpTable& table) {
   constexpr InputMask kDataAndUpdates = 0b101;
-  rows.push_back(moving_op<ScatterElements>("Scatter", 3, 3, kDataAndUpdates));
-  rows.push_back(moving_op<ScatterElements>("ScatterElements", 3, 3, kDataAndUpdates));
-  rows.push_back(moving_op<ScatterND>("ScatterND", 3, 3, kDataAndUpdates));
+  table.push_back(moving_op<ScatterElements>("Scatter", 3, 3, kDataAndUpdates));
+  table.push_back(moving_op<ScatterElements>("ScatterElements", 3, 3, kDataAndUpdates));
+  table.push_back(moving_op<ScatterND>("ScatterND", 3, 3, kDataAndUpdates));
 }
 
 }  // namespace recurra

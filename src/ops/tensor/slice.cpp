@@ -7,7 +7,7 @@
 #include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/shapes.h"
-#include "ops/tensor/rows.h"
+#include "ops/tensor/registry.h"
 
 namespace recurra {
 namespace {
@@ -118,6 +118,6 @@ Operand slice(Operand data, const SliceBounds& bounds) {
   return data;
 }
 
-void add_slice_ops(OpRows& rows) { rows.push_back(moving_op<Slice>("Slice", 1, 5)); }
+void add_slice_ops(OpTable& table) { table.push_back(moving_op<Slice>("Slice", 1, 5)); }
 
 }  // namespace recurra

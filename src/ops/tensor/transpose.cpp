@@ -2,7 +2,7 @@
 
 #include "ops/arguments.h"
 #include "ops/shapes.h"
-#include "ops/tensor/rows.h"
+#include "ops/tensor/registry.h"
 
 namespace recurra {
 namespace {
@@ -101,10 +101,10 @@ struct SpaceToDepth final : BlockMove {
 
 }  // namespace
 
-void add_transpose_ops(OpRows& rows) {
-  rows.push_back(moving_op<Transpose>("Transpose", 1, 1));
-  rows.push_back(moving_op<DepthToSpace>("DepthToSpace", 1, 1));
-  rows.push_back(moving_op<SpaceToDepth>("SpaceToDepth", 1, 1));
+void add_transpose_ops(OpTable& table) {
+  table.push_back(moving_op<Transpose>("Transpose", 1, 1));
+  table.push_back(moving_op<DepthToSpace>("DepthToSpace", 1, 1));
+  table.push_back(moving_op<SpaceToDepth>("SpaceToDepth", 1, 1));
 }
 
 }  // namespace recurra

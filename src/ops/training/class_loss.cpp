@@ -7,7 +7,7 @@
 
 #include "base/parallel.h"
 #include "ops/training/loss.h"
-#include "ops/training/rows.h"
+#include "ops/training/registry.h"
 
 namespace recurra {
 namespace {
@@ -267,11 +267,11 @@ OpDef row(std::string_view type, bool internal) {
 
 }  // namespace
 
-void add_class_loss_ops(OpRows& rows) {
-  rows.push_back(row<true>("CrossEntropyLoss", true));
-  rows.push_back(row<false>("NllLoss", true));
-  rows.push_back(row<true>("SoftmaxCrossEntropyLoss", false));
-  rows.push_back(row<false>("NegativeLogLikelihoodLoss", false));
+void add_class_loss_ops(OpTable& table) {
+  table.push_back(row<true>("CrossEntropyLoss", true));
+  table.push_back(row<false>("NllLoss", true));
+  table.push_back(row<true>("SoftmaxCrossEntropyLoss", false));
+  table.push_back(row<false>("NegativeLogLikelihoodLoss", false));
 }
 
 }  // namespace recurra

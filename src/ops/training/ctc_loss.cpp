@@ -11,7 +11,7 @@
 #include "base/interrupt.h"
 #include "base/parallel.h"
 #include "ops/training/loss.h"
-#include "ops/training/rows.h"
+#include "ops/training/registry.h"
 
 namespace recurra {
 namespace {
@@ -263,8 +263,8 @@ class CtcLoss final : public Op {
 
 }  // namespace
 
-void add_ctc_loss_ops(OpRows& rows) {
-  rows.push_back({.type = "CtcLoss",
+void add_ctc_loss_ops(OpTable& table) {
+  table.push_back({.type = "CtcLoss",
                   .make = make<CtcLoss>,
                   .min_inputs = 2,
                   .max_inputs = 4,

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "ops/arguments.h"
-#include "ops/training/rows.h"
+#include "ops/training/registry.h"
 
 namespace recurra {
 namespace {
@@ -170,8 +170,8 @@ void activate_dropout(Graph& graph) {
   activate(graph, count);
 }
 
-void add_dropout_ops(OpRows& rows) {
-  rows.push_back({.type = "Dropout",
+void add_dropout_ops(OpTable& table) {
+  table.push_back({.type = "Dropout",
                   .make = make<Dropout>,
                   .max_inputs = 3,
                   .max_outputs = 2,

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "ops/training/loss.h"
-#include "ops/training/rows.h"
+#include "ops/training/registry.h"
 
 namespace recurra {
 namespace {
@@ -162,12 +162,12 @@ OpDef row(std::string_view type, InputMask gradients) {
 
 }  // namespace
 
-void add_element_loss_ops(OpRows& rows) {
+void add_element_loss_ops(OpTable& table) {
   constexpr InputMask kPredictionAndTarget = 0b11;
-  rows.push_back(row<SquaredError>("MseLoss", kPredictionAndTarget));
-  rows.push_back(row<AbsoluteError>("L1Loss", kPredictionAndTarget));
-  rows.push_back(row<BinaryCrossEntropy>("BceLoss", kFirstInput));
-  rows.push_back(row<LogitCrossEntropy>("BceWithLogitsLoss", kFirstInput));
+  table.push_back(row<SquaredError>("MseLoss", kPredictionAndTarget));
+  table.push_back(row<AbsoluteError>("L1Loss", kPredictionAndTarget));
+  table.push_back(row<BinaryCrossEntropy>("BceLoss", kFirstInput));
+  table.push_back(row<LogitCrossEntropy>("BceWithLogitsLoss", kFirstInput));
 }
 
 }  // namespace recurra

@@ -1,0 +1,179 @@
+// The step loop that the `popart` and `poptorch` packages drive.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "arrays.h"
+#include "bindings.h"
+#include "engine_call.h"
+#include "files.h"
+#include "onnx/model.h"
+#include "training/graphcore/batch_loop.h"
+#include "training/graphcore/listing.h"
+#include "updater.h"
+
+namespace recurra::python {
+namespace {
+
+using nb::literals::operator""_a;
+
+/// NumPy's name for the element type, and the shape.
+using PlainType = std::pair<std::string_view, std::vector<int64_t>>;
+
+PlainType plain(const TensorType& type) {
+  return {name_of(type.dtype), {type.shape.begin(), type.shape.end()}};
+}
+
+std::optional<PlainType> find_type(const TypesByName& types, std::string_view name) {
+  const auto found = types.find(name);
+  return found == types.end() ? std::nullopt : std::optional(plain(found->second));
+}
+
+Settings front_end_settings() {
+  Settings settings = make_settings({});
+  settings.accurate_activations = true;
+  return settings;
+}
+
+Graph read_graph(const nb::bytes& model) {
+  return load_model(model, [](const auto& source) { return read_model(source, {}).graph; });
+}
+
+/// A BatchLoop, and the weights whose memory it uses.
+struct BoundBatchLoop {
+  std::vector<nb::object> keep;
+  std::unique_ptr<BatchLoop> engine;
+};
+
+nb::list list_values(const ListedGraph& listed, const std::vector<ValueId>& values) {
+  nb::list entries;
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    if (values[index] == kNoValue) continue;
+    const std::string& name = listed.graph->values[values[index]].name;
+    entries.append(nb::make_tuple(index, name, plain(listed.types[values[index]])));
+  }
+  return entries;
+}
+
+nb::typed<nb::dict, nb::str, nb::any> list_program(const BatchLoop& loop) {
+  const std::vector<ListedGraph> listing =
+      list_graphs(loop.program(), loop.step().input_types);
+  nb::dict graphs;
+  for (const ListedGraph& listed : listing) {
+    nb::list nodes;
+    for (const Node& node : listed.graph->nodes) {
+      nb::dict subgraphs;
+      for (const auto& [key, attribute] : node.attributes) {
+        if (const auto* body = std::get_if<Subgraph>(&attribute)) {
+          subgraphs[nb::cast(key)] =
+              std::ranges::find(listing, body->get(), &ListedGraph::graph)->name;
+        }
+      }
+      nodes.append(nb::make_tuple(node.display_type(), node.name, list_values(listed, node.inputs),
+                                  list_values(listed, node.outputs), subgraphs));
+    }
+    graphs[nb::cast(listed.name)] = nodes;
+  }
+  return graphs;
+}
+
+void bind_spec(nb::module_& module) {
+  nb::enum_<AnchorKind>(module, "AnchorKind")
+      .value("All", AnchorKind::kAll)
+      .value("Final", AnchorKind::kFinal)
+      .value("EveryN", AnchorKind::kEveryN)
+      .value("Sum", AnchorKind::kSum);
+  nb::class_<AnchorSpec>(module, "AnchorSpec")
+      .def(nb::init<std::string, bool, AnchorKind, int64_t>(), "tensor"_a, "gradient"_a, "kind"_a,
+           "period"_a);
+  nb::class_<StepLoops>(module, "StepLoops")
+      .def(nb::init<int64_t, int64_t, int64_t>(), "batches"_a, "accumulation"_a, "replicas"_a);
+  nb::class_<BatchLoopSpec>(module, "BatchLoopSpec")
+      .def(nb::init<>())
+      .def_rw("loops", &BatchLoopSpec::loops)
+      .def_rw("anchors", &BatchLoopSpec::anchors)
+      .def_rw("carried", &BatchLoopSpec::carried)
+      .def_rw("outline", &BatchLoopSpec::outline)
+      .def_rw("loss", &BatchLoopSpec::loss)
+      .def_rw("trainable", &BatchLoopSpec::trainable)
+      .def_rw("detached", &BatchLoopSpec::detached)
+      .def_rw("average_gradients", &BatchLoopSpec::average_gradients)
+      .def_rw("auto_recompute", &BatchLoopSpec::auto_recompute)
+      .def_rw("recomputed", &BatchLoopSpec::recomputed)
+      .def_rw("checkpoints", &BatchLoopSpec::checkpoints);
+}
+
+void make_batch_loop(BoundBatchLoop* self, const nb::bytes& model, const ArraysByName& arrays,
+                   const BatchLoopSpec& spec) {
+  BoundBatchLoop bound;
+  const Feeds weights = borrow_named(arrays, "weights", bound.keep);
+  Graph graph = read_graph(model);
+  {
+    const EngineCall call;
+    bound.engine =
+        std::make_unique<BatchLoop>(std::move(graph), weights, spec, front_end_settings());
+  }
+  new (self) BoundBatchLoop(std::move(bound));
+}
+
+void run_batch_loop(BoundBatchLoop& self, const ArrayList& feeds, const ArrayList& anchors,
+                  BoundUpdater* updater, std::uint64_t random_key) {
+  std::vector<nb::object> keep;
+  const std::vector<Tensor> inputs = borrow_list(feeds, keep, self.engine->step().feeds);
+  const std::vector<Tensor> outputs = borrow_list(anchors, keep);
+  const EngineCall call;
+  self.engine->run(inputs, outputs, updater == nullptr ? nullptr : updater->engine.get(),
+                   random_key);
+}
+
+void bind_class(nb::module_& module) {
+  nb::class_<BoundBatchLoop>(module, "BatchLoop")
+      .def("__init__", &make_batch_loop, "model"_a, "weights"_a, "spec"_a)
+      .def("run", &run_batch_loop, "feeds"_a, "anchors"_a, "updater"_a.none(), "random_key"_a)
+      .def("feeds", [](const BoundBatchLoop& self) { return self.engine->step().feeds; })
+      .def("variables", [](const BoundBatchLoop& self) { return self.engine->step().variables; })
+      .def("trained", [](const BoundBatchLoop& self) { return self.engine->step().trained; })
+      .def("arena_bytes", [](const BoundBatchLoop& self) { return self.engine->arena_bytes(); })
+      .def("graphs", [](const BoundBatchLoop& self) { return list_program(*self.engine); })
+      .def("anchor_types",
+           [](const BoundBatchLoop& self) {
+             std::vector<PlainType> types;
+             for (const Anchor& anchor : self.engine->anchors()) {
+               types.push_back(plain(anchor.array_type()));
+             }
+             return types;
+           })
+      .def(
+          "tensor_type",
+          [](const BoundBatchLoop& self, std::string_view name) {
+            return find_type(self.engine->step().types, name);
+          },
+          "name"_a);
+}
+
+}  // namespace
+
+void bind_batch_loop(nb::module_& module) {
+  bind_spec(module);
+  bind_class(module);
+  module.def(
+      "tensor_types",
+      [](const nb::bytes& model) {
+        std::vector<std::pair<std::string, PlainType>> types;
+        for (const auto& [name, type] : named_types(read_graph(model), front_end_settings())) {
+          types.emplace_back(name, plain(type));
+        }
+        return types;
+      },
+      "model"_a);
+}
+
+}  // namespace recurra::python

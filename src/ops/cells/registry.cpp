@@ -1,0 +1,13 @@
+#include "ops/cells/registry.h"
+
+#include "ops/families.h"
+
+namespace recurra {
+
+void add_cells_family(OpTable& table) {
+  add_onnx_cells(table);
+  add_cell_stack(table);
+  add_torch_cell(table);
+}
+
+}  // namespace recurra

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ops/op.h"
+
+namespace recurra {
+
+void add_onnx_cells(OpTable& table);
+void add_cell_stack(OpTable& table);
+void add_torch_cell(OpTable& table);
+
+}  // namespace recurra

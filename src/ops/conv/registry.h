@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ops/op.h"
+
+namespace recurra {
+
+void add_conv_ops(OpTable& table);
+void add_fold_frames_ops(OpTable& table);
+
+}  // namespace recurra

@@ -1,0 +1,14 @@
+#include "ops/training/registry.h"
+
+#include "ops/families.h"
+
+namespace recurra {
+
+void add_training_family(OpTable& table) {
+  add_class_loss_ops(table);
+  add_ctc_loss_ops(table);
+  add_dropout_ops(table);
+  add_element_loss_ops(table);
+}
+
+}  // namespace recurra

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ops/op.h"
+
+namespace recurra {
+
+void add_class_loss_ops(OpTable& table);
+void add_ctc_loss_ops(OpTable& table);
+void add_dropout_ops(OpTable& table);
+void add_element_loss_ops(OpTable& table);
+
+}  // namespace recurra

@@ -1,0 +1,12 @@
+#include "ops/window/registry.h"
+
+#include "ops/families.h"
+
+namespace recurra {
+
+void add_window_family(OpTable& table) {
+  add_pool_ops(table);
+  add_resize_ops(table);
+}
+
+}  // namespace recurra

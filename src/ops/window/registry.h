@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ops/op.h"
+
+namespace recurra {
+
+void add_pool_ops(OpTable& table);
+void add_resize_ops(OpTable& table);
+
+}  // namespace recurra

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace recurra {
+
+/// Collects the buffers and steps of one plan; it knows nothing of graphs. The methods that share a
+/// name with PlanContext's do what it says.
+class PlanBuilder {
+ public:
+  PlanBuilder(const Program& program, int32_t arena_region);
+
+  /// While one lives with `fold` set, new buffers are constants and new steps run at once.
+  class Folding {
+   public:
+    Folding(PlanBuilder& builder, bool fold)
+        : builder_(&builder), outer_(std::exchange(builder.folding_, fold)) {}
+    ~Folding() { builder_->folding_ = outer_; }
+    Folding(const Folding&) = delete;
+    Folding& operator=(const Folding&) = delete;
+
+   private:
+    PlanBuilder* builder_;
+    bool outer_;
+  };
+
+  /// The node that the next steps are for.
+  Origin origin;
+
+  /// A dense tensor that fills a region; absent if the type is undefined.
+  Operand region(int32_t index, const TensorType& type);
+  Operand constant(const Tensor& tensor, Buffer::Kind kind = Buffer::Kind::kConstant);
+  /// Whether the operand is absent, or known while planning.
+  bool is_known(const Operand& operand) const;
+  /// Throws if a tensor like this passes Limits::max_tensor_bytes.
+  int64_t checked_bytes(DType dtype, const Shape& shape) const;
+
+  Tensor known(const Operand& operand);
+  Operand allocate(DType dtype, const Shape& shape);
+  void step(Operands reads, Operands writes, StepFunction function);
+  void copy(const Operand& from, const Operand& to) { add_copy(from, to, Sharing::kNever); }
+  void place(const Operand& from, const Operand& to) { add_copy(from, to, Sharing::kAlways); }
+  Operand mutable_copy(const Operand& from);
+  Operand dense(const Operand& operand);
+  Operand cast(const Operand& operand, DType dtype);
+  Operand derive(std::string_view key, Operands sources, FunctionRef<Operand()> build);
+  /// Keeps alive an op that steps may point at.
+  const Op& keep(std::unique_ptr<Op> op) { return *plan_->applied_ops.emplace_back(std::move(op)); }
+
+  /// Starts from the buffers that an earlier plan left, under the same numbers.
+  void adopt(const Suspension& suspension);
+  /// Drops the steps that `results` do not need, lays out the arena, and gives the plan.
+  std::unique_ptr<Plan> finish(Operands results);
+  /// After `finish`: where a result lies, and its buffer as a later plan must see it.
+  Location locate(const Operand& operand) const;
+  Buffer export_buffer(int32_t buffer, std::vector<Tensor>& storage) const;
+
+ private:
+  /// When the two sides of a copy may be one piece of memory.
+  enum class Sharing : std::uint8_t { kNever, kAlways, kIfLastUse };
+  struct Use {
+    int32_t buffer;
+    int64_t offset_bytes;
+  };
+  struct Draft {
+    StepFunction function;
+    Origin origin;
+    /// Into `uses_`.
+    std::uint32_t reads = 0;
+    std::uint32_t writes = 0;
+    std::uint32_t end = 0;
+    /// Into `copies_`, for a copy. Its function is made last, as many copies vanish.
+    int32_t copy = -1;
+    bool live = true;
+    Shape output_shape;
+  };
+  struct Copy {
+    Operand from;
+    Operand to;
+    Sharing sharing;
+  };
+  /// A buffer's steps, and the buffer that it lies inside, if any.
+  struct Extent {
+    int first_step = -1;
+    int last_step = -1;
+    int32_t host = -1;
+    int64_t offset_in_host_bytes = 0;
+  };
+
+  Operand add_buffer(const Buffer& buffer, DType dtype, const Shape& shape);
+  void add_copy(const Operand& from, const Operand& to, Sharing sharing);
+  Draft* add_draft(Operands reads, Operands writes);
+  void run_now(Operands reads, Operands writes, const StepFunction& function) const;
+  static StepFunction copy_function(const Operand& from, const Operand& to);
+
+  // The stages of `finish`, in plan_layout.cpp.
+  void drop_dead_steps(Operands results);
+  std::vector<Extent> measure_extents(Operands results) const;
+  void merge_copies(std::vector<Extent>& extents);
+  void place_buffers(std::vector<Extent>& extents);
+  void emit_steps();
+
+  const Program* program_;
+  std::unique_ptr<Plan> plan_;
+  std::vector<Buffer> buffers_;
+  std::vector<Tensor> storage_;
+  std::vector<Draft> drafts_;
+  std::vector<Use> uses_;
+  std::vector<Copy> copies_;
+  bool folding_ = false;
+};
+
+}  // namespace recurra

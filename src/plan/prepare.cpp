@@ -1,0 +1,62 @@
+#include "plan/prepare.h"
+
+#include <utility>
+
+#include "ir/traversal.h"
+#include "passes/fusion/fuse_elementwise.h"
+#include "passes/fusion/fuse_linear.h"
+#include "passes/loops/loop_invariants.h"
+#include "passes/simplify.h"
+#include "passes/fusion/stack_cells.h"
+#include "plan/executor.h"
+#include "plan/planner.h"
+
+namespace recurra {
+namespace {
+
+void apply_innermost_first(Graph& graph, void (*pass)(Graph&)) {
+  rewrite_subgraphs(graph, [&](Graph& body) { apply_innermost_first(body, pass); });
+  pass(graph);
+}
+
+}  // namespace
+
+void prepare(Graph& graph, const Settings& settings) {
+  require_ops(graph);
+  // First, so that the constants among the new captures move into the loops' bodies.
+  apply_innermost_first(graph, &capture_loop_invariants);
+  Settings exact = settings;
+  exact.precision = Precision::kFp32;
+  simplify(graph, [&](const Graph& part) { return evaluate(part, {}, exact); });
+}
+
+void optimize_for_inference(Graph& graph, const Settings& settings, bool before_outline) {
+  // The fusions may then trust each node's attributes and arity.
+  const Program checked(graph, settings);
+  for (const auto pass : {&fuse_linear, &fuse_elementwise}) {
+    apply_innermost_first(graph, pass);
+    // A fusion leaves behind nodes and weights that nothing reads any more.
+    prepare(graph, settings);
+  }
+  if (settings.threads > 1 && !before_outline) apply_innermost_first(graph, &stack_cells);
+}
+
+std::vector<TensorType> infer_types(const Graph& graph, std::span<const TensorType> inputs,
+                                    const Settings& settings) {
+  return Planner::infer_types(Program(graph, settings), inputs);
+}
+
+std::vector<Tensor> evaluate(Graph graph, std::span<const Tensor> inputs,
+                             const Settings& settings) {
+  const Program program(std::move(graph), settings);
+  return Executor(program).run(inputs);
+}
+
+std::vector<TensorType> observe_output_types(Graph graph, std::span<const TensorType> inputs,
+                                             const Settings& settings) {
+  std::vector<Tensor> zeros;
+  for (const TensorType& input : inputs) zeros.push_back(zeros_within(input, settings.limits));
+  return types_of(evaluate(std::move(graph), zeros, settings));
+}
+
+}  // namespace recurra

@@ -1,0 +1,210 @@
+#include "stream/stream_impl.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "session/feeds.h"
+
+namespace recurra {
+namespace {
+
+// What an open dimension of the state may be if no feed names it, the likeliest first: a size of
+// the feeds, or 1.
+std::vector<int64_t> likely_sizes(const StreamPorts& ports, std::span<const Tensor> feeds) {
+  const auto is_unknown = [&](const Dimension& dim) {
+    return dim.size < 0 && size_of_dimension(dim.name, ports.inputs, feeds) < 0;
+  };
+  const auto needs_guess = [&](const StatePort& state) {
+    return std::ranges::any_of(ports.declared[state.input].shape, is_unknown);
+  };
+  if (std::ranges::none_of(ports.states, needs_guess)) return {1};
+  std::vector<int64_t> sizes;
+  const auto add = [&](int64_t size) {
+    if (std::ranges::count(sizes, size) == 0) sizes.push_back(size);
+  };
+  for (const bool open : {true, false}) {
+    for (std::size_t feed = 0; feed < feeds.size(); ++feed) {
+      const Shape& shape = feeds[feed].shape();
+      const TensorInfo& info = ports.inputs[feed];
+      const int time_axis = ports.time_axis(ports.input_slots[feed], shape.rank());
+      for (int axis = 0; axis < shape.rank(); ++axis) {
+        if (axis != time_axis && open == (!info.has_shape || info.shape[axis].size < 0))
+          add(shape[axis]);
+      }
+    }
+  }
+  add(1);
+  return sizes;
+}
+
+}  // namespace
+
+Stream::Impl::Impl(std::shared_ptr<Session::Impl> session, const StreamOptions& options)
+    : session_(std::move(session)),
+      ports_(session_->inputs(), session_->outputs(), options),
+      program_(StreamProgram::for_declared(*session_, ports_)),
+      feeds_(ports_.inputs.size()),
+      outputs_(ports_.outputs.size()) {
+  for (auto& side : output_memory_) side.resize(outputs_.size());
+  for (std::size_t i = 0; i < outputs_.size() && program_; ++i) {
+    std::vector<Dimension>& dims = ports_.outputs[i].shape;
+    const int axis = program_->output_time_axis(ports_.output_slots[i]);
+    if (axis >= 0 && axis < std::ssize(dims)) dims[axis].size = -1;
+  }
+}
+
+void Stream::Impl::refuse_state_feed(std::string_view name) const {
+  for (const StatePort& state : ports_.states) {
+    if (ports_.declared[state.input].name == name) {
+      fail(
+          "Input ", quote(name),
+          " is state, which the stream holds. Leave it out of the feeds, or give it to set_state.");
+    }
+  }
+}
+
+void Stream::Impl::start_with(std::span<const Tensor> feeds, int64_t open_size, OutputSink sink) {
+  std::vector<TensorType> types(ports_.declared.size());
+  for (std::size_t i = 0; i < feeds.size(); ++i) {
+    types[ports_.input_slots[i]] = {feeds[i].dtype(), feeds[i].shape()};
+  }
+  for (const StatePort& port : ports_.states) {
+    const TensorInfo& info = ports_.declared[port.input];
+    TensorType& type = types[port.input] = {info.dtype, {}};
+    if (has_pending_) {
+      type.shape = pending_state_.at(info.name).shape();
+      continue;
+    }
+    if (!info.has_shape) {
+      fail("The model declares no shape for the state ", quote(info.name),
+           ". Give its first value to set_state.");
+    }
+    for (const Dimension& dim : info.shape) {
+      const int64_t size =
+          dim.size >= 0 ? dim.size : size_of_dimension(dim.name, ports_.inputs, feeds);
+      type.shape.push_back(size >= 0 ? size : open_size);
+    }
+  }
+  const StreamCache::Entry program = program_ && !program_->is_specialised()
+                                         ? program_
+                                         : StreamProgram::for_types(*session_, ports_, types);
+  check_chunk(ports_, feeds, program->chunk_multiple());
+  auto state = std::make_unique<StreamState>(program, ports_, std::move(types));
+  if (has_pending_) {
+    state->assign(pending_state_);
+    state->reset(pending_rows_);
+  }
+  state->advance(feeds, sink);
+  state_ = std::move(state);
+}
+
+void Stream::Impl::start(std::span<const Tensor> feeds, OutputSink sink) {
+  const std::vector<int64_t> sizes =
+      has_pending_ ? std::vector<int64_t>{1} : likely_sizes(ports_, feeds);
+  std::string first_failure;
+  for (const int64_t size : sizes) {
+    try {
+      start_with(feeds, size, sink);
+      has_pending_ = false;
+      pending_state_.clear();
+      return;
+    } catch (const Error& error) {
+      if (sizes.size() == 1) throw;
+      if (first_failure.empty()) first_failure = error.what();
+    }
+  }
+  fail(first_failure, " (The model leaves sizes of its state open, and none of ", sizes,
+       " fits. If the feeds are right, give the first state to set_state.)");
+}
+
+void Stream::Impl::step(std::span<const Tensor> feeds, OutputSink sink) {
+  if (!state_ || has_pending_) {
+    start(feeds, sink);
+  } else {
+    try {
+      state_->advance(feeds, sink);
+    } catch (const Error&) {
+      if (!is_fresh_ || state_->fits(feeds)) throw;
+      start(feeds, sink);
+    }
+  }
+  is_fresh_ = false;
+}
+
+std::span<const Tensor> Stream::Impl::step(FunctionRef<Tensor(int)> feed) {
+  for (int i = 0; i < std::ssize(feeds_); ++i) feeds_[i] = conform_feed(ports_.inputs[i], feed(i));
+  std::vector<ReusedTensor>& memory = output_memory_[1 - side_];
+  step(feeds_, [&](int index, const TensorType& type) { return memory[index].reset(type); });
+  // Held any longer, a feed might be freed here rather than by its owner.
+  std::ranges::fill(feeds_, Tensor());
+  for (std::size_t i = 0; i < outputs_.size(); ++i) {
+    outputs_[i] = memory[i].view();
+    output_memory_[side_][i].reset({outputs_[i].dtype(), outputs_[i].shape()});
+  }
+  side_ = 1 - side_;
+  return outputs_;
+}
+
+void Stream::Impl::reset() noexcept {
+  if (state_) state_->reset();
+  is_fresh_ = true;
+  has_pending_ = false;
+}
+
+void Stream::Impl::reset(std::span<const int64_t> rows) {
+  const auto negative = std::ranges::find_if(rows, [](int64_t row) { return row < 0; });
+  if (negative != rows.end()) fail("Row ", *negative, " is out of range. Count rows from 0.");
+  if (has_pending_) {
+    pending_rows_.insert(pending_rows_.end(), rows.begin(), rows.end());
+  } else if (!is_fresh_) {
+    state_->reset(rows);
+  }
+}
+
+Feeds Stream::Impl::get_state() const {
+  if (!has_pending_) return is_fresh_ ? Feeds() : state_->copy();
+  if (!pending_rows_.empty()) {
+    fail(
+        "Rows of the state that was set are to be reset, which needs the feeds' shapes. Call step "
+        "first.");
+  }
+  Feeds state;
+  for (const auto& [name, tensor] : pending_state_) state[name] = tensor.clone();
+  return state;
+}
+
+void Stream::Impl::set_state(const Feeds& state) {
+  if (state.empty()) {
+    reset();
+    return;
+  }
+  if (state_ && state_->fits(state)) {
+    state_->assign(state);
+    is_fresh_ = false;
+    has_pending_ = false;
+    return;
+  }
+  std::vector<TensorInfo> expected;
+  for (const StatePort& port : ports_.states) expected.push_back(ports_.declared[port.input]);
+  if (program_) {
+    for (const AddedState& added : program_->added_states())
+      expected.push_back({added.name, added.dtype});
+  } else {
+    // The first step will know the added states, and check them.
+    for (const auto& [name, tensor] : state) {
+      if (std::ranges::count(expected, name, &TensorInfo::name) == 0) expected.push_back({name});
+    }
+  }
+  for (const auto& [name, tensor] : state) find_declared(expected, name, "state");
+  Feeds pending;
+  for (const TensorInfo& info : expected) {
+    if (!state.contains(info.name))
+      fail("The state lacks ", quote(info.name), ". Give all that get_state gave.");
+    pending[info.name] = conform_feed(info, state.at(info.name)).clone();
+  }
+  pending_state_ = std::move(pending);
+  pending_rows_.clear();
+  has_pending_ = true;
+}
+
+}  // namespace recurra

@@ -1,0 +1,113 @@
+#include "stream/stream_program.h"
+
+#include <utility>
+
+#include "plan/prepare.h"
+
+namespace recurra {
+namespace {
+
+// Stands for open sizes until the real ones come. It must not broadcast, nor equal a probed length.
+constexpr int64_t kGuessedSize = 3;
+
+Graph optimized(Graph graph, const Settings& settings) {
+  prepare(graph, settings);
+  optimize_for_inference(graph, settings);
+  return graph;
+}
+
+// As infer_types, but where planning stops, as at a Loop, it runs the graph on zeros.
+std::vector<TensorType> observe_types(const Graph& graph, std::span<const TensorType> inputs,
+                                      const Settings& settings) {
+  std::vector<TensorType> types = infer_types(graph, inputs, settings);
+  Graph observed = graph;
+  observed.outputs.clear();
+  for (const Node& node : graph.nodes) {
+    for (const ValueId value : node.outputs) {
+      if (value != kNoValue && types[value].dtype == DType::kUndefined)
+        observed.outputs.push_back(value);
+    }
+  }
+  if (observed.outputs.empty()) return types;
+  const std::vector<TensorType> seen = observe_output_types(observed, inputs, settings);
+  for (std::size_t i = 0; i < seen.size(); ++i) types[observed.outputs[i]] = seen[i];
+  return types;
+}
+
+}  // namespace
+
+StreamProgram::StreamProgram(const Session::Impl& session) : session_(&session) {}
+
+StreamProgram::StreamProgram(StreamingGraph streaming, const Settings& settings)
+    : streaming_(std::move(streaming)),
+      own_program_(std::in_place, optimized(streaming_.step, settings), settings) {}
+
+StreamCache::Entry StreamProgram::for_declared(Session::Impl& session, const StreamPorts& ports) {
+  if (!ports.has_time) return std::make_shared<StreamProgram>(session);
+  std::vector<TensorType> types;
+  bool is_guessed = false;
+  for (int index = 0; index < std::ssize(ports.declared); ++index) {
+    const TensorInfo& info = ports.declared[index];
+    if (!info.has_shape) return nullptr;
+    const int time_axis = ports.time_axis(index, static_cast<int>(info.shape.size()));
+    Shape shape;
+    for (const Dimension& dim : info.shape) {
+      is_guessed = is_guessed || (dim.size < 0 && shape.rank() != time_axis);
+      shape.push_back(dim.size < 0 ? kGuessedSize : dim.size);
+    }
+    types.push_back({info.dtype, shape});
+  }
+  try {
+    return for_types(session, ports, types);
+  } catch (const SizeDependentError&) {
+    if (!is_guessed) throw;
+    return nullptr;
+  }
+}
+
+StreamCache::Entry StreamProgram::for_types(Session::Impl& session, const StreamPorts& ports,
+                                            std::span<const TensorType> types) {
+  std::vector<StreamedInput> inputs;
+  std::string key = ports.key;
+  for (int index = 0; index < std::ssize(types); ++index) {
+    StreamedInput& input = inputs.emplace_back(
+        StreamedInput{types[index], ports.time_axis(index, types[index].shape.rank())});
+    if (input.time_axis >= 0) input.type.shape[input.time_axis] = 0;
+    key += message(input.type.shape);
+  }
+  for (const StatePort& state : ports.states) inputs[state.input].is_state = true;
+
+  const Settings& settings = session.program().settings();
+  const GraphOracle oracle{
+      .infer_types =
+          [&](const Graph& graph, std::span<const TensorType> given) {
+            return observe_types(graph, given, settings);
+          },
+      .evaluate = [&](const Graph& graph) { return evaluate(graph, {}, settings); }};
+  return session.streams().get(key, [&] {
+    return std::make_shared<StreamProgram>(make_streaming(session.source(), inputs, oracle),
+                                           settings);
+  });
+}
+
+std::vector<TensorType> StreamProgram::output_types(std::span<const TensorType> inputs) const {
+  const std::vector<TensorType> types =
+      observe_types(streaming_.whole, inputs, program().settings());
+  std::vector<TensorType> outputs;
+  for (const ValueId value : streaming_.whole.outputs) outputs.push_back(types[value]);
+  return outputs;
+}
+
+std::vector<TensorType> StreamProgram::added_types(std::span<const TensorType> inputs) const {
+  if (streaming_.states.empty()) return {};
+  const std::vector<TensorType> types =
+      observe_types(streaming_.whole, inputs, program().settings());
+  std::vector<TensorType> added;
+  for (const AddedState& state : streaming_.states) {
+    Shape& shape = added.emplace_back(TensorType{state.dtype, types[state.like].shape}).shape;
+    if (state.axis >= 0) shape[state.axis] = state.frames;
+  }
+  return added;
+}
+
+}  // namespace recurra

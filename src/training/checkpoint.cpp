@@ -1,0 +1,244 @@
+// A checkpoint is the model with its current weights, plus metadata (the version, the options and
+// the counters) and unused initializers (the optimizer's moments, the carried state, unrounded
+// float16 weights and the caller's attachments), all named with kCheckpointPrefix.
+
+#include <charconv>
+#include <cstring>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "training/trainer_impl.h"
+
+namespace recurra {
+namespace {
+
+/// Raise it when a reader of the last version would misread the file, and keep reading the old.
+constexpr int64_t kFormatVersion = 1;
+constexpr std::string_view kAttachment = "attachment/";
+
+template <class... Parts>
+std::string key(const Parts&... parts) {
+  return message(kCheckpointPrefix, parts...);
+}
+
+[[noreturn]] void fail_damaged(const std::string& name) {
+  fail("the checkpoint is damaged: ", quote(name), " is missing or wrong. Resume from an earlier ",
+       "one, or give the file to a new Trainer, which takes only its weights.");
+}
+
+/// Calls visit(name, field) on each stored option. Readers and writers share this list.
+template <class TrainerOptionsType, class Visitor>
+void visit_options(TrainerOptionsType& options, const Visitor& visit) {
+  visit("loss", options.loss.name);
+  visit("loss/sum", options.loss.sum);
+  visit("loss/probabilities", options.loss.probabilities);
+  visit("loss/ignore_index", options.loss.ignore_index);
+  visit("loss/label_smoothing", options.loss.label_smoothing);
+  visit("loss/class_weights", options.loss.class_weights);
+  visit("loss/blank", options.loss.blank);
+  visit("loss/zero_infinity", options.loss.zero_infinity);
+  visit("loss/batch_first", options.loss.batch_first);
+  visit("optimizer", options.optimizer.kind);
+  visit("optimizer/learning_rate", options.optimizer.learning_rate);
+  visit("optimizer/weight_decay", options.optimizer.weight_decay);
+  visit("optimizer/momentum", options.optimizer.momentum);
+  visit("optimizer/dampening", options.optimizer.dampening);
+  visit("optimizer/nesterov", options.optimizer.nesterov);
+  visit("optimizer/beta1", options.optimizer.beta1);
+  visit("optimizer/beta2", options.optimizer.beta2);
+  visit("optimizer/eps", options.optimizer.eps);
+  visit("optimizer/amsgrad", options.optimizer.amsgrad);
+  visit("clip_norm", options.clip_norm);
+  visit("output", options.output);
+  visit("trainable", options.trainable);
+  visit("state", options.state);
+  visit("carry_cell_state", options.carry_cell_state);
+  visit("recompute", options.recompute);
+  visit("outline", options.outline);
+  visit("seed", options.seed);
+}
+
+/// Numbers are written in the shortest decimal form that reads back exactly. A list is its length,
+/// and its items under "name/0" onwards.
+struct FieldWriter {
+  ModelEdits& edits;
+
+  void operator()(const std::string& name, const std::string& text) const {
+    edits.metadata[key(name)] = text;
+  }
+  template <class T>
+    requires std::is_scalar_v<T>
+  void operator()(const std::string& name, T number) const {
+    using Stored = std::conditional_t<sizeof(T) == 1, int64_t, T>;
+    char text[32];
+    (*this)(name, std::string(text, std::to_chars(text, text + 32, Stored(number)).ptr));
+  }
+  template <class T>
+  void operator()(const std::string& name, const std::optional<T>& value) const {
+    if (value) (*this)(name, *value);
+  }
+  template <class T>
+  void operator()(const std::string& name, const std::vector<T>& items) const {
+    (*this)(name, std::ssize(items));
+    for (std::size_t index = 0; index < items.size(); ++index) {
+      (*this)(message(name, "/", index), items[index]);
+    }
+  }
+  void operator()(const std::string& name, const std::map<std::string, std::string>& pairs) const {
+    std::vector<std::string> items;
+    for (const auto& [from, to] : pairs) items.insert(items.end(), {from, to});
+    (*this)(name, items);
+  }
+};
+
+struct FieldReader {
+  const std::map<std::string, std::string>& metadata;
+
+  void operator()(const std::string& name, std::string& text) const {
+    const auto found = metadata.find(key(name));
+    if (found == metadata.end()) fail_damaged(name);
+    text = found->second;
+  }
+  template <class T>
+    requires std::is_scalar_v<T>
+  void operator()(const std::string& name, T& number) const {
+    std::string text;
+    (*this)(name, text);
+    std::conditional_t<sizeof(T) == 1, std::uint8_t, T> stored = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), stored);
+    if (error != std::errc{} || end != text.data() + text.size()) fail_damaged(name);
+    number = static_cast<T>(stored);
+  }
+  template <class T>
+  void operator()(const std::string& name, std::optional<T>& value) const {
+    if (metadata.contains(key(name))) (*this)(name, value.emplace());
+  }
+  template <class T>
+  void operator()(const std::string& name, std::vector<T>& items) const {
+    for (int64_t index = 0, size = count(name); index < size; ++index) {
+      (*this)(message(name, "/", index), items.emplace_back());
+    }
+  }
+  void operator()(const std::string& name, std::map<std::string, std::string>& pairs) const {
+    std::vector<std::string> items;
+    (*this)(name, items);
+    for (std::size_t at = 0; at + 1 < items.size(); at += 2) pairs[items[at]] = items[at + 1];
+  }
+
+  int64_t count(const std::string& name) const {
+    int64_t number = 0;
+    (*this)(name, number);
+    if (number < 0 || number > int64_t{1} << 60) fail_damaged(name);
+    return number;
+  }
+};
+
+void check_version(const FieldReader& read) {
+  if (!read.metadata.contains(key("version"))) {
+    fail("the file is a plain model, not a checkpoint. Give it to a new Trainer, or resume from a ",
+         "file that checkpoint wrote.");
+  }
+  if (const int64_t version = read.count("version"); version != kFormatVersion) {
+    fail("the checkpoint has format version ", version, ", and this Recurra reads version ",
+         kFormatVersion,
+         ". Upgrade it, or give the file to a new Trainer, which takes its weights.");
+  }
+}
+
+std::string moment_name(int weight, int moment) { return message("moment/", weight, "/", moment); }
+
+/// Copies a stored tensor, which must be of the same type and shape as `like`.
+Tensor stored_like(const Feeds& tensors, const std::string& name, const Tensor& like) {
+  const auto found = tensors.find(name);
+  if (found == tensors.end() || found->second.dtype() != like.dtype() ||
+      found->second.shape() != like.shape()) {
+    fail_damaged(name);
+  }
+  return found->second.clone();
+}
+
+}  // namespace
+
+void write_checkpoint(const Trainer::Impl& trainer, const std::filesystem::path& path,
+                      const Feeds& attachments) {
+  ModelEdits edits = trainer.model.edits(false);
+  const FieldWriter write = {edits};
+  const auto store = [&](const std::string& name, const Tensor& tensor) {
+    if (tensor.defined()) edits.extra_tensors[key(name)] = tensor;
+  };
+  TrainerOptions options = trainer.options;
+  options.trainable = trainer.model.weight_names();
+  write("version", kFormatVersion);
+  visit_options(options, write);
+  write("steps", trainer.steps);
+  write("skipped_steps", trainer.skipped_steps);
+
+  for (int weight = 0; weight < trainer.optimizer.size(); ++weight) {
+    const Optimizer::State& state = trainer.optimizer.state(weight);
+    int moments = 0;
+    for (; moments < std::ssize(state.moments) && state.moments[moments].defined(); ++moments) {
+      store(moment_name(weight, moments), state.moments[moments]);
+    }
+    // All weights have the same rule, and so the same counts.
+    write("updates", state.steps);
+    write("moments", int64_t{moments});
+  }
+  for (std::size_t index = 0; index < trainer.model.buffers().size(); ++index) {
+    if (trainer.model.is_rounded(index))
+      store(message("exact/", index), trainer.model.buffers()[index]);
+  }
+  for (std::size_t index = 0; index < trainer.state.links().size(); ++index) {
+    store(message("carried/", index), trainer.state.links()[index].value);
+  }
+  for (const auto& [name, tensor] : attachments) store(message(kAttachment, name), tensor);
+  write_model(trainer.model.source(), edits, path);
+}
+
+std::unique_ptr<Trainer::Impl> read_checkpoint(Model model, const Options& engine_options,
+                                               const ProcessGroup& group, Feeds& attachments) {
+  const std::map<std::string, std::string> metadata = std::move(model.metadata);
+  const FieldReader read = {metadata};
+  check_version(read);
+  TrainerOptions options = {engine_options};
+  options.group = group;
+  visit_options(options, read);
+  if (!options.trainable) fail_damaged("trainable");
+  if (options.optimizer.kind > OptimizerKind::kAdamW) fail_damaged("optimizer");
+
+  Feeds tensors;
+  for (const Value& value : model.graph.values) {
+    if (!value.constant.defined() || !value.name.starts_with(kCheckpointPrefix)) continue;
+    const std::string name = value.name.substr(kCheckpointPrefix.size());
+    tensors[name] = value.constant;
+    if (name.starts_with(kAttachment)) {
+      attachments[name.substr(kAttachment.size())] = value.constant.clone();
+    }
+  }
+
+  auto trainer = std::make_unique<Trainer::Impl>(std::move(model), options, true);
+  trainer->steps = read.count("steps");
+  trainer->skipped_steps = read.count("skipped_steps");
+  for (int weight = 0; weight < trainer->optimizer.size(); ++weight) {
+    Optimizer::State& state = trainer->optimizer.state(weight);
+    state.steps = read.count("updates");
+    if (read.count("moments") > std::ssize(state.moments)) fail_damaged("moments");
+    for (int moment = 0; moment < read.count("moments"); ++moment) {
+      state.moments[moment] =
+          stored_like(tensors, moment_name(weight, moment), trainer->optimizer.gradient(weight));
+    }
+  }
+  for (std::size_t index = 0; index < trainer->model.buffers().size(); ++index) {
+    if (!trainer->model.is_rounded(index)) continue;
+    const Tensor& buffer = trainer->model.buffers()[index];
+    const Tensor exact = stored_like(tensors, message("exact/", index), buffer);
+    std::memcpy(buffer.raw(), exact.raw(), exact.bytes());
+  }
+  for (std::size_t index = 0; index < trainer->state.links().size(); ++index) {
+    const auto found = tensors.find(message("carried/", index));
+    if (found != tensors.end()) trainer->state.links()[index].value = found->second.clone();
+  }
+  return trainer;
+}
+
+}  // namespace recurra

@@ -1,0 +1,142 @@
+#include "recurra/trainer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "training/trainer_impl.h"
+
+namespace recurra {
+namespace {
+
+using Lock = std::lock_guard<std::recursive_mutex>;
+
+template <class Source>
+std::unique_ptr<Trainer::Impl> load(const Source& model, const TrainerOptions& options) {
+  return std::make_unique<Trainer::Impl>(read_model(model, options.limits, ReadFor::kSaving),
+                                         options, false);
+}
+
+}  // namespace
+
+Trainer::Trainer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) { impl_->share_weights(); }
+
+Trainer::Trainer(const std::filesystem::path& model, const TrainerOptions& options)
+    : Trainer(load(model, options)) {}
+
+Trainer::Trainer(std::span<const std::byte> model, const TrainerOptions& options)
+    : Trainer(load(model, options)) {}
+
+Trainer Trainer::resume(const std::filesystem::path& checkpoint, const Options& options,
+                        const ProcessGroup& group, Feeds* attachments) {
+  Feeds unwanted;
+  return Trainer(read_checkpoint(read_model(checkpoint, options.limits, ReadFor::kSaving), options,
+                                 group, attachments != nullptr ? *attachments : unwanted));
+}
+
+Trainer::Trainer(Trainer&& other) noexcept = default;
+Trainer& Trainer::operator=(Trainer&& other) noexcept = default;
+Trainer::~Trainer() = default;
+
+StepResult Trainer::step(const Feeds& feeds, const Target& target) {
+  const Lock lock(impl_->mutex);
+  return impl_->step(feeds, target);
+}
+
+Feeds Trainer::gradients(const Feeds& feeds, const Target& target,
+                         const std::vector<std::string>& inputs) {
+  const Lock lock(impl_->mutex);
+  return impl_->gradients(feeds, target, inputs);
+}
+
+LossValue Trainer::evaluate(const Feeds& feeds, const Target& target, bool advance_state) {
+  const Lock lock(impl_->mutex);
+  return impl_->evaluate(feeds, target, advance_state);
+}
+
+void Trainer::reset_state() {
+  const Lock lock(impl_->mutex);
+  impl_->require_idle();
+  impl_->state.reset();
+}
+
+const std::vector<TensorInfo>& Trainer::inputs() const noexcept { return impl_->model.inputs(); }
+
+const std::vector<std::string>& Trainer::trainable() const noexcept {
+  return impl_->model.weight_names();
+}
+
+Feeds Trainer::weights() const {
+  const Lock lock(impl_->mutex);
+  Feeds copies;
+  for (int index = 0; index < impl_->optimizer.size(); ++index) {
+    copies[trainable()[index]] = impl_->optimizer.weight(index).clone();
+  }
+  return copies;
+}
+
+void Trainer::set_weights(const Feeds& weights) {
+  const Lock lock(impl_->mutex);
+  impl_->require_idle();
+  std::vector<std::pair<Tensor, Tensor>> copies;
+  for (const auto& [name, value] : weights) {
+    const auto found = std::ranges::lower_bound(trainable(), name);
+    if (found == trainable().end() || *found != name) {
+      fail(quote(name), " is not being trained. Use the names in trainable.");
+    }
+    const Tensor& weight = impl_->optimizer.weight(static_cast<int>(found - trainable().begin()));
+    if (!value.defined() || value.shape() != weight.shape()) {
+      fail("the weight ", quote(name), " has shape ", weight.shape(), ", but its new value has ",
+           value.shape(), ". Keep the shape.");
+    }
+    copies.emplace_back(value, weight);
+  }
+  for (const auto& [from, to] : copies) {
+    convert(from.raw(), from.dtype(), to.raw(), to.dtype(), to.elements());
+  }
+}
+
+TrainerOptions Trainer::options() const {
+  const Lock lock(impl_->mutex);
+  return impl_->options;
+}
+
+void Trainer::set_optimizer(const OptimizerOptions& optimizer) {
+  const Lock lock(impl_->mutex);
+  check_optimizer(optimizer);
+  for (int index = 0; index < impl_->optimizer.size(); ++index) {
+    impl_->optimizer.set_rule(index, UpdateRule{optimizer});
+  }
+  impl_->options.optimizer = optimizer;
+}
+
+std::int64_t Trainer::steps() const {
+  const Lock lock(impl_->mutex);
+  return impl_->steps;
+}
+
+std::int64_t Trainer::skipped_steps() const {
+  const Lock lock(impl_->mutex);
+  return impl_->skipped_steps;
+}
+
+std::int64_t Trainer::arena_bytes() const {
+  const Lock lock(impl_->mutex);
+  return impl_->arena_bytes();
+}
+
+void Trainer::save(const std::filesystem::path& path) const {
+  const Lock lock(impl_->mutex);
+  write_model(impl_->model.source(), impl_->model.edits(true), path);
+}
+
+std::string Trainer::serialize() const {
+  const Lock lock(impl_->mutex);
+  return serialize_model(impl_->model.source(), impl_->model.edits(true));
+}
+
+void Trainer::checkpoint(const std::filesystem::path& path, const Feeds& attachments) const {
+  const Lock lock(impl_->mutex);
+  write_checkpoint(*impl_, path, attachments);
+}
+
+}  // namespace recurra
