@@ -18,6 +18,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 find_package(Threads REQUIRED)
+include(cmake/units.cmake)
 
 # Products and sums are fused in the kernels alone, so that other code rounds alike on every CPU.
 set(RECURRA_FLAGS -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi -ffp-contract=off
@@ -33,6 +34,11 @@ target_include_directories(recurra
 target_compile_features(recurra PUBLIC cxx_std_20)
 target_compile_options(recurra PRIVATE ${RECURRA_FLAGS})
 target_link_libraries(recurra PUBLIC Threads::Threads)
+recurra_compile_in_units(recurra 13)
+if(RECURRA_UNITY)
+  target_precompile_headers(recurra PRIVATE <algorithm> <array> <cmath> <filesystem> <functional>
+    <map> <memory> <mutex> <numeric> <optional> <set> <span> <string> <variant> <vector>)
+endif()
 
 include(cmake/kernels.cmake)
 if(RECURRA_SANITIZE)

@@ -11,6 +11,7 @@ function(recurra_add_kernels isa enumerator vector_bytes registers)
     RECURRA_VECTOR_BYTES=${vector_bytes} RECURRA_VECTOR_REGISTERS=${registers})
   target_compile_options(recurra_${isa} PRIVATE
     ${RECURRA_FLAGS} -ffp-contract=fast -fno-trapping-math ${ARGN})
+  recurra_compile_in_units(recurra_${isa} 5)
   target_sources(recurra PRIVATE $<TARGET_OBJECTS:recurra_${isa}>)
 endfunction()
 

@@ -12,6 +12,8 @@ target_include_directories(_core PRIVATE src)
 target_compile_definitions(_core PRIVATE RECURRA_VERSION="${PROJECT_VERSION}")
 target_compile_options(_core PRIVATE ${RECURRA_FLAGS})
 target_link_libraries(_core PRIVATE recurra Python::NumPy)
+recurra_compile_in_units(_core 8)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 set(core_stub $<TARGET_FILE_DIR:_core>/_core.pyi)
 add_custom_command(TARGET _core POST_BUILD VERBATIM

@@ -24,6 +24,8 @@ _OPTIONS = {
         "-DRECURRA_EMULATE_AVX512=ON",
         f"-DRECURRA_MODULE_DIR={EMULATED_PACKAGES / 'recurra'}",
     ),
+    # Never built: it gives clang-tidy a command for each file, which shows that each stands alone.
+    "separate": (*_WITH_PYTHON, "-DRECURRA_UNITY=OFF"),
     "cross": (
         "-DCMAKE_SYSTEM_NAME=Linux",
         f"-DCMAKE_SYSTEM_PROCESSOR={OTHER_ARCHITECTURE}",
@@ -49,6 +51,8 @@ def compiler_cache() -> dict[str, str]:
         "CXX": os.environ.get("CXX", "c++"),
         "CCACHE_BASEDIR": str(ROOT),
         "CCACHE_NOHASHDIR": "1",
+        # Without these, ccache declines whatever uses a precompiled header.
+        "CCACHE_SLOPPINESS": "pch_defines,time_macros,include_file_mtime,include_file_ctime",
     }
 
 
@@ -74,10 +78,8 @@ def build(kind: str, target: str) -> Path:
     if target == "recurra_tests":
         need_googletest()
     folder = configure(kind)
-    # Without a terminal, Ninja would print a line for every file.
-    quiet = () if os.isatty(1) else ("--quiet",)
     print(f"Building {target} in {folder.relative_to(ROOT)}")
-    run("ninja", "-C", folder, f"-j{cores()}", *quiet, target, env=compiler_cache())
+    run("ninja", "-C", folder, f"-j{cores()}", target, env=compiler_cache())
     return folder
 
 

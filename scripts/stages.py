@@ -242,7 +242,7 @@ def fuzz() -> None:
 def tidy() -> None:
     """clang-tidy"""
     builds.need_googletest()
-    folder = builds.configure("release")
+    folder = builds.configure("separate")
     run(PYTHON, "scripts/run_tidy.py", folder, str(builds.cores()), *cpp_files(".cpp"))
 
 

@@ -64,8 +64,7 @@ nb::list list_values(const ListedGraph& listed, const std::vector<ValueId>& valu
 }
 
 nb::typed<nb::dict, nb::str, nb::any> list_program(const BatchLoop& loop) {
-  const std::vector<ListedGraph> listing =
-      list_graphs(loop.program(), loop.step().input_types);
+  const std::vector<ListedGraph> listing = list_graphs(loop.program(), loop.step().input_types);
   nb::dict graphs;
   for (const ListedGraph& listed : listing) {
     nb::list nodes;
@@ -112,7 +111,7 @@ void bind_spec(nb::module_& module) {
 }
 
 void make_batch_loop(BoundBatchLoop* self, const nb::bytes& model, const ArraysByName& arrays,
-                   const BatchLoopSpec& spec) {
+                     const BatchLoopSpec& spec) {
   BoundBatchLoop bound;
   const Feeds weights = borrow_named(arrays, "weights", bound.keep);
   Graph graph = read_graph(model);
@@ -125,7 +124,7 @@ void make_batch_loop(BoundBatchLoop* self, const nb::bytes& model, const ArraysB
 }
 
 void run_batch_loop(BoundBatchLoop& self, const ArrayList& feeds, const ArrayList& anchors,
-                  BoundUpdater* updater, std::uint64_t random_key) {
+                    BoundUpdater* updater, std::uint64_t random_key) {
   std::vector<nb::object> keep;
   const std::vector<Tensor> inputs = borrow_list(feeds, keep, self.engine->step().feeds);
   const std::vector<Tensor> outputs = borrow_list(anchors, keep);

@@ -5,8 +5,8 @@
 #include "files.h"
 #include "onnx/model.h"
 #include "passes/node_kind.h"
-#include "session/feeds.h"
 #include "plan/program.h"
+#include "session/feeds.h"
 #include "text.h"
 
 namespace recurra::python {

@@ -59,7 +59,7 @@ ProcessGroup make_group(int rank, const nb::callable& sum) {
           }};
 }
 
-void bind_options(nb::module_& module) {
+void bind_trainer_options(nb::module_& module) {
   nb::enum_<OptimizerKind>(module, "OptimizerKind")
       .value("SGD", OptimizerKind::kSgd)
       .value("Adam", OptimizerKind::kAdam)
@@ -165,7 +165,7 @@ std::tuple<std::optional<std::vector<int64_t>>, int64_t> probe(
 }  // namespace
 
 void bind_trainer(nb::module_& module) {
-  bind_options(module);
+  bind_trainer_options(module);
   const nb::call_guard<EngineCall> without_gil;
   nb::class_<Trainer>(module, "Trainer")
       .def("__init__",

@@ -58,7 +58,7 @@ void bind_rules(nb::module_& module) {
       .def_rw("max_weight_norm", &WeightRule::max_weight_norm);
 }
 
-void bind_class(nb::module_& module) {
+void bind_updater_class(nb::module_& module) {
   nb::class_<BoundUpdater>(module, "WeightUpdater")
       .def(
           "__init__",
@@ -100,7 +100,7 @@ void bind_class(nb::module_& module) {
 
 void bind_updater(nb::module_& module) {
   bind_rules(module);
-  bind_class(module);
+  bind_updater_class(module);
 }
 
 }  // namespace recurra::python

@@ -78,24 +78,24 @@ void add_plumbing_ops(OpTable& table) {
   table.push_back(
       {.type = "GradientSeed", .make = make<GradientSeed>, .keeps_half = true, .internal = true});
   table.push_back({.type = "GradientSum",
-                  .make = make<GradientSum>,
-                  .min_inputs = 0,
-                  .max_inputs = kAnyCount,
-                  .keeps_half = true,
-                  .internal = true});
+                   .make = make<GradientSum>,
+                   .min_inputs = 0,
+                   .max_inputs = kAnyCount,
+                   .keeps_half = true,
+                   .internal = true});
   table.push_back({.type = "GradientOrZeros",
-                  .make = make<GradientOrZeros>,
-                  .max_inputs = 2,
-                  .keeps_half = true,
-                  .internal = true});
+                   .make = make<GradientOrZeros>,
+                   .max_inputs = 2,
+                   .keeps_half = true,
+                   .internal = true});
   table.push_back({.type = "Call",
-                  .make = make<Call>,
-                  .min_inputs = 0,
-                  .max_inputs = kAnyCount,
-                  .max_outputs = kAnyCount,
-                  .gradients = kAllInputs,
-                  .keeps_half = true,
-                  .internal = true});
+                   .make = make<Call>,
+                   .min_inputs = 0,
+                   .max_inputs = kAnyCount,
+                   .max_outputs = kAnyCount,
+                   .gradients = kAllInputs,
+                   .keeps_half = true,
+                   .internal = true});
 }
 
 }  // namespace recurra

@@ -22,15 +22,15 @@ std::vector<Tensor> without_elements(std::span<const Tensor> tensors) {
   return types;
 }
 
-// The memory of one plan of a chain, which later ones go on reading.
-struct Stage {
-  Block arena;
-  std::vector<ReusedTensor> dynamic_outputs;
-};
-
 }  // namespace
 
 struct Executor::State {
+  // The memory of one plan of a chain, which later ones go on reading.
+  struct Stage {
+    Block arena;
+    std::vector<ReusedTensor> dynamic_outputs;
+  };
+
   const Program* program;
   PlanCache cache;
   std::vector<Stage> stages;

@@ -5,9 +5,9 @@
 #include "ir/traversal.h"
 #include "passes/fusion/fuse_elementwise.h"
 #include "passes/fusion/fuse_linear.h"
+#include "passes/fusion/stack_cells.h"
 #include "passes/loops/loop_invariants.h"
 #include "passes/simplify.h"
-#include "passes/fusion/stack_cells.h"
 #include "plan/executor.h"
 #include "plan/planner.h"
 
@@ -57,6 +57,15 @@ std::vector<TensorType> observe_output_types(Graph graph, std::span<const Tensor
   std::vector<Tensor> zeros;
   for (const TensorType& input : inputs) zeros.push_back(zeros_within(input, settings.limits));
   return types_of(evaluate(std::move(graph), zeros, settings));
+}
+
+Tensor zeros_within(const TensorType& type, const Limits& limits) {
+  if (type.shape.elements() * size_of(type.dtype) > limits.max_tensor_bytes) {
+    fail("The model needs an input or a state of shape ", type.shape, ", which takes more than ",
+         limits.max_tensor_bytes,
+         " bytes. If you trust the model, raise the limit max_tensor_bytes.");
+  }
+  return Tensor::zeros(type.dtype, type.shape);
 }
 
 }  // namespace recurra

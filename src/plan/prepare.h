@@ -27,4 +27,8 @@ std::vector<Tensor> evaluate(Graph graph, std::span<const Tensor> inputs, const 
 std::vector<TensorType> observe_output_types(Graph graph, std::span<const TensorType> inputs,
                                              const Settings& settings);
 
+/// An input that the engine makes up, such as a first state. Throws if it would pass the limit on
+/// a tensor's size.
+Tensor zeros_within(const TensorType& type, const Limits& limits);
+
 }  // namespace recurra

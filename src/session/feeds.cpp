@@ -106,13 +106,4 @@ int64_t size_of_dimension(std::string_view name, std::span<const TensorInfo> dec
   return -1;
 }
 
-Tensor zeros_within(const TensorType& type, const Limits& limits) {
-  if (type.shape.elements() * size_of(type.dtype) > limits.max_tensor_bytes) {
-    fail("The model needs an input or a state of shape ", type.shape, ", which takes more than ",
-         limits.max_tensor_bytes,
-         " bytes. If you trust the model, raise the limit max_tensor_bytes.");
-  }
-  return Tensor::zeros(type.dtype, type.shape);
-}
-
 }  // namespace recurra

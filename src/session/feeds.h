@@ -29,8 +29,4 @@ std::vector<Tensor> order_feeds(std::span<const TensorInfo> declared, const Feed
 int64_t size_of_dimension(std::string_view name, std::span<const TensorInfo> declared,
                           std::span<const Tensor> feeds);
 
-/// An input that the engine makes up, such as a first state. Throws if it would pass the limit on
-/// a tensor's size.
-Tensor zeros_within(const TensorType& type, const Limits& limits);
-
 }  // namespace recurra

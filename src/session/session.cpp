@@ -2,8 +2,8 @@
 
 #include "onnx/model.h"
 #include "passes/outline.h"
-#include "session/feeds.h"
 #include "plan/prepare.h"
+#include "session/feeds.h"
 #include "session/session_impl.h"
 
 namespace recurra {

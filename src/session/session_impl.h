@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "recurra/session.h"
 #include "plan/executor.h"
 #include "plan/program.h"
+#include "recurra/session.h"
 #include "session/stream_cache.h"
 
 namespace recurra {

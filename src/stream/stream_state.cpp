@@ -4,8 +4,8 @@
 #include <cstring>
 #include <utility>
 
-#include "session/feeds.h"
 #include "plan/prepare.h"
+#include "session/feeds.h"
 
 namespace recurra {
 

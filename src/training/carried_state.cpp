@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "passes/node_kind.h"
+#include "plan/prepare.h"
 #include "session/feeds.h"
 
 namespace recurra {

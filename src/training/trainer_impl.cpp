@@ -10,11 +10,11 @@
 #include "passes/node_kind.h"
 #include "passes/outline.h"
 #include "passes/recompute.h"
-#include "session/feeds.h"
 #include "plan/prepare.h"
-#include "training/weights/graph_edits.h"
+#include "session/feeds.h"
 #include "training/objective.h"
 #include "training/shards.h"
+#include "training/weights/graph_edits.h"
 
 namespace recurra {
 namespace {

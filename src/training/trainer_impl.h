@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "recurra/trainer.h"
 #include "plan/executor.h"
 #include "plan/program.h"
+#include "recurra/trainer.h"
 #include "training/carried_state.h"
 #include "training/optimizer.h"
 #include "training/weights/trainable_model.h"

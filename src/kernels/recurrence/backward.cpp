@@ -8,14 +8,14 @@ namespace {
 
 // The gates' gradients are kept for a chunk of steps, and then turned into the weights' and the
 // input's by a few large products while they are still in the cache.
-int64_t chunk_tokens(const CellLayout& layout) {
+int64_t backward_tokens(const CellLayout& layout) {
   constexpr int64_t kTokens = 256;
   return std::max(std::min(kTokens, layout.tokens), layout.batch);
 }
 
 // One thread's memory.
 template <class T>
-struct Scratch {
+struct BackwardScratch {
   T* d_gates;
   T* gathered;
   T* packed;
@@ -24,11 +24,11 @@ struct Scratch {
   T* d_unprojected;
   T* d_peepholes;
 
-  Scratch(const CellLayout& layout, Workspace& memory)
-      : d_gates(memory.take<T>(chunk_tokens(layout) * layout.d_stride())),
-        gathered(memory.take<T>(chunk_tokens(layout) * std::max(layout.inputs, layout.padded))),
+  BackwardScratch(const CellLayout& layout, Workspace& memory)
+      : d_gates(memory.take<T>(backward_tokens(layout) * layout.d_stride())),
+        gathered(memory.take<T>(backward_tokens(layout) * std::max(layout.inputs, layout.padded))),
         packed(memory.take<T>(kernels<GemmKernels<T>>().packed_elements(
-            chunk_tokens(layout), std::max(layout.inputs, layout.padded)))),
+            backward_tokens(layout), std::max(layout.inputs, layout.padded)))),
         dh(memory.take<T>(layout.batch * layout.padded)),
         dc(memory.take<T>(layout.batch * layout.padded)),
         d_unprojected(memory.take<T>(layout.projects ? layout.batch * layout.padded : 0)),
@@ -36,10 +36,10 @@ struct Scratch {
 };
 
 template <class T>
-class Sweep {
+class BackwardSweep {
  public:
-  Sweep(const CellBackward<T>& call, const CellLayout& layout, const Part& part,
-        const Scratch<T>& scratch, const CellWeightGradients<T>& gradients)
+  BackwardSweep(const CellBackward<T>& call, const CellLayout& layout, const Part& part,
+                const BackwardScratch<T>& scratch, const CellWeightGradients<T>& gradients)
       : call_(call),
         layout_(layout),
         part_(part),
@@ -58,7 +58,7 @@ class Sweep {
     std::fill_n(scratch_.d_peepholes, 3 * layout_.padded, T{0});
     steps_left_ = part_.steps();
 
-    part_.for_each_chunk(descending, chunk_tokens(layout_), [&](const Chunk& chunk) {
+    part_.for_each_chunk(descending, backward_tokens(layout_), [&](const Chunk& chunk) {
       part_.for_each_step(chunk, descending, [&](int64_t t, int64_t rows, int64_t token) {
         retreat(t, rows, scratch_.d_gates + token * stride_);
       });
@@ -150,7 +150,7 @@ class Sweep {
   const CellBackward<T>& call_;
   const CellLayout& layout_;
   const Part& part_;
-  const Scratch<T>& scratch_;
+  const BackwardScratch<T>& scratch_;
   WeightGradientSums<T> sums_;
   const CellWeights<T>& weights_;
   const CellBackKernels<T>& cell_;
@@ -167,7 +167,7 @@ int64_t CellBackward<T>::workspace_bytes(const CellLayout& layout) {
   Workspace memory(nullptr);
   const Schedule schedule(layout, memory);
   const SliceGradients<T> slices(layout, memory);
-  return memory.used_bytes() + layout.part_threads * scratch_bytes<Scratch<T>>(layout);
+  return memory.used_bytes() + layout.part_threads * scratch_bytes<BackwardScratch<T>>(layout);
 }
 
 template <class T>
@@ -177,9 +177,9 @@ void CellBackward<T>::run(const CellLayout& layout, void* workspace) const {
   const SliceGradients<T> slices(layout, shared);
   schedule.fill(layout, lengths);
   run_parts(layout, schedule, [&](const Part& part, int thread) {
-    const auto scratch = scratch_of<Scratch<T>>(thread, layout, shared);
-    Sweep<T>(*this, layout, part, scratch,
-             slices.of(gradients[part.direction], part.direction, part.slice))
+    const auto scratch = scratch_of<BackwardScratch<T>>(thread, layout, shared);
+    BackwardSweep<T>(*this, layout, part, scratch,
+                     slices.of(gradients[part.direction], part.direction, part.slice))
         .run();
   });
   for (int direction = 0; direction < layout.directions; ++direction)

@@ -9,7 +9,7 @@ namespace {
 
 // The input is projected a chunk of steps at a time: few enough tokens for the result to stay in
 // the cache until its steps run, and enough to be worth one sweep of W.
-int64_t chunk_tokens(const CellLayout& layout) {
+int64_t forward_tokens(const CellLayout& layout) {
   constexpr int64_t kCachedElements = 32 << 10;
   constexpr int64_t kLeastTokens = 96;
   const int64_t wanted = std::max(kCachedElements / (layout.gates() * layout.padded), kLeastTokens);
@@ -18,7 +18,7 @@ int64_t chunk_tokens(const CellLayout& layout) {
 
 // One thread's memory.
 template <class T>
-struct Scratch {
+struct ForwardScratch {
   T* gathered;
   T* projected;
   T* recurrent;
@@ -27,9 +27,9 @@ struct Scratch {
   T* c;
   T* unprojected;
 
-  Scratch(const CellLayout& layout, Workspace& memory)
-      : gathered(memory.take<T>(chunk_tokens(layout) * layout.inputs)),
-        projected(memory.take<T>(chunk_tokens(layout) * layout.gates() * layout.padded)),
+  ForwardScratch(const CellLayout& layout, Workspace& memory)
+      : gathered(memory.take<T>(forward_tokens(layout) * layout.inputs)),
+        projected(memory.take<T>(forward_tokens(layout) * layout.gates() * layout.padded)),
         recurrent(memory.take<T>(layout.batch * layout.gates() * layout.padded)),
         h{memory.take<T>(layout.batch * layout.padded),
           memory.take<T>(layout.batch * layout.padded)},
@@ -38,10 +38,10 @@ struct Scratch {
 };
 
 template <class T>
-class Sweep {
+class ForwardSweep {
  public:
-  Sweep(const CellForward<T>& call, const CellLayout& layout, const Part& part,
-        const Scratch<T>& scratch)
+  ForwardSweep(const CellForward<T>& call, const CellLayout& layout, const Part& part,
+               const ForwardScratch<T>& scratch)
       : call_(call),
         layout_(layout),
         part_(part),
@@ -68,7 +68,7 @@ class Sweep {
     if (backwards) part_.load(call_.initial_h, layout_.state, h_next_);
     if (layout_.kind() == CellKind::kLstm) part_.load(call_.initial_c, layout_.hidden, scratch_.c);
 
-    part_.for_each_chunk(backwards, chunk_tokens(layout_), [&](const Chunk& chunk) {
+    part_.for_each_chunk(backwards, forward_tokens(layout_), [&](const Chunk& chunk) {
       project(chunk);
       part_.for_each_step(chunk, backwards,
                           [&](int64_t t, int64_t rows, int64_t token) { advance(t, rows, token); });
@@ -166,7 +166,7 @@ class Sweep {
   const CellForward<T>& call_;
   const CellLayout& layout_;
   const Part& part_;
-  const Scratch<T>& scratch_;
+  const ForwardScratch<T>& scratch_;
   const CellWeights<T>& weights_;
   const Sequence<T>& y_;
   const CellKernels<T>& cell_;
@@ -182,7 +182,7 @@ template <class T>
 int64_t CellForward<T>::workspace_bytes(const CellLayout& layout) {
   Workspace memory(nullptr);
   const Schedule schedule(layout, memory);
-  return memory.used_bytes() + layout.part_threads * scratch_bytes<Scratch<T>>(layout);
+  return memory.used_bytes() + layout.part_threads * scratch_bytes<ForwardScratch<T>>(layout);
 }
 
 template <class T>
@@ -191,8 +191,8 @@ void CellForward<T>::run(const CellLayout& layout, void* workspace) const {
   Schedule schedule(layout, shared);
   schedule.fill(layout, lengths);
   run_parts(layout, schedule, [&](const Part& part, int thread) {
-    const auto scratch = scratch_of<Scratch<T>>(thread, layout, shared);
-    Sweep<T>(*this, layout, part, scratch).run();
+    const auto scratch = scratch_of<ForwardScratch<T>>(thread, layout, shared);
+    ForwardSweep<T>(*this, layout, part, scratch).run();
   });
 }
 

@@ -17,7 +17,7 @@ struct Gate {
 
 // One row of a step.
 template <class T>
-struct Row {
+struct BackRow {
   const T* saved;
   const T* dy;
   T* dh;
@@ -25,7 +25,7 @@ struct Row {
   T* d_gates;
   int64_t hidden;
 
-  Row(const CellBackStep<T>& step, int64_t row)
+  BackRow(const CellBackStep<T>& step, int64_t row)
       : saved(step.saved + row * step.saved_stride),
         dy(step.dy == nullptr ? nullptr : step.dy + step.order[row] * step.dy_stride),
         dh(step.dh + row * step.padded),
@@ -45,14 +45,14 @@ struct Row {
 };
 
 template <CellKind kKind>
-struct Advance;
+struct Retreat;
 
 template <>
-struct Advance<CellKind::kRnn> {
+struct Retreat<CellKind::kRnn> {
   template <class T, class Gates>
   static void run(const CellBackStep<T>& step, const Gates gates) {
     for (int64_t index = 0; index < step.rows; ++index) {
-      const Row<T> row(step, index);
+      const BackRow<T> row(step, index);
       for (int64_t unit = 0; unit < row.hidden; unit += kLanesOf<T>) {
         store(row.d_gates + unit,
               row.template gate<kF>(gates, unit).chain(row.output_gradient(unit)));
@@ -62,14 +62,14 @@ struct Advance<CellKind::kRnn> {
 };
 
 template <>
-struct Advance<CellKind::kGru> {
+struct Retreat<CellKind::kGru> {
   template <class T, class Gates>
   static void run(const CellBackStep<T>& step, const Gates gates) {
     const GateOffsets offsets(*step.rule, step.padded);
     const auto [z_at, r_at, h_at, extra_at] = offsets.at;
     const bool linear_first = step.rule->linear_before_reset;
     for (int64_t index = 0; index < step.rows; ++index) {
-      const Row<T> row(step, index);
+      const BackRow<T> row(step, index);
       for (int64_t unit = 0; unit < row.hidden; unit += kLanesOf<T>) {
         const auto z = row.template gate<kF>(gates, z_at + unit);
         const auto fresh = row.template gate<kG>(gates, h_at + unit);
@@ -95,7 +95,7 @@ struct Advance<CellKind::kGru> {
 };
 
 template <>
-struct Advance<CellKind::kLstm> {
+struct Retreat<CellKind::kLstm> {
   template <class T, class Gates>
   static void run(const CellBackStep<T>& step, const Gates gates) {
     const GateOffsets offsets(*step.rule, step.padded);
@@ -103,7 +103,7 @@ struct Advance<CellKind::kLstm> {
     const bool peepholes = !Gates::kPlain && step.rule->peepholes;
     const bool coupled = !Gates::kPlain && step.rule->input_forget;
     for (int64_t index = 0; index < step.rows; ++index) {
-      const Row<T> row(step, index);
+      const BackRow<T> row(step, index);
       for (int64_t unit = 0; unit < row.hidden; unit += kLanesOf<T>) {
         // Adds to a peephole's gradient, and gives what the cell state that it saw gets.
         const auto peep = [&](int64_t peephole, Vec<T> d_gate, Vec<T> seen) {
@@ -139,13 +139,13 @@ struct Advance<CellKind::kLstm> {
 };
 
 template <CellKind kKind>
-struct Reset {
+struct ResetBack {
   template <class T, class Gates>
   static void run(const CellBackStep<T>& step, const Gates gates) {
     if constexpr (kKind == CellKind::kGru) {
       const int64_t r_at = step.rule->gate_at[1] * step.padded;
       for (int64_t index = 0; index < step.rows; ++index) {
-        const Row<T> row(step, index);
+        const BackRow<T> row(step, index);
         for (int64_t unit = 0; unit < row.hidden; unit += kLanesOf<T>) {
           const auto r = row.template gate<kF>(gates, r_at + unit);
           const Vec<T> d_reset = load(row.dc + unit);
@@ -159,8 +159,8 @@ struct Reset {
 };
 
 template <class T>
-constexpr CellBackKernels<T> kCellBack = {&run_by_rule<Advance, CellBackStep, T>,
-                                          &run_by_rule<Reset, CellBackStep, T>};
+constexpr CellBackKernels<T> kCellBack = {&run_by_rule<Retreat, CellBackStep, T>,
+                                          &run_by_rule<ResetBack, CellBackStep, T>};
 
 }  // namespace
 }  // namespace recurra::RECURRA_ISA

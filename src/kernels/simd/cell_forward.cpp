@@ -5,7 +5,7 @@ namespace {
 
 // One row of a step.
 template <class T>
-struct Row {
+struct CellRow {
   const T* projected;
   T* recurrent;
   const T* h;
@@ -15,7 +15,7 @@ struct Row {
   T* y;
   int64_t end;
 
-  Row(const CellStep<T>& step, int64_t row, int64_t gates)
+  CellRow(const CellStep<T>& step, int64_t row, int64_t gates)
       : projected(step.projected + row * gates * step.padded),
         recurrent(step.recurrent + row * gates * step.padded),
         h(step.h + row * step.padded),
@@ -52,7 +52,7 @@ struct Advance<CellKind::kRnn> {
   template <class T, class Gates>
   static void run(const CellStep<T>& step, const Gates gates) {
     for (int64_t index = 0; index < step.rows; ++index) {
-      const Row<T> row(step, index, 1);
+      const CellRow<T> row(step, index, 1);
       for (int64_t unit = step.begin; unit < row.end; unit += kLanesOf<T>) {
         row.emit(unit, row.template gate<kF>(gates, unit, row.sum(unit)));
       }
@@ -71,7 +71,7 @@ struct Advance<CellKind::kGru> {
     const auto [z_at, r_at, h_at, extra_at] = offsets.at;
     const bool linear_first = step.rule->linear_before_reset;
     for (int64_t index = 0; index < step.rows; ++index) {
-      const Row<T> row(step, index, 3);
+      const CellRow<T> row(step, index, 3);
       for (int64_t unit = step.begin; unit < row.end; unit += kLanesOf<T>) {
         store(row.recurrent + z_at + unit,
               row.template gate<kF>(gates, z_at + unit, row.sum(z_at + unit)));
@@ -83,7 +83,7 @@ struct Advance<CellKind::kGru> {
       }
     }
     for (int64_t index = 0; index < step.rows; ++index) {
-      const Row<T> row(step, index, 3);
+      const CellRow<T> row(step, index, 3);
       for (int64_t unit = step.begin; unit < row.end; unit += kLanesOf<T>) {
         const Vec<T> fresh = row.template gate<kG>(gates, h_at + unit, row.sum(h_at + unit));
         row.emit(unit, (load(row.h + unit) - fresh) * load(row.recurrent + z_at + unit) + fresh);
@@ -101,7 +101,7 @@ struct Advance<CellKind::kLstm> {
     const bool peepholes = !Gates::kPlain && step.rule->peepholes;
     const bool coupled = !Gates::kPlain && step.rule->input_forget;
     for (int64_t index = 0; index < step.rows; ++index) {
-      const Row<T> row(step, index, 4);
+      const CellRow<T> row(step, index, 4);
       for (int64_t unit = step.begin; unit < row.end; unit += kLanesOf<T>) {
         const auto gate = [&](int64_t at, int64_t peephole, Vec<T> c) RECURRA_INLINE_LAMBDA {
           Vec<T> x = row.sum(at + unit);
@@ -119,7 +119,7 @@ struct Advance<CellKind::kLstm> {
       }
     }
     for (int64_t index = 0; index < step.rows; ++index) {
-      const Row<T> row(step, index, 4);
+      const CellRow<T> row(step, index, 4);
       for (int64_t unit = step.begin; unit < row.end; unit += kLanesOf<T>) {
         row.emit(unit,
                  load(row.recurrent + o_at + unit) * gates.template apply<kH>(load(row.c + unit)));
@@ -135,7 +135,7 @@ struct Reset {
     if constexpr (kKind == CellKind::kGru) {
       const int64_t r_at = step.rule->gate_at[1] * step.padded;
       for (int64_t index = 0; index < step.rows; ++index) {
-        const Row<T> row(step, index, 3);
+        const CellRow<T> row(step, index, 3);
         for (int64_t unit = step.begin; unit < row.end; unit += kLanesOf<T>) {
           const Vec<T> reset =
               row.template gate<kF>(gates, r_at + unit, row.sum(r_at + unit)) * load(row.h + unit);

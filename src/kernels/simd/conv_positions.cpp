@@ -6,8 +6,8 @@
 namespace recurra::RECURRA_ISA {
 namespace {
 
-constexpr int kTileRows = kRegisters == 32 ? 8 : 4;
-constexpr int kTileVectors = 3;
+constexpr int kConvTileRows = kRegisters == 32 ? 8 : 4;
+constexpr int kPositionVectors = 3;
 
 enum class Source : std::uint8_t { kTaps, kTapsIntoPanel, kPanel };
 
@@ -84,7 +84,7 @@ void all_channels(const ConvBlock<T>& block, const Spot* spots) {
       // Rows of different channels often share a cache set, so they are read from x only once.
       if (block.panel != nullptr && m + 4 <= end) {
         m = tiles<T, 4, kVectors, Source::kTapsIntoPanel>(block, x, spots, m, m + 4);
-        m = tiles<T, kTileRows, kVectors, Source::kPanel>(block, x, spots, m, end);
+        m = tiles<T, kConvTileRows, kVectors, Source::kPanel>(block, x, spots, m, end);
       }
       // Five channels go as three and two: one alone would wait on its own sums.
       const int64_t fours = (end - m) % 4 == 1 ? end - 5 : end;
@@ -141,7 +141,7 @@ void across_positions(const ConvBlock<T>& block) {
   } else if (block.outputs == 5 || block.outputs == 6) {
     run({all_channels<T, 1>, few_channels<T, 2>});
   } else {
-    run({all_channels<T, 1>, all_channels<T, 2>, all_channels<T, kTileVectors>});
+    run({all_channels<T, 1>, all_channels<T, 2>, all_channels<T, kPositionVectors>});
   }
 }
 
@@ -253,7 +253,7 @@ void stage(const RowStaging<T>& s) {
 namespace recurra {
 
 RECURRA_KERNEL_TABLE(ConvPositionKernels<float>,
-                     {simd::kLanes, simd::kTileVectors, simd::stage, simd::scale_columns,
+                     {simd::kLanes, simd::kPositionVectors, simd::stage, simd::scale_columns,
                       simd::across_positions, simd::twin_rows})
 RECURRA_KERNEL_TABLE(ConvPositionKernels<double>,
                      {simd::kLanesOf<double>, 1, simd::stage, simd::scale_columns,

@@ -136,7 +136,7 @@ template <int kCount>
 }
 
 template <int kCount>
-void transpose(const void* from, void* to, const Axis* axes) {
+void transposing_copy(const void* from, void* to, const Axis* axes) {
   // So many source rows that their cache lines last until they have been read to the end.
   constexpr int64_t kBand = 64;
   const int64_t rows = axes[1].size;
@@ -216,7 +216,7 @@ constexpr CopyKernels kCopyKernels = {
     .rows = {copy_rows<4>, copy_rows<8>, copy_rows<16>, copy_rows<32>, copy_rows<64>},
     .long_rows = copy_long_rows,
     .fill = {fill_rows<4>, fill_rows<kWide>},
-    .transpose = {transpose<4>, transpose<kWide>},
+    .transpose = {transposing_copy<4>, transposing_copy<kWide>},
     .transpose_lines = transpose_lines,
     .interleave = interleave,
     .every_other = every_other,

@@ -18,7 +18,7 @@ template <class Format>
 constexpr int64_t kBlockStride = (words_in<Format>(kDepth) + Format::kTrailer) * kLanes;
 
 template <class Format>
-int64_t group_stride(int64_t depth) {
+int64_t words_per_group(int64_t depth) {
   const int64_t words =
       (words_in<Format>(depth) + ceil_div(depth, kDepth) * Format::kTrailer) * kLanes;
   return odd_lines<int32_t>(words);
@@ -26,7 +26,7 @@ int64_t group_stride(int64_t depth) {
 
 template <class Format>
 void pack(Matrix<float> b, int64_t depth, int64_t columns, float* packed) {
-  const int64_t stride = group_stride<Format>(depth);
+  const int64_t stride = words_per_group<Format>(depth);
   __builtin_memset(packed, 0, ceil_div(columns, kLanes) * stride * sizeof(float));
   for (int64_t column = 0; column < columns; ++column) {
     Word* to = reinterpret_cast<Word*>(packed) + column / kLanes * stride + column % kLanes;
@@ -159,14 +159,14 @@ void multiply(const Product<float>& p) {
   for (int64_t top = 0; top < p.rows; top += kRows) {
     const int64_t rows = at_most(p.rows - top, kRows);
     NarrowTile tile{converted,
-              scales,
-              reinterpret_cast<const Word*>(p.b.data),
-              p.b.group_stride,
-              0,
-              p.start,
-              p.c + top * p.c_row_stride,
-              p.c_row_stride,
-              p.columns};
+                    scales,
+                    reinterpret_cast<const Word*>(p.b.data),
+                    p.b.group_stride,
+                    0,
+                    p.start,
+                    p.c + top * p.c_row_stride,
+                    p.c_row_stride,
+                    p.columns};
     if (p.start.data != nullptr) tile.start.data += top * p.start.row_stride;
     for (int64_t k = 0; k < p.depth; k += kDepth) {
       const int64_t depth = at_most(p.depth - k, kDepth);
@@ -191,11 +191,13 @@ constexpr GemmKernels<float> kNarrow = {
     .lanes = kLanes,
     .packed_elements =
         [](int64_t depth, int64_t columns) {
-          return ceil_div(columns, kLanes) * group_stride<Format>(depth);
+          return ceil_div(columns, kLanes) * words_per_group<Format>(depth);
         },
     .pack = &pack<Format>,
-    .panels = [](const float* packed,
-                 int64_t depth) { return Panels<float>{packed, 0, group_stride<Format>(depth)}; },
+    .panels =
+        [](const float* packed, int64_t depth) {
+          return Panels<float>{packed, 0, words_per_group<Format>(depth)};
+        },
     .multiply = &multiply<Format>};
 
 constexpr NarrowGemmKernels make_table() {

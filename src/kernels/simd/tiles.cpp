@@ -4,8 +4,8 @@
 namespace recurra::RECURRA_ISA {
 namespace {
 
-using math::Primitive;
 using math::ElementTile;
+using math::Primitive;
 using math::TileKernel;
 
 /// One argument's current row.

@@ -9,7 +9,7 @@
 namespace recurra {
 namespace {
 
-enum Read : std::uint8_t { kX, kW, kR, kBiases, kExtra };
+enum Read : std::uint8_t { kReadX, kReadW, kReadR, kBiases, kExtra };
 enum Write : std::uint8_t { kHistory, kC, kProjected, kRecurrent };
 
 // One direction.
@@ -45,21 +45,22 @@ struct Sweep {
       gemm.multiply({.rows = count * hidden,
                      .columns = width,
                      .depth = hidden,
-                     .a = {args.in<float>(kR) + first_gate * hidden * hidden, hidden, 1},
+                     .a = {args.in<float>(kReadR) + first_gate * hidden * hidden, hidden, 1},
                      .b = {h, width, gemm.lanes},
                      .c = step.recurrent + first_gate * size,
                      .c_row_stride = width});
     };
     for (int64_t t = 0; t < steps; ++t) {
       if (t % 256 == 255) check_interrupt();
-      gemm.multiply({.rows = gates * hidden,
-                     .columns = batch,
-                     .depth = inputs,
-                     .a = {args.in<float>(kW), inputs, 1},
-                     .b = {args.in<float>(kX) + t * x_time_stride, x_feature_stride, gemm.lanes},
-                     .c = projected,
-                     .c_row_stride = width,
-                     .start = {args.in<float>(kBiases), 1, 0}});
+      gemm.multiply(
+          {.rows = gates * hidden,
+           .columns = batch,
+           .depth = inputs,
+           .a = {args.in<float>(kReadW), inputs, 1},
+           .b = {args.in<float>(kReadX) + t * x_time_stride, x_feature_stride, gemm.lanes},
+           .c = projected,
+           .c_row_stride = width,
+           .start = {args.in<float>(kBiases), 1, 0}});
       step.h = step.h_next;
       step.h_next += h_stride;
       if (rule.kind == CellKind::kGru && !rule.linear_before_reset) {

@@ -130,11 +130,11 @@ class CellStack final : public Op {
 
 void add_cell_stack(OpTable& table) {
   table.push_back({.type = "CellStack",
-                  .make = make<CellStack>,
-                  .max_inputs = kAnyCount,
-                  .max_outputs = kAnyCount,
-                  .keeps_half = true,
-                  .internal = true});
+                   .make = make<CellStack>,
+                   .max_inputs = kAnyCount,
+                   .max_outputs = kAnyCount,
+                   .keeps_half = true,
+                   .internal = true});
 }
 
 }  // namespace recurra

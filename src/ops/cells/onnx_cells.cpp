@@ -187,7 +187,7 @@ OpDef row(std::string_view type) {
 
 void add_onnx_cells(OpTable& table) {
   table.insert(table.end(), {row<CellKind::kLstm>("LSTM"), row<CellKind::kGru>("GRU"),
-                           row<CellKind::kRnn>("RNN")});
+                             row<CellKind::kRnn>("RNN")});
 }
 
 }  // namespace recurra

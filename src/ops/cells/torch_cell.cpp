@@ -3,7 +3,7 @@
 // Attributes  mode         "LSTM", "GRU", "RNN_TANH" or "RNN_RELU"
 //             directions   1 or 2
 //             batch_first  of a padded input and its output
-// Inputs      0  x            [steps, batch, inputs], or packed, [tokens, inputs]
+// TorchInputs      0  x            [steps, batch, inputs], or packed, [tokens, inputs]
 //             1  batch_sizes  [steps], for a packed input
 //             2  h0           [directions, batch, state]; optional unless packed
 //             3  c0           [directions, batch, hidden]; optional
@@ -19,15 +19,15 @@
 namespace recurra {
 namespace {
 
-enum Input : std::uint8_t { kX, kBatchSizes, kInitialH, kInitialC, kFirstWeight };
+enum TorchInput : std::uint8_t { kTorchX, kBatchSizes, kTorchH0, kTorchC0, kFirstWeight };
 enum Weight : std::uint8_t { kIh, kHh, kBiasIh, kBiasHh, kHr, kWeights };
-enum Output : std::uint8_t { kY, kFinalH, kFinalC, kSaved };
-constexpr int kInputs = kFirstWeight + 2 * kWeights;
-constexpr const char* kInputNames[] = {"input",   "batch_sizes", "h_0",
-                                       "c_0",     "weight_ih",   "weight_hh",
-                                       "bias_ih", "bias_hh",     "weight_hr"};
+enum TorchOutput : std::uint8_t { kTorchY, kTorchHn, kTorchCn, kSaved };
+constexpr int kTorchInputs = kFirstWeight + 2 * kWeights;
+constexpr const char* kTorchInputNames[] = {"input",   "batch_sizes", "h_0",
+                                            "c_0",     "weight_ih",   "weight_hh",
+                                            "bias_ih", "bias_hh",     "weight_hr"};
 
-using Inputs = Operand[kInputs];
+using TorchInputs = Operand[kTorchInputs];
 
 CellRule rule_for(std::string_view mode) {
   using Kind = CellActivation::Kind;
@@ -43,7 +43,7 @@ CellRule rule_for(std::string_view mode) {
   fail("mode is ", quote(mode), ". Make it LSTM, GRU, RNN_TANH or RNN_RELU.");
 }
 
-LayerWeights weights_of(const Inputs& in, int direction) {
+LayerWeights torch_weights(const TorchInputs& in, int direction) {
   const Operand* const own = &in[kFirstWeight + direction * kWeights];
   return {.w = own[kIh],
           .r = own[kHh],
@@ -64,30 +64,30 @@ class TorchCell final : public Op {
 
   void plan(PlanContext& ctx) const override {
     const LayerOutputs out = plan_layer(ctx, make_layer(ctx, ctx.input_count()),
-                                        {.y = ctx.wants_output(kY),
-                                         .h = ctx.wants_output(kFinalH),
-                                         .c = is_lstm() && ctx.wants_output(kFinalC),
+                                        {.y = ctx.wants_output(kTorchY),
+                                         .h = ctx.wants_output(kTorchHn),
+                                         .c = is_lstm() && ctx.wants_output(kTorchCn),
                                          .saved = ctx.wants_output(kSaved)});
     if (out.y) {
       Shape shape = out.y.shape;
       shape[shape.rank() - 2] *= shape.back();
       shape.erase(shape.rank() - 1);
-      ctx.set_output(kY, swap_batch(ctx.reshape(out.y, shape)));
+      ctx.set_output(kTorchY, swap_batch(ctx.reshape(out.y, shape)));
     }
-    ctx.set_output(kFinalH, out.h);
-    ctx.set_output(kFinalC, out.c);
+    ctx.set_output(kTorchHn, out.h);
+    ctx.set_output(kTorchCn, out.c);
     ctx.set_output(kSaved, out.saved);
   }
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
     const Layer layer = make_layer(ctx, gradients.input_count());
-    Inputs d;
-    for (int input = kFirstWeight; input < kInputs; ++input) {
+    TorchInputs d;
+    for (int input = kFirstWeight; input < kTorchInputs; ++input) {
       if (gradients.wants(input))
         d[input] = ctx.allocate(layer.x.dtype, gradients.input(input).shape);
     }
-    LayerOutputs outputs{swap_batch(gradients.of_output(kY)), gradients.of_output(kFinalH),
-                         gradients.of_output(kFinalC), gradients.output(kSaved)};
+    LayerOutputs outputs{swap_batch(gradients.of_output(kTorchY)), gradients.of_output(kTorchHn),
+                         gradients.of_output(kTorchCn), gradients.output(kSaved)};
     if (outputs.y) {
       Shape shape = layer.x.shape;
       shape[shape.rank() - 1] = layout_.directions;
@@ -95,12 +95,12 @@ class TorchCell final : public Op {
       outputs.y = ctx.reshape(outputs.y, shape);
     }
     const LayerGradients result = plan_layer_gradient(
-        ctx, layer, outputs, {weights_of(d, 0), weights_of(d, 1)},
-        {gradients.wants(kX), gradients.wants(kInitialH), gradients.wants(kInitialC)});
-    d[kX] = swap_batch(result.x);
-    d[kInitialH] = result.h;
-    d[kInitialC] = result.c;
-    for (int input = 0; input < kInputs; ++input) gradients.set(input, d[input]);
+        ctx, layer, outputs, {torch_weights(d, 0), torch_weights(d, 1)},
+        {gradients.wants(kTorchX), gradients.wants(kTorchH0), gradients.wants(kTorchC0)});
+    d[kTorchX] = swap_batch(result.x);
+    d[kTorchH0] = result.h;
+    d[kTorchC0] = result.c;
+    for (int input = 0; input < kTorchInputs; ++input) gradients.set(input, d[input]);
   }
 
  private:
@@ -110,25 +110,25 @@ class TorchCell final : public Op {
   }
 
   Layer make_layer(PlanContext& ctx, int input_count) const {
-    Inputs in;
+    TorchInputs in;
     for (int input = 0; input < input_count; ++input)
       in[input] = input < kFirstWeight ? ctx.view(input) : ctx.input(input);
-    in[kX] = swap_batch(in[kX]);
+    in[kTorchX] = swap_batch(in[kTorchX]);
     check(in);
     return {.layout = layout_,
-            .x = in[kX],
+            .x = in[kTorchX],
             .batch_sizes = in[kBatchSizes],
-            .h = in[kInitialH],
-            .c = in[kInitialC],
-            .weights = {weights_of(in, 0), weights_of(in, 1)}};
+            .h = in[kTorchH0],
+            .c = in[kTorchC0],
+            .weights = {torch_weights(in, 0), torch_weights(in, 1)}};
   }
 
-  void check(const Inputs& in) const {
+  void check(const TorchInputs& in) const {
     const bool packed = static_cast<bool>(in[kBatchSizes]);
-    const LayerWeights first = weights_of(in, 0);
-    if (in[kX].rank() != (packed ? 2 : 3) ||
-        (packed && (in[kBatchSizes].rank() != 1 || in[kInitialH].rank() != 3))) {
-      fail("the input has shape ", in[kX].shape,
+    const LayerWeights first = torch_weights(in, 0);
+    if (in[kTorchX].rank() != (packed ? 2 : 3) ||
+        (packed && (in[kBatchSizes].rank() != 1 || in[kTorchH0].rank() != 3))) {
+      fail("the input has shape ", in[kTorchX].shape,
            ". Give three axes, or two with batch_sizes and h_0.");
     }
     if (first.w.rank() != 2 || first.r.rank() != 2 || first.r.shape[0] < layout_.gates() ||
@@ -140,22 +140,23 @@ class TorchCell final : public Op {
     const int64_t rows = hidden * layout_.gates();
     const bool projects = is_lstm() && first.projection;
     const int64_t state = projects ? first.r.shape[1] : hidden;
-    const int64_t batch = in[packed ? kInitialH : kX].shape[1];
+    const int64_t batch = in[packed ? kTorchH0 : kTorchX].shape[1];
     const auto expect = [&](int input, bool required, bool allowed, const Shape& shape) {
       const Operand& x = in[input];
-      if (x ? allowed && x.shape == shape && x.dtype == in[kX].dtype : !required) return;
+      if (x ? allowed && x.shape == shape && x.dtype == in[kTorchX].dtype : !required) return;
       const char* name =
-          kInputNames[input < int{kFirstWeight} + kWeights ? input : input - kWeights];
+          kTorchInputNames[input < int{kFirstWeight} + kWeights ? input : input - kWeights];
       if (!allowed) fail("this cell takes no ", name, ". Leave it out.");
-      fail(name, " is ", x.dtype, " of shape ", x.shape, " but the input, of shape ", in[kX].shape,
-           ", needs ", in[kX].dtype, " of shape ", shape, ". Make them agree.");
+      fail(name, " is ", x.dtype, " of shape ", x.shape, " but the input, of shape ",
+           in[kTorchX].shape, ", needs ", in[kTorchX].dtype, " of shape ", shape,
+           ". Make them agree.");
     };
-    expect(kInitialH, packed, true, {layout_.directions, batch, state});
-    expect(kInitialC, false, is_lstm(), {layout_.directions, batch, hidden});
+    expect(kTorchH0, packed, true, {layout_.directions, batch, state});
+    expect(kTorchC0, false, is_lstm(), {layout_.directions, batch, hidden});
     for (int direction = 0; direction < 2; ++direction) {
       const int base = kFirstWeight + direction * kWeights;
       const bool runs = direction < layout_.directions;
-      expect(base + kIh, runs, runs, {rows, in[kX].shape.back()});
+      expect(base + kIh, runs, runs, {rows, in[kTorchX].shape.back()});
       expect(base + kHh, runs, runs, {rows, state});
       expect(base + kBiasIh, false, runs, {rows});
       expect(base + kBiasHh, false, runs, {rows});
@@ -171,12 +172,12 @@ class TorchCell final : public Op {
 
 void add_torch_cell(OpTable& table) {
   table.push_back({.type = "TorchCell",
-                  .make = make<TorchCell>,
-                  .max_inputs = kInputs,
-                  .max_outputs = 3,
-                  .gradients = kAllInputs & ~(InputMask{1} << kBatchSizes),
-                  .saved_outputs = 1,
-                  .internal = true});
+                   .make = make<TorchCell>,
+                   .max_inputs = kTorchInputs,
+                   .max_outputs = 3,
+                   .gradients = kAllInputs & ~(InputMask{1} << kBatchSizes),
+                   .saved_outputs = 1,
+                   .internal = true});
 }
 
 }  // namespace recurra

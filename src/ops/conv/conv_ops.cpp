@@ -161,15 +161,15 @@ class FusedConv final : public Conv<kTransposed> {
 
 void add_conv_ops(OpTable& table) {
   table.push_back({.type = "Conv",
-                  .make = make<Conv<false>>,
-                  .min_inputs = 2,
-                  .max_inputs = 3,
-                  .gradients = kAllInputs});
+                   .make = make<Conv<false>>,
+                   .min_inputs = 2,
+                   .max_inputs = 3,
+                   .gradients = kAllInputs});
   table.push_back({.type = "ConvTranspose",
-                  .make = make<Conv<true>>,
-                  .min_inputs = 2,
-                  .max_inputs = 3,
-                  .gradients = kAllInputs});
+                   .make = make<Conv<true>>,
+                   .min_inputs = 2,
+                   .max_inputs = 3,
+                   .gradients = kAllInputs});
   OpDef fused{.type = "FusedConv",
               .make = make<FusedConv<false>>,
               .min_inputs = 2,

@@ -7,7 +7,6 @@
 namespace recurra::math {
 namespace {
 
-
 enum Input : std::uint8_t { kX, kScale, kBias, kMean, kVariance };
 
 // The inputs, with the parameters shaped to broadcast against x.
@@ -126,11 +125,11 @@ class BatchNormalization final : public Op {
 
 void add_batch_norm_ops(OpTable& table) {
   table.push_back({.type = "BatchNormalization",
-                  .make = make<BatchNormalization>,
-                  .min_inputs = 5,
-                  .max_inputs = 5,
-                  .max_outputs = 5,
-                  .gradients = 1U << kX | 1U << kScale | 1U << kBias});
+                   .make = make<BatchNormalization>,
+                   .min_inputs = 5,
+                   .max_inputs = 5,
+                   .max_outputs = 5,
+                   .gradients = 1U << kX | 1U << kScale | 1U << kBias});
 }
 
 }  // namespace recurra::math

@@ -10,20 +10,20 @@ namespace {
 using enum Primitive;
 using enum Types;
 
-struct Values {
+struct BinaryValues {
   Term a;
   Term b;
   Term y;
   Term g;
 };
-using V = const Values&;
+using B = const BinaryValues&;
 using Pair = std::vector<Term>;
 
 struct BinaryRule {
   std::string_view type;
   Types types;
   Term (*output)(Term a, Term b);
-  Pair (*gradients)(V) = nullptr;
+  Pair (*gradients)(B) = nullptr;
 };
 
 template <Primitive kPrimitive>
@@ -41,13 +41,13 @@ Term prelu(Term x, Term slope) {
 }
 
 // clang-format off
-constexpr BinaryRule kRules[] = {
-    {"Add", kNumbers, plain<kAdd>, [](V v) { return Pair{v.g, v.g}; }},
-    {"Sub", kNumbers, plain<kSub>, [](V v) { return Pair{v.g, -v.g}; }},
-    {"Mul", kNumbers, plain<kMul>, [](V v) { return Pair{v.g * v.b, v.g * v.a}; }},
-    {"Div", kNumbers, plain<kDiv>, [](V v) { return Pair{v.g / v.b, -v.g * (v.y / v.b)}; }},
+constexpr BinaryRule kBinaryRules[] = {
+    {"Add", kNumbers, plain<kAdd>, [](B v) { return Pair{v.g, v.g}; }},
+    {"Sub", kNumbers, plain<kSub>, [](B v) { return Pair{v.g, -v.g}; }},
+    {"Mul", kNumbers, plain<kMul>, [](B v) { return Pair{v.g * v.b, v.g * v.a}; }},
+    {"Div", kNumbers, plain<kDiv>, [](B v) { return Pair{v.g / v.b, -v.g * (v.y / v.b)}; }},
     {"PRelu", kNumbers, prelu,
-     [](V v) { return Pair{select(v.a > 0, v.g, v.g * v.b), select(v.a > 0, 0, v.g * v.a)}; }},
+     [](B v) { return Pair{select(v.a > 0, v.g, v.g * v.b), select(v.a > 0, 0, v.g * v.a)}; }},
     {"Equal", kAll, plain<kEqual>},
     {"Less", kNumbers, plain<kLess>},
     {"LessOrEqual", kNumbers, plain<kLessOrEqual>},
@@ -64,7 +64,7 @@ constexpr BinaryRule kRules[] = {
 
 class Binary final : public ElementwiseOp {
  public:
-  explicit Binary(AttributeReader& attributes) : rule_(&rule_for(kRules, attributes)) {}
+  explicit Binary(AttributeReader& attributes) : rule_(&rule_for(kBinaryRules, attributes)) {}
 
   Term compute(Terms x) const override {
     return rule_->output(require(rule_->types, x[0]), require_like(x[0], x[1]));
@@ -158,7 +158,7 @@ class BitShift final : public ElementwiseOp {
 }  // namespace
 
 void add_binary_ops(OpTable& table) {
-  for (const BinaryRule& rule : kRules) {
+  for (const BinaryRule& rule : kBinaryRules) {
     const InputMask gradients = rule.gradients != nullptr ? kAllInputs : kNoInputs;
     table.push_back(formula_row(rule.type, make<Binary>, 2, 2, gradients));
   }

@@ -7,27 +7,27 @@ namespace {
 using enum Types;
 
 /// The output `y` and its gradient `g` keep the reduced axes.
-struct Values {
+struct ReduceValues {
   Term x;
   AxisSet axes;
   Term y = {};
   Term g = {};
 };
-using V = const Values&;
+using R = const ReduceValues&;
 
 struct ReduceRule {
   std::string_view type;
   Types types;
-  Term (*output)(V);
-  Term (*gradient)(V);
+  Term (*output)(R);
+  Term (*gradient)(R);
 };
 
 template <Reduction kReduction>
-Term plain(V v) {
+Term plain(R v) {
   return reduce(kReduction, v.x, v.axes);
 }
 
-Term log_sum_exp(V v) {
+Term log_sum_exp(R v) {
   const Term x = as_real(v.x);
   const Term peak = reduce(Reduction::kMax, x, v.axes);
   const Term shift = select(abs(peak) < kInfinity, peak, 0);
@@ -35,41 +35,41 @@ Term log_sum_exp(V v) {
 }
 
 // Elements that tie share the gradient equally.
-Term extreme_gradient(V v) {
+Term extreme_gradient(R v) {
   const Term chosen = cast(equal(v.x, v.y), v.x.dtype());
   return chosen * (v.g / sum(chosen, v.axes));
 }
 
 // The product of the other elements, which a zero among them must not turn into 0 / 0.
-Term product_gradient(V v) {
+Term product_gradient(R v) {
   const Term is_zero = cast(equal(v.x, 0), v.x.dtype());
   const Term factor = v.x + is_zero;
   const Term others = reduce(Reduction::kProduct, factor, v.axes) / factor;
   return select(equal(sum(is_zero, v.axes), is_zero), v.g * others, 0);
 }
 
-constexpr ReduceRule kRules[] = {
-    {"ReduceSum", kNumbers, plain<Reduction::kSum>, [](V v) { return v.g; }},
-    {"ReduceMean", kNumbers, [](V v) { return mean(v.x, v.axes); },
-     [](V v) { return v.g / static_cast<double>(reduced_count(v.x.shape(), v.axes)); }},
+constexpr ReduceRule kReduceRules[] = {
+    {"ReduceSum", kNumbers, plain<Reduction::kSum>, [](R v) { return v.g; }},
+    {"ReduceMean", kNumbers, [](R v) { return mean(v.x, v.axes); },
+     [](R v) { return v.g / static_cast<double>(reduced_count(v.x.shape(), v.axes)); }},
     {"ReduceProd", kNumbers, plain<Reduction::kProduct>, product_gradient},
     {"ReduceMax", kAll, plain<Reduction::kMax>, extreme_gradient},
     {"ReduceMin", kAll, plain<Reduction::kMin>, extreme_gradient},
-    {"ReduceSumSquare", kNumbers, [](V v) { return sum(square(v.x), v.axes); },
-     [](V v) { return v.g * 2 * v.x; }},
-    {"ReduceL1", kNumbers, [](V v) { return sum(abs(v.x), v.axes); },
-     [](V v) { return times_sign(v.g, v.x); }},
-    {"ReduceL2", kNumbers, [](V v) { return sqrt(sum(square(as_real(v.x)), v.axes)); },
-     [](V v) { return v.x * select(equal(v.y, 0), 0, v.g / v.y); }},
-    {"ReduceLogSum", kNumbers, [](V v) { return log(sum(as_real(v.x), v.axes)); },
-     [](V v) { return v.g / sum(v.x, v.axes); }},
-    {"ReduceLogSumExp", kNumbers, log_sum_exp, [](V v) { return v.g * exp(v.x - v.y); }},
+    {"ReduceSumSquare", kNumbers, [](R v) { return sum(square(v.x), v.axes); },
+     [](R v) { return v.g * 2 * v.x; }},
+    {"ReduceL1", kNumbers, [](R v) { return sum(abs(v.x), v.axes); },
+     [](R v) { return times_sign(v.g, v.x); }},
+    {"ReduceL2", kNumbers, [](R v) { return sqrt(sum(square(as_real(v.x)), v.axes)); },
+     [](R v) { return v.x * select(equal(v.y, 0), 0, v.g / v.y); }},
+    {"ReduceLogSum", kNumbers, [](R v) { return log(sum(as_real(v.x), v.axes)); },
+     [](R v) { return v.g / sum(v.x, v.axes); }},
+    {"ReduceLogSumExp", kNumbers, log_sum_exp, [](R v) { return v.g * exp(v.x - v.y); }},
 };
 
 class Reduce final : public Op {
  public:
   explicit Reduce(AttributeReader& attributes)
-      : rule_(&rule_for(kRules, attributes)), keep_axes_(attributes.flag("keepdims", true)) {
+      : rule_(&rule_for(kReduceRules, attributes)), keep_axes_(attributes.flag("keepdims", true)) {
     if (attributes.opset() >= (rule_->type == "ReduceSum" ? 13 : 18)) {
       empty_means_none_ = attributes.flag("noop_with_empty_axes");
     } else {
@@ -121,7 +121,7 @@ class Reduce final : public Op {
 }  // namespace
 
 void add_reduce_ops(OpTable& table) {
-  for (const ReduceRule& rule : kRules) {
+  for (const ReduceRule& rule : kReduceRules) {
     table.push_back(formula_row(rule.type, make<Reduce>, 1, 2, kFirstInput));
   }
 }

@@ -7,7 +7,7 @@
 namespace recurra::math {
 namespace {
 
-constexpr double kWorkPerElement = 24;
+constexpr double kSoftmaxWork = 24;
 constexpr int64_t kLargestHalf = 65504;
 
 /// Before opset 13 these ops took all the axes from `axis` on as one.
@@ -72,8 +72,7 @@ class Softmax final : public Op {
     const Operand in = ctx.dense(formula.working(x));
     const Operand out = ctx.allocate(in.dtype, in.shape);
     const int64_t length = reduced_count(in.shape, axes);
-    const SplitWork work(ctx, in.elements() / length,
-                         kWorkPerElement * static_cast<double>(length));
+    const SplitWork work(ctx, in.elements() / length, kSoftmaxWork * static_cast<double>(length));
     const auto& table = kernels<NormalizeKernels>();
     ctx.step({in}, {out},
              [=, kernel = kLog ? table.log_softmax : table.softmax](const StepArgs& args) {

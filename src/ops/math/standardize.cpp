@@ -12,7 +12,7 @@
 namespace recurra::math {
 namespace {
 
-constexpr double kWorkPerElement = 10;
+constexpr double kStandardizeWork = 10;
 
 /// The inputs, shaped so that `scale` and `bias`, which may be absent, broadcast against `x`.
 struct Layout {
@@ -141,7 +141,8 @@ class Standardizer : public Op {
     };
     const std::array out = {ctx.allocate(x.dtype, x.shape), per_row(), per_row()};
     const int64_t length = reduced_count(x.shape, in.axes);
-    const SplitWork work(ctx, x.elements() / length, kWorkPerElement * static_cast<double>(length));
+    const SplitWork work(ctx, x.elements() / length,
+                         kStandardizeWork * static_cast<double>(length));
     ctx.step({x, dense(in.scale, affine), dense(in.bias, affine)}, {out[0], out[1], out[2]},
              [=, kernel = kernels<NormalizeKernels>().standardize,
               epsilon = static_cast<float>(epsilon_), centered = centered_](const StepArgs& args) {
@@ -244,7 +245,8 @@ void add_standardize_ops(OpTable& table) {
   table.back().max_outputs = 3;
   table.push_back(formula_row("RMSNormalization", make<OverLastAxes<false>>, 2, 2, kAllInputs));
   table.push_back(formula_row("GroupNormalization", make<OverChannels<true>>, 3, 3, kAllInputs));
-  table.push_back(formula_row("InstanceNormalization", make<OverChannels<false>>, 3, 3, kAllInputs));
+  table.push_back(
+      formula_row("InstanceNormalization", make<OverChannels<false>>, 3, 3, kAllInputs));
   table.push_back(formula_row(kStandardizeOp, make<OverListedAxes>, 1, 3, kNoInputs));
   table.back().internal = true;
 }

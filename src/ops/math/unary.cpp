@@ -14,14 +14,14 @@ using enum Types;
 
 /// What a rule is written in: the input, the attributes, and for a gradient the output and its
 /// gradient. A gradient that reads y rather than x lets x be freed after the forward pass.
-struct Values {
+struct UnaryValues {
   Term x;
   double a = 0;
   double b = 0;
   Term y = {};
   Term g = {};
 };
-using V = const Values&;
+using V = const UnaryValues&;
 
 struct FloatAttribute {
   std::string_view name;
@@ -68,7 +68,7 @@ Term swish_slope(Term x, double alpha) {
   return gate * (x * alpha * (1 - gate) + 1);
 }
 
-constexpr UnaryRule kRules[] = {
+constexpr UnaryRule kUnaryRules[] = {
     {"Neg", kNumbers, plain<kNeg>, [](V v) { return -v.g; }},
     {"Abs", kNumbers, plain<kAbs>, [](V v) { return times_sign(v.g, v.x); }},
     {"Sign", kNumbers, [](V v) { return sign(v.x); }, zero},
@@ -134,7 +134,7 @@ constexpr UnaryRule kRules[] = {
 class Unary final : public ElementwiseOp {
  public:
   explicit Unary(AttributeReader& attributes)
-      : rule_(&rule_for(kRules, attributes)),
+      : rule_(&rule_for(kUnaryRules, attributes)),
         a_(read(attributes, rule_->a)),
         b_(read(attributes, rule_->b)) {}
 
@@ -242,7 +242,7 @@ std::unique_ptr<Op> make_geglu(AttributeReader& attributes) {
 }  // namespace
 
 void add_unary_ops(OpTable& table) {
-  for (const UnaryRule& rule : kRules) {
+  for (const UnaryRule& rule : kUnaryRules) {
     const InputMask gradients = rule.gradient != nullptr ? kFirstInput : kNoInputs;
     table.push_back(formula_row(rule.type, make<Unary>, 1, 1, gradients));
   }

@@ -149,9 +149,9 @@ class Einsum final : public Op {
 
 void add_einsum_ops(OpTable& table) {
   table.push_back({.type = "Einsum",
-                  .make = make<Einsum>,
-                  .max_inputs = kMaxOperands,
-                  .gradients = kAllInputs});
+                   .make = make<Einsum>,
+                   .max_inputs = kMaxOperands,
+                   .gradients = kAllInputs});
 }
 
 }  // namespace recurra

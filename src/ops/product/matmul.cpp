@@ -128,20 +128,20 @@ class Gemm final : public Op {
 
 void add_matmul_ops(OpTable& table) {
   table.push_back({.type = "MatMul",
-                  .make = make<MatMul>,
-                  .min_inputs = 2,
-                  .max_inputs = 2,
-                  .gradients = kAllInputs});
+                   .make = make<MatMul>,
+                   .min_inputs = 2,
+                   .max_inputs = 2,
+                   .gradients = kAllInputs});
   table.push_back({.type = "Gemm",
-                  .make = make<Gemm>,
-                  .min_inputs = 2,
-                  .max_inputs = 3,
-                  .gradients = kAllInputs});
+                   .make = make<Gemm>,
+                   .min_inputs = 2,
+                   .max_inputs = 3,
+                   .gradients = kAllInputs});
   table.push_back({.type = "MatMulAdd",
-                  .make = make<MatMulAdd>,
-                  .min_inputs = 3,
-                  .max_inputs = 3,
-                  .internal = true});
+                   .make = make<MatMulAdd>,
+                   .min_inputs = 3,
+                   .max_inputs = 3,
+                   .internal = true});
 }
 
 }  // namespace recurra

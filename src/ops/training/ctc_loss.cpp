@@ -265,13 +265,13 @@ class CtcLoss final : public Op {
 
 void add_ctc_loss_ops(OpTable& table) {
   table.push_back({.type = "CtcLoss",
-                  .make = make<CtcLoss>,
-                  .min_inputs = 2,
-                  .max_inputs = 4,
-                  .max_outputs = 2,
-                  .gradients = kFirstInput,
-                  .saved_outputs = 3,
-                  .internal = true});
+                   .make = make<CtcLoss>,
+                   .min_inputs = 2,
+                   .max_inputs = 4,
+                   .max_outputs = 2,
+                   .gradients = kFirstInput,
+                   .saved_outputs = 3,
+                   .internal = true});
 }
 
 }  // namespace recurra

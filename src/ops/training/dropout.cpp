@@ -172,12 +172,12 @@ void activate_dropout(Graph& graph) {
 
 void add_dropout_ops(OpTable& table) {
   table.push_back({.type = "Dropout",
-                  .make = make<Dropout>,
-                  .max_inputs = 3,
-                  .max_outputs = 2,
-                  .gradients = kFirstInput,
-                  .saved_outputs = 2,
-                  .random = true});
+                   .make = make<Dropout>,
+                   .max_inputs = 3,
+                   .max_outputs = 2,
+                   .gradients = kFirstInput,
+                   .saved_outputs = 2,
+                   .random = true});
 }
 
 }  // namespace recurra

@@ -1,8 +1,8 @@
 #include "ops/arguments.h"
-#include "ops/window/separable_pool.h"
-#include "ops/window/registry.h"
 #include "ops/math/terms.h"
 #include "ops/shapes.h"
+#include "ops/window/registry.h"
+#include "ops/window/separable_pool.h"
 
 namespace recurra {
 namespace {
@@ -220,17 +220,18 @@ class Lrn final : public Op {
 
 void add_pool_ops(OpTable& table) {
   table.push_back({.type = "MaxPool",
-                  .make = make<Pool<Sliding, MaxRule>>,
-                  .max_outputs = 2,
-                  .gradients = kFirstInput});
+                   .make = make<Pool<Sliding, MaxRule>>,
+                   .max_outputs = 2,
+                   .gradients = kFirstInput});
   table.push_back(
       {.type = "AveragePool", .make = make<Pool<Sliding, MeanRule>>, .gradients = kFirstInput});
-  table.push_back({.type = "LpPool", .make = make<Pool<Sliding, LpRule>>, .gradients = kFirstInput});
+  table.push_back(
+      {.type = "LpPool", .make = make<Pool<Sliding, LpRule>>, .gradients = kFirstInput});
   table.push_back(
       {.type = "GlobalMaxPool", .make = make<Pool<Global, MaxRule>>, .gradients = kFirstInput});
   table.push_back({.type = "GlobalAveragePool",
-                  .make = make<Pool<Global, MeanRule>>,
-                  .gradients = kFirstInput});
+                   .make = make<Pool<Global, MeanRule>>,
+                   .gradients = kFirstInput});
   table.push_back(
       {.type = "GlobalLpPool", .make = make<Pool<Global, LpRule>>, .gradients = kFirstInput});
   table.push_back({.type = "LRN", .make = make<Lrn>, .gradients = kFirstInput});

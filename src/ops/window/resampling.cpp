@@ -5,8 +5,8 @@
 
 #include "kernels/accumulate.h"
 #include "kernels/isa.h"
-#include "ops/window/axis_pass.h"
 #include "ops/shapes.h"
+#include "ops/window/axis_pass.h"
 
 namespace recurra {
 namespace {

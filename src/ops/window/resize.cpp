@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "ops/arguments.h"
-#include "ops/window/resampling.h"
 #include "ops/window/registry.h"
+#include "ops/window/resampling.h"
 
 namespace recurra {
 namespace {

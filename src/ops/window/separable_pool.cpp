@@ -6,8 +6,8 @@
 #include "base/interrupt.h"
 #include "kernels/isa.h"
 #include "kernels/pool.h"
-#include "ops/window/axis_pass.h"
 #include "ops/shapes.h"
+#include "ops/window/axis_pass.h"
 
 namespace recurra {
 namespace {

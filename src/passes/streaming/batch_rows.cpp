@@ -12,7 +12,7 @@ struct Trail {
   Kind kind = Kind::kAbsent;
   AxisPosition at = {};
 };
-using Kind = Trail::Kind;
+using Fate = Trail::Kind;
 
 struct Candidate {
   int input;
@@ -82,30 +82,30 @@ class RowFinder {
   }
 
   Trail through(const Node& node, int input, int output, Trail trail, int64_t count) const {
-    if (trail.kind != Kind::kFound) return trail;
+    if (trail.kind != Fate::kFound) return trail;
     const TensorType& to = types_[node.outputs[output]];
     if (is_reshape(node)) {
       // An axis of one position leaves no mark on a reshape.
-      if (count == 1 || to.dtype == DType::kUndefined) return {Kind::kLost};
+      if (count == 1 || to.dtype == DType::kUndefined) return {Fate::kLost};
       const auto at =
           reshaped_position(types_[node.inputs[input]].shape, to.shape, trail.at, count);
-      return at ? Trail{Kind::kFound, *at} : Trail{Kind::kMixed};
+      return at ? Trail{Fate::kFound, *at} : Trail{Fate::kMixed};
     }
     const int axis = output_axis(*graph_, types_, node, input, trail.at.axis, output);
-    if (axis >= 0) return {Kind::kFound, {axis, trail.at.inner}};
+    if (axis >= 0) return {Fate::kFound, {axis, trail.at.inner}};
     // One position has nothing to be mixed with, but a cell shows that it is time.
     const bool mixed = axis == kMixedAxis && (count > 1 || is_cell(node));
-    return {mixed ? Kind::kMixed : Kind::kLost};
+    return {mixed ? Fate::kMixed : Fate::kLost};
   }
 
   std::vector<Trail> follow(Candidate start) const {
     const int64_t count = size_of(start);
     std::vector<Trail> trails(graph_->values.size());
-    trails[graph_->inputs[start.input]] = {Kind::kFound, {start.axis}};
+    trails[graph_->inputs[start.input]] = {Fate::kFound, {start.axis}};
     for (const Candidate other : candidates_) {
       Trail& trail = trails[graph_->inputs[other.input]];
-      if (trail.kind == Kind::kAbsent && share_name(other, start))
-        trail = {Kind::kFound, {other.axis}};
+      if (trail.kind == Fate::kAbsent && share_name(other, start))
+        trail = {Fate::kFound, {other.axis}};
     }
     for (const Node& node : graph_->nodes) {
       for (int output = 0; output < std::ssize(node.outputs); ++output) {
@@ -114,8 +114,8 @@ class RowFinder {
         for (int input = 0; input < std::ssize(node.inputs); ++input) {
           if (!reads_elements(node, input)) continue;
           const Trail trail = through(node, input, output, trails[node.inputs[input]], count);
-          if (trail.kind == Kind::kFound && merged.kind == Kind::kFound && trail.at != merged.at) {
-            merged = {count > 1 ? Kind::kMixed : Kind::kLost};
+          if (trail.kind == Fate::kFound && merged.kind == Fate::kFound && trail.at != merged.at) {
+            merged = {count > 1 ? Fate::kMixed : Fate::kLost};
           } else if (trail.kind > merged.kind) {
             merged = trail;
           }
@@ -174,9 +174,9 @@ class RowFinder {
       std::optional<AxisPosition> at;
       if (state.is_flag) {
         at = rows.in_states.back();
-      } else if (trail.kind == Kind::kFound) {
+      } else if (trail.kind == Fate::kFound) {
         at = trail.at;
-      } else if (trail.kind != Kind::kMixed) {
+      } else if (trail.kind != Fate::kMixed) {
         at = guess(start, state);
       }
       if (!at) return std::nullopt;

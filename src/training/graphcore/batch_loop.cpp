@@ -28,7 +28,8 @@ bool overlap(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
-BatchLoop::BatchLoop(Graph graph, const Feeds& weights, BatchLoopSpec spec, const Settings& settings)
+BatchLoop::BatchLoop(Graph graph, const Feeds& weights, BatchLoopSpec spec,
+                     const Settings& settings)
     : spec_(std::move(spec)),
       runs_(count_runs(spec_.loops)),
       weights_(weights),
@@ -49,7 +50,7 @@ BatchLoop::BatchLoop(Graph graph, const Feeds& weights, BatchLoopSpec spec, cons
 }
 
 Tensor BatchLoop::checked_feed(std::size_t index, const Tensor& feed,
-                              std::span<const Tensor> arrays) const {
+                               std::span<const Tensor> arrays) const {
   const TensorType& type = step_.input_types[index];
   Tensor conformed = conform_feed({.name = step_.feeds[index], .dtype = type.dtype}, feed);
   if (conformed.elements() != Shape{runs_, type.shape.elements()}.elements()) {
@@ -75,7 +76,7 @@ void BatchLoop::begin_training(const WeightUpdater* updater) {
 }
 
 void BatchLoop::run(std::span<const Tensor> feeds, std::span<const Tensor> arrays,
-                   WeightUpdater* updater, std::uint64_t random_key) {
+                    WeightUpdater* updater, std::uint64_t random_key) {
   if (feeds.size() != step_.feeds.size() || arrays.size() != anchors_.size()) {
     fail("a step takes ", step_.feeds.size(), " inputs and ", anchors_.size(), " anchors.");
   }

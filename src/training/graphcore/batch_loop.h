@@ -4,11 +4,11 @@
 #include <span>
 #include <vector>
 
+#include "plan/executor.h"
+#include "plan/program.h"
 #include "training/graphcore/anchor.h"
 #include "training/graphcore/step_graph.h"
 #include "training/graphcore/weight_updater.h"
-#include "plan/executor.h"
-#include "plan/program.h"
 
 namespace recurra {
 

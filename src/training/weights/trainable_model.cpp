@@ -4,8 +4,8 @@
 #include <cstring>
 #include <utility>
 
-#include "session/feeds.h"
 #include "plan/program.h"
+#include "session/feeds.h"
 #include "training/weights/graph_edits.h"
 #include "training/weights/weight_choice.h"
 
