@@ -7,10 +7,12 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "recurra/options.h"
+#include "recurra/profile.h"
 #include "recurra/tensor.h"
 
 namespace recurra {
@@ -49,9 +51,21 @@ class Session {
 
   const std::vector<TensorInfo>& inputs() const noexcept;
   const std::vector<TensorInfo>& outputs() const noexcept;
+  /// Positions in those. They throw, listing the names there are, if the name is not among them.
+  int input_index(std::string_view name) const;
+  int output_index(std::string_view name) const;
 
   /// Gives every output, in the order of `outputs()`.
   std::vector<Tensor> run(const Feeds& feeds) const;
+  /// The same from tensors in the order of `inputs()`.
+  std::vector<Tensor> run_positional(std::span<const Tensor> inputs) const;
+  /// The same into a tensor for each of `outputs()`. One that is defined is written to: it must
+  /// have its output's type and shape, and share no memory with an input or another output. One
+  /// that is undefined is made. If the call throws, the former hold anything, and the latter stay
+  /// undefined.
+  void run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+  /// Runs once, timing each step. The first call with some shapes finds the caches cold.
+  Profile profile(std::span<const Tensor> inputs) const;
 
   /// A live stream over this model's weights; see recurra/stream.h.
   Stream stream(const StreamOptions& options) const;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "recurra/session.h"
@@ -40,12 +41,16 @@ class Stream {
   /// The model's inputs and outputs that are not state.
   const std::vector<TensorInfo>& inputs() const noexcept;
   const std::vector<TensorInfo>& outputs() const noexcept;
+  /// The position in `inputs()`. Throws if the name is that of state, or of no input.
+  int input_index(std::string_view name) const;
 
   /// Takes one chunk, in the order of `inputs()`, and gives the outputs in the order of
   /// `outputs()`. Their memory is the stream's, and lasts until the next step returns: clone what
   /// must last longer. A step that throws leaves the state as it was.
   std::span<const Tensor> step(std::span<const Tensor> inputs);
   std::span<const Tensor> step(const Feeds& feeds);
+  /// The same into the caller's tensors, as Session::run_into.
+  void step_into(std::span<const Tensor> inputs, std::span<Tensor> outputs);
 
   /// Starts every row afresh. The next step may have another batch size.
   void reset() noexcept;

@@ -72,6 +72,8 @@ struct TrainerOptions : Options {
   /// Decides Dropout's masks.
   std::uint64_t seed = 0;
   ProcessGroup group;
+  /// How many calls of `step` make one update, which is that of one step on their joined batches.
+  std::int64_t accumulate = 1;
 };
 
 /// What the judged tensor should have been.
@@ -95,10 +97,12 @@ struct LossValue {
 };
 
 struct StepResult : LossValue {
-  /// Before clipping.
+  /// Before clipping: of all that the update took in, or else of this batch.
   double gradient_norm = 0;
-  /// False if the loss or a gradient was not finite. Weights and all state are then as they were.
+  /// False if the step was skipped, or if its gradients wait for those of further steps.
   bool updated = false;
+  /// The loss or a gradient was not finite. Weights and all state are then as they were.
+  bool skipped = false;
 };
 
 /// Trains a model's weights. Calls from several threads take turns. In a group, every process must
@@ -115,8 +119,11 @@ class Trainer {
   Trainer& operator=(Trainer&& other) noexcept;
   ~Trainer();
 
-  /// One update. The loss is from before it.
+  /// One update, or with `accumulate` a part of one. The loss is from before it.
   StepResult step(const Feeds& feeds, const Target& target);
+  /// Makes an update now from the steps that wait for one, as at the end of the data. Gives whether
+  /// it did: there may be none, or their sum may not be finite, which counts as a skipped step.
+  bool flush();
   /// The gradients that `step` would find, before clipping, and those of the named inputs.
   Feeds gradients(const Feeds& feeds, const Target& target,
                   const std::vector<std::string>& inputs = {});
@@ -132,12 +139,21 @@ class Trainer {
   Feeds weights() const;
   /// Replaces any of them. The optimizer's state stays.
   void set_weights(const Feeds& weights);
+  /// Copies of all that steps change in the model: the weights, and batch norms' statistics.
+  Feeds snapshot() const;
+  /// Replaces any of those, as when going back to the best epoch. The optimizer's state stays.
+  void restore(const Feeds& snapshot);
   TrainerOptions options() const;
   /// Changes hyperparameters, such as the learning rate, from the next step on.
   void set_optimizer(const OptimizerOptions& optimizer);
-  /// The calls of `step` that gave a result, and those of them that made no update.
+  /// The calls of `step` that gave a result, those of them that were skipped, and those whose
+  /// gradients wait for an update.
   std::int64_t steps() const;
   std::int64_t skipped_steps() const;
+  std::int64_t pending_steps() const;
+  /// Whether a call is inside the graph, where ending it changes nothing. It does not wait its
+  /// turn, so the function that a CancelScope polls may ask.
+  bool is_running() const noexcept;
   /// The working memory of the last step.
   std::int64_t arena_bytes() const;
 

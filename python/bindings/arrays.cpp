@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "session/feeds.h"
 #include "text.h"
 
 namespace recurra::python {
@@ -110,18 +109,17 @@ Feeds borrow_named(nb::handle arrays, std::string_view what, std::vector<nb::obj
   return tensors;
 }
 
-std::vector<Tensor> borrow_feeds(nb::handle feeds, std::span<const TensorInfo> declared,
+std::vector<Tensor> borrow_feeds(nb::handle feeds, std::size_t count,
+                                 FunctionRef<int(std::string_view)> index_of,
                                  std::vector<nb::object>& keep) {
   const nb::dict dict = as_dict(feeds, "feeds");
-  std::vector<Tensor> inputs(declared.size());
-  keep.reserve(keep.size() + declared.size());
+  std::vector<Tensor> inputs(count);
+  keep.reserve(keep.size() + count);
   for (const auto [key, value] : dict) {
     const std::string_view name = as_name(key, "feeds");
-    const int index = find_declared(declared, name, "input");
+    const int index = index_of(name);
     inputs[index] = borrow_array(value, name, keep);
   }
-  for (std::size_t index = 0; index < inputs.size(); ++index)
-    inputs[index] = conform_feed(declared[index], inputs[index]);
   return inputs;
 }
 

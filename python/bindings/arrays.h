@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "recurra/session.h"
 
 namespace recurra::python {
@@ -28,9 +29,16 @@ std::vector<Tensor> borrow_list(const nb::list& arrays, std::vector<nb::object>&
                                 std::span<const std::string> names = {});
 /// The same for a mapping of names to arrays. Errors call them `what`, such as "weights".
 Feeds borrow_named(nb::handle arrays, std::string_view what, std::vector<nb::object>& keep);
-/// A mapping of names to arrays, borrowed and conformed, in the order of `declared`.
-std::vector<Tensor> borrow_feeds(nb::handle feeds, std::span<const TensorInfo> declared,
+/// The same in the order of a session's or a stream's inputs. One that is missing is undefined.
+std::vector<Tensor> borrow_feeds(nb::handle feeds, std::size_t count,
+                                 FunctionRef<int(std::string_view)> index_of,
                                  std::vector<nb::object>& keep);
+template <class Runner>
+std::vector<Tensor> borrow_feeds(nb::handle feeds, const Runner& runner,
+                                 std::vector<nb::object>& keep) {
+  const auto index_of = [&](std::string_view name) { return runner.input_index(name); };
+  return borrow_feeds(feeds, runner.inputs().size(), index_of, keep);
+}
 /// An array that shares the tensor's elements and keeps them alive. None for an undefined tensor.
 nb::object to_array(Tensor tensor);
 ArraysByName to_arrays(const Feeds& tensors);

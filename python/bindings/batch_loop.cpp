@@ -1,12 +1,12 @@
 // The step loop that the `popart` and `poptorch` packages drive.
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -15,10 +15,9 @@
 #include "bindings.h"
 #include "engine_call.h"
 #include "files.h"
-#include "onnx/model.h"
+#include "optimizer.h"
 #include "training/graphcore/batch_loop.h"
 #include "training/graphcore/listing.h"
-#include "updater.h"
 
 namespace recurra::python {
 namespace {
@@ -37,47 +36,27 @@ std::optional<PlainType> find_type(const TypesByName& types, std::string_view na
   return found == types.end() ? std::nullopt : std::optional(plain(found->second));
 }
 
-Settings front_end_settings() {
-  Settings settings = make_settings({});
-  settings.accurate_activations = true;
-  return settings;
-}
-
-Graph read_graph(const nb::bytes& model) {
-  return load_model(model, [](const auto& source) { return read_model(source, {}).graph; });
-}
-
 /// A BatchLoop, and the weights whose memory it uses.
 struct BoundBatchLoop {
   std::vector<nb::object> keep;
   std::unique_ptr<BatchLoop> engine;
 };
 
-nb::list list_values(const ListedGraph& listed, const std::vector<ValueId>& values) {
+nb::list list_values(const std::vector<ListedValue>& values) {
   nb::list entries;
-  for (std::size_t index = 0; index < values.size(); ++index) {
-    if (values[index] == kNoValue) continue;
-    const std::string& name = listed.graph->values[values[index]].name;
-    entries.append(nb::make_tuple(index, name, plain(listed.types[values[index]])));
+  for (const ListedValue& value : values) {
+    entries.append(nb::make_tuple(value.slot, value.name, plain(value.type)));
   }
   return entries;
 }
 
 nb::typed<nb::dict, nb::str, nb::any> list_program(const BatchLoop& loop) {
-  const std::vector<ListedGraph> listing = list_graphs(loop.program(), loop.step().input_types);
   nb::dict graphs;
-  for (const ListedGraph& listed : listing) {
+  for (const ListedGraph& listed : list_graphs(loop.program(), loop.step().input_types)) {
     nb::list nodes;
-    for (const Node& node : listed.graph->nodes) {
-      nb::dict subgraphs;
-      for (const auto& [key, attribute] : node.attributes) {
-        if (const auto* body = std::get_if<Subgraph>(&attribute)) {
-          subgraphs[nb::cast(key)] =
-              std::ranges::find(listing, body->get(), &ListedGraph::graph)->name;
-        }
-      }
-      nodes.append(nb::make_tuple(node.display_type(), node.name, list_values(listed, node.inputs),
-                                  list_values(listed, node.outputs), subgraphs));
+    for (const ListedNode& node : listed.nodes) {
+      nodes.append(nb::make_tuple(node.type, node.name, list_values(node.inputs),
+                                  list_values(node.outputs), node.subgraphs));
     }
     graphs[nb::cast(listed.name)] = nodes;
   }
@@ -114,29 +93,28 @@ void make_batch_loop(BoundBatchLoop* self, const nb::bytes& model, const ArraysB
                      const BatchLoopSpec& spec) {
   BoundBatchLoop bound;
   const Feeds weights = borrow_named(arrays, "weights", bound.keep);
-  Graph graph = read_graph(model);
+  const std::span bytes = to_span(model);
   {
     const EngineCall call;
-    bound.engine =
-        std::make_unique<BatchLoop>(std::move(graph), weights, spec, front_end_settings());
+    bound.engine = std::make_unique<BatchLoop>(bytes, weights, spec);
   }
   new (self) BoundBatchLoop(std::move(bound));
 }
 
 void run_batch_loop(BoundBatchLoop& self, const ArrayList& feeds, const ArrayList& anchors,
-                    BoundUpdater* updater, std::uint64_t random_key) {
+                    BoundOptimizer* optimizer, std::uint64_t random_key) {
   std::vector<nb::object> keep;
   const std::vector<Tensor> inputs = borrow_list(feeds, keep, self.engine->step().feeds);
   const std::vector<Tensor> outputs = borrow_list(anchors, keep);
   const EngineCall call;
-  self.engine->run(inputs, outputs, updater == nullptr ? nullptr : updater->engine.get(),
+  self.engine->run(inputs, outputs, optimizer == nullptr ? nullptr : optimizer->engine.get(),
                    random_key);
 }
 
 void bind_class(nb::module_& module) {
   nb::class_<BoundBatchLoop>(module, "BatchLoop")
       .def("__init__", &make_batch_loop, "model"_a, "weights"_a, "spec"_a)
-      .def("run", &run_batch_loop, "feeds"_a, "anchors"_a, "updater"_a.none(), "random_key"_a)
+      .def("run", &run_batch_loop, "feeds"_a, "anchors"_a, "optimizer"_a.none(), "random_key"_a)
       .def("feeds", [](const BoundBatchLoop& self) { return self.engine->step().feeds; })
       .def("variables", [](const BoundBatchLoop& self) { return self.engine->step().variables; })
       .def("trained", [](const BoundBatchLoop& self) { return self.engine->step().trained; })
@@ -167,7 +145,7 @@ void bind_batch_loop(nb::module_& module) {
       "tensor_types",
       [](const nb::bytes& model) {
         std::vector<std::pair<std::string, PlainType>> types;
-        for (const auto& [name, type] : named_types(read_graph(model), front_end_settings())) {
+        for (const auto& [name, type] : named_types(to_span(model))) {
           types.emplace_back(name, plain(type));
         }
         return types;

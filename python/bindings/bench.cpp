@@ -4,9 +4,7 @@
 #include "arrays.h"
 #include "bindings.h"
 #include "engine_call.h"
-#include "session/count_products.h"
 #include "session/roofline.h"
-#include "session/session_impl.h"
 
 namespace recurra::python {
 
@@ -21,24 +19,15 @@ void bind_bench(nb::module_& module) {
       "count_products",
       [](const Session& session, nb::handle feeds) {
         std::vector<nb::object> keep;
-        const std::vector<Tensor> inputs = borrow_feeds(feeds, session.inputs(), keep);
+        const std::vector<Tensor> inputs = borrow_feeds(feeds, session, keep);
         const EngineCall call;
-        const Session::Impl& impl = *session.impl();
-        return count_products(impl.source(), inputs, impl.program().settings());
+        return count_products(session, inputs);
       },
       "session"_a, "feeds"_a);
-  module.def(
-      "measure_multiply_add_rate",
-      [](const Options& options) {
-        return measure_multiply_add_rate(make_settings(options).threads);
-      },
-      "options"_a, nb::call_guard<EngineCall>());
-  module.def(
-      "measure_read_rate",
-      [](int64_t bytes, const Options& options) {
-        return measure_read_rate(bytes, make_settings(options).threads);
-      },
-      "size_bytes"_a, "options"_a, nb::call_guard<EngineCall>());
+  module.def("measure_multiply_add_rate", &measure_multiply_add_rate, "options"_a,
+             nb::call_guard<EngineCall>());
+  module.def("measure_read_rate", &measure_read_rate, "size_bytes"_a, "options"_a,
+             nb::call_guard<EngineCall>());
 }
 
 }  // namespace recurra::python

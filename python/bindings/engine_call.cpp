@@ -29,7 +29,7 @@ void poll_signals() {
 
 }  // namespace
 
-EngineCall::EngineCall() : interrupt_(&poll_signals), state_(PyEval_SaveThread()) {}
+EngineCall::EngineCall() : cancel_(&poll_signals), state_(PyEval_SaveThread()) {}
 EngineCall::~EngineCall() { take_gil(state_); }
 
 }  // namespace recurra::python

@@ -2,7 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "base/interrupt.h"
+#include "recurra/cancel.h"
 
 namespace recurra::python {
 
@@ -15,7 +15,7 @@ class EngineCall {
   EngineCall& operator=(const EngineCall&) = delete;
 
  private:
-  InterruptScope interrupt_;
+  CancelScope cancel_;
   PyThreadState* state_;
 };
 

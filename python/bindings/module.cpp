@@ -32,8 +32,8 @@ NB_MODULE(_core, module) {
   bind_session(module);
   bind_stream(module);
   bind_inspect(module);
+  bind_optimizer(module);
   bind_trainer(module);
-  bind_updater(module);
   bind_batch_loop(module);
   bind_nn(module);
   bind_ops(module);

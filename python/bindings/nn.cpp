@@ -2,7 +2,6 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
@@ -10,8 +9,7 @@
 #include "bindings.h"
 #include "engine_call.h"
 #include "openmp_pool.h"
-#include "session/session_impl.h"
-#include "stack_graph.h"
+#include "training/torch_stack.h"
 
 namespace recurra::python {
 namespace {
@@ -39,47 +37,20 @@ std::vector<Tensor> borrow_all(const nb::list& capsules, std::vector<Lent>& keep
   return tensors;
 }
 
-class StackPass {
- public:
-  StackPass(Graph graph, const Options& options)
-      : session_(std::move(graph), {options}, /*optimize=*/false) {}
-
-  nb::list run(const nb::list& inputs, const nb::list& outputs) {
-    std::vector<Lent> keep;
-    const std::vector<Tensor> read = borrow_all(inputs, keep);
-    const std::vector<Tensor> written = borrow_all(outputs, keep);
-    if (read.size() != session_.inputs().size()) {
-      fail("The layers were given ", read.size(), " inputs. Give ", session_.inputs().size(), ".");
-    }
-    std::vector<Tensor> made(session_.outputs().size());
-    const auto sink = [&](int index, const TensorType& type) {
-      if (std::cmp_greater_equal(index, written.size())) {
-        made[index] = Tensor(type.dtype, type.shape);
-        return made[index].raw();
-      }
-      const Tensor& tensor = written[index];
-      if (TensorType{tensor.dtype(), tensor.shape()} != type) {
-        fail("The weights give a result of shape ", type.shape, ", but the layer's sizes call for ",
-             tensor.shape(), ". Keep each weight in the shape that the layer made it.");
-      }
-      return tensor.raw();
-    };
-    {
-      const EngineCall call;
-      const OpenMpPool pool;
-      CallState state;
-      session_.with_executor([&](Executor& executor) { executor.run(read, sink, state); });
-    }
-    nb::list arrays;
-    for (Tensor& tensor : made) {
-      if (tensor.defined()) arrays.append(to_array(std::move(tensor)));
-    }
-    return arrays;
+nb::list run_pass(const StackPass& pass, const nb::list& inputs, const nb::list& outputs) {
+  std::vector<Lent> keep;
+  const std::vector<Tensor> read = borrow_all(inputs, keep);
+  const std::vector<Tensor> written = borrow_all(outputs, keep);
+  std::vector<Tensor> made;
+  {
+    const EngineCall call;
+    const OpenMpPool pool;
+    made = pass.run(read, written);
   }
-
- private:
-  Session::Impl session_;
-};
+  nb::list arrays;
+  for (Tensor& tensor : made) arrays.append(to_array(std::move(tensor)));
+  return arrays;
+}
 
 }  // namespace
 
@@ -87,26 +58,16 @@ void bind_nn(nb::module_& module) {
   using namespace nb::literals;
 
   nb::class_<StackPass>(module, "StackPass")
-      .def("run", &StackPass::run, "inputs"_a, "outputs"_a,
+      .def("run", &run_pass, "inputs"_a, "outputs"_a,
            "Takes DLPack capsules, or None for an absent input. Gives the outputs that come after "
            "`outputs` as new arrays.",
            nb::sig("def run(self, inputs: list[typing.Any], outputs: list[typing.Any]) -> "
                    "list[typing.Any]"));
-  nb::class_<Stack>(module, "Stack")
+  nb::class_<TorchStack>(module, "Stack")
       .def(nb::init<std::string, int, int, bool, bool, bool>(), "mode"_a, "layers"_a,
            "directions"_a, "bias"_a, "projects"_a, "batch_first"_a)
-      .def(
-          "forward",
-          [](const Stack& stack, bool saves, const Options& options) {
-            return std::make_unique<StackPass>(forward_graph(stack, saves), options);
-          },
-          "saves"_a, "options"_a)
-      .def(
-          "backward",
-          [](const Stack& stack, const std::vector<bool>& wanted, const Options& options) {
-            return std::make_unique<StackPass>(backward_graph(stack, wanted), options);
-          },
-          "wanted"_a, "options"_a);
+      .def("forward", &StackPass::forward, "saves"_a, "options"_a)
+      .def("backward", &StackPass::backward, "wanted"_a, "options"_a);
   module.def("find_openmp", &find_openmp, "library"_a);
 }
 

@@ -1,42 +1,39 @@
-#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "arrays.h"
+#include "base/error.h"
 #include "bindings.h"
 #include "files.h"
-#include "onnx/model.h"
-#include "passes/autodiff.h"
-#include "session/feeds.h"
-#include "session/session_impl.h"
 #include "text.h"
+#include "training/reference_sessions.h"
 
 namespace recurra::python {
 namespace {
 
 using namespace nb::literals;
 
-std::vector<int> find_all(std::span<const TensorInfo> declared, nb::handle names,
-                          std::string_view role) {
+std::vector<int> find_outputs(const Session& session, nb::handle names) {
   if (nb::isinstance<nb::str>(names) || !nb::isinstance<nb::iterable>(names)) {
-    fail("The ", role, " names are a ", Py_TYPE(names.ptr())->tp_name,
+    fail("The output names are a ", Py_TYPE(names.ptr())->tp_name,
          ". Give a list of names, or None for all.");
   }
   std::vector<int> positions;
   for (const nb::handle name : names)
-    positions.push_back(find_declared(declared, nb::str(name).c_str(), role));
+    positions.push_back(session.output_index(nb::str(name).c_str()));
   return positions;
 }
 
 nb::list run(const Session& session, nb::handle names, nb::handle feeds) {
   const std::vector<int> chosen =
-      names.is_none() ? std::vector<int>{} : find_all(session.outputs(), names, "output");
+      names.is_none() ? std::vector<int>{} : find_outputs(session, names);
   std::vector<nb::object> keep;
-  const std::vector<Tensor> inputs = borrow_feeds(feeds, session.inputs(), keep);
+  const std::vector<Tensor> inputs = borrow_feeds(feeds, session, keep);
   std::vector<Tensor> outputs;
   {
     const EngineCall call;
-    outputs = session.impl()->run(inputs);
+    outputs = session.run_positional(inputs);
   }
   nb::list arrays;
   // As in ONNX Runtime, an empty list of names means all.
@@ -47,31 +44,23 @@ nb::list run(const Session& session, nb::handle names, nb::handle feeds) {
   return arrays;
 }
 
-nb::list profile(const Session& session, nb::handle feeds) {
+Profile profile(const Session& session, nb::handle feeds) {
   std::vector<nb::object> keep;
-  const std::vector<Tensor> inputs = borrow_feeds(feeds, session.inputs(), keep);
-  std::vector<StepTime> times;
-  {
-    const EngineCall call;
-    session.impl()->with_executor([&](Executor& executor) { times = executor.profile(inputs); });
-  }
+  const std::vector<Tensor> inputs = borrow_feeds(feeds, session, keep);
+  const EngineCall call;
+  return session.profile(inputs);
+}
+
+nb::list step_times(const Session& session, nb::handle feeds) {
+  const Profile found = profile(session, feeds);
   nb::list rows;
-  for (const StepTime& time : times) {
+  for (const StepTime& time : found.steps) {
     nb::list shape;
     for (const int64_t dim : time.output_shape) shape.append(dim);
     rows.append(
         nb::make_tuple(time.op_type, to_text(time.node_name), time.is_copy, shape, time.seconds));
   }
   return rows;
-}
-
-int64_t arena_bytes(const Session& session, nb::handle feeds) {
-  std::vector<nb::object> keep;
-  const std::vector<Tensor> inputs = borrow_feeds(feeds, session.inputs(), keep);
-  const EngineCall call;
-  Executor executor(session.impl()->program());
-  executor.run(inputs);
-  return executor.arena_bytes();
 }
 
 nb::list describe(const std::vector<TensorInfo>& infos) {
@@ -88,32 +77,6 @@ nb::list declared_shape(const TensorInfo& info) {
                                    : nb::object(to_text(dim.name)));
   }
   return dims;
-}
-
-// A session from the model's inputs and its float outputs' gradients, named "d:" and the output, to
-// the gradients of the inputs in `wanted`.
-Session gradient_session(Graph graph, const SessionOptions& options,
-                         const std::vector<std::string>& wanted) {
-  const std::vector<TensorInfo> inputs = describe_values(graph, graph.inputs);
-  std::vector<ValueId> values;
-  values.reserve(wanted.size());
-  for (const std::string& name : wanted)
-    values.push_back(graph.inputs[find_declared(inputs, name, "input")]);
-  std::vector<Seed> seeds;
-  for (const ValueId output : graph.outputs) {
-    if (!is_float(graph.values[output].declared_dtype)) continue;
-    const ValueId gradient =
-        graph.inputs.emplace_back(graph.add_value("d:" + graph.values[output].name));
-    graph.values[gradient].declared_dtype = graph.values[output].declared_dtype;
-    seeds.push_back({output, gradient});
-  }
-  graph.outputs = append_gradients(graph, seeds, values);
-  return Session(std::make_shared<Session::Impl>(std::move(graph), options, false));
-}
-
-Graph read_graph(nb::handle model, const Options& options) {
-  return load_model(model,
-                    [&](const auto& source) { return read_model(source, options.limits).graph; });
 }
 
 void bind_options(nb::module_& module) {
@@ -148,24 +111,31 @@ void bind_session(nb::module_& module) {
       .def(
           "__init__",
           [](Session* self, nb::handle model, const Options& options, bool outline, bool optimize) {
-            Graph graph = read_graph(model, options);
-            const EngineCall call;
-            new (self) Session(std::make_shared<Session::Impl>(
-                std::move(graph), SessionOptions{options, outline}, optimize));
+            const SessionOptions all = {options, outline};
+            if (optimize) {
+              load_model(model, [&](const auto& source) { new (self) Session(source, all); });
+            } else {
+              new (self) Session(unoptimized_session(to_span(nb::cast<nb::bytes>(model)), all));
+            }
           },
-          "model"_a, "options"_a, "outline"_a = false, "optimize"_a = true)
+          "model"_a, "options"_a, "outline"_a = false, "optimize"_a = true,
+          "Without `optimize` the model must be serialized.")
       .def_static(
           "of_gradients",
-          [](nb::handle model, const Options& options, const nb::list& wanted) {
-            std::vector<std::string> names;
-            for (const nb::handle name : wanted) names.emplace_back(nb::str(name).c_str());
-            return gradient_session(read_graph(model, options), {options}, names);
+          [](const nb::bytes& model, const Options& options, const std::vector<std::string>& wanted,
+             bool optimize) {
+            const std::span bytes = to_span(model);
+            const EngineCall call;
+            return gradient_session(bytes, options, wanted, optimize);
           },
-          "model"_a, "options"_a, "wanted"_a)
+          "model"_a, "options"_a, "wanted"_a, "optimize"_a = false)
       .def("run", &run, "names"_a.none(), "feeds"_a.none(),
            nb::sig("def run(self, names: object, feeds: object) -> list[typing.Any]"))
-      .def("arena_bytes", &arena_bytes, "feeds"_a)
-      .def("profile", &profile, "feeds"_a,
+      .def(
+          "arena_bytes",
+          [](const Session& self, nb::handle feeds) { return profile(self, feeds).arena_bytes; },
+          "feeds"_a)
+      .def("profile", &step_times, "feeds"_a,
            "Each step's op type, node name, whether it is a copy, output shape and seconds.",
            nb::sig(
                "def profile(self, feeds: object) -> list[tuple[str, str, bool, list[int], float]]"))

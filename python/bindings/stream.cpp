@@ -2,12 +2,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "arrays.h"
+#include "base/error.h"
 #include "bindings.h"
 #include "engine_call.h"
-#include "stream/stream_impl.h"
+#include "recurra/stream.h"
 #include "text.h"
 
 namespace recurra::python {
@@ -22,13 +24,12 @@ class PythonStream {
 
   nb::dict step(nb::handle feeds) {
     const Turn turn(*this);
+    std::ranges::fill(outputs_, Tensor());
     std::vector<nb::object> keep;
-    const std::vector<Tensor> inputs = borrow(feeds, keep);
+    const std::vector<Tensor> inputs = borrow_feeds(feeds, stream_, keep);
     {
       const EngineCall call;
-      stream_.impl().step(inputs, [&](int index, const TensorType& type) {
-        return (outputs_[index] = Tensor(type.dtype, type.shape)).raw();
-      });
+      stream_.step_into(inputs, outputs_);
     }
     nb::dict results;
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
@@ -76,19 +77,6 @@ class PythonStream {
    private:
     bool* busy_;
   };
-
-  std::vector<Tensor> borrow(nb::handle feeds, std::vector<nb::object>& keep) const {
-    try {
-      return borrow_feeds(feeds, stream_.inputs(), keep);
-    } catch (const Error&) {
-      if (nb::isinstance<nb::dict>(feeds)) {
-        for (const auto [key, value] : nb::borrow<nb::dict>(feeds)) {
-          stream_.impl().refuse_state_feed(nb::str(key).c_str());
-        }
-      }
-      throw;
-    }
-  }
 
   Stream stream_;
   std::vector<Tensor> outputs_;

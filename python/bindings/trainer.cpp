@@ -7,14 +7,13 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstring>
 #include <utility>
 
 #include "arrays.h"
 #include "bindings.h"
 #include "engine_call.h"
 #include "files.h"
-#include "training/trainer_impl.h"
+#include "training/shape_probe.h"
 
 namespace recurra::python {
 namespace {
@@ -60,23 +59,6 @@ ProcessGroup make_group(int rank, const nb::callable& sum) {
 }
 
 void bind_trainer_options(nb::module_& module) {
-  nb::enum_<OptimizerKind>(module, "OptimizerKind")
-      .value("SGD", OptimizerKind::kSgd)
-      .value("Adam", OptimizerKind::kAdam)
-      .value("AdamW", OptimizerKind::kAdamW);
-  nb::class_<OptimizerOptions>(module, "OptimizerOptions")
-      .def(nb::init<>())
-      .def_rw("kind", &OptimizerOptions::kind)
-      .def_rw("lr", &OptimizerOptions::learning_rate)
-      .def_rw("weight_decay", &OptimizerOptions::weight_decay)
-      .def_rw("momentum", &OptimizerOptions::momentum)
-      .def_rw("dampening", &OptimizerOptions::dampening)
-      .def_rw("nesterov", &OptimizerOptions::nesterov)
-      .def_rw("beta1", &OptimizerOptions::beta1)
-      .def_rw("beta2", &OptimizerOptions::beta2)
-      .def_rw("eps", &OptimizerOptions::eps)
-      .def_rw("amsgrad", &OptimizerOptions::amsgrad)
-      .def("check", &check_optimizer);
   nb::class_<LossOptions>(module, "LossOptions")
       .def_rw("name", &LossOptions::name)
       .def_rw("sum", &LossOptions::sum)
@@ -104,7 +86,8 @@ void bind_trainer_options(nb::module_& module) {
       .def_rw("recompute", &TrainerOptions::recompute)
       .def_rw("outline", &TrainerOptions::outline)
       .def_rw("seed", &TrainerOptions::seed)
-      .def_rw("group", &TrainerOptions::group);
+      .def_rw("group", &TrainerOptions::group)
+      .def_rw("accumulate", &TrainerOptions::accumulate);
 }
 
 std::tuple<Trainer, ArraysByName> resume(nb::handle path, const Options& options,
@@ -115,49 +98,13 @@ std::tuple<Trainer, ArraysByName> resume(nb::handle path, const Options& options
   return {std::move(trainer), to_arrays(attachments)};
 }
 
-/// Copies of all that steps change in the model: the weights, and batch norms' statistics.
-ArraysByName snapshot(const Trainer& self) {
-  return to_arrays(released([&] {
-    const std::lock_guard lock(self.impl().mutex);
-    const TrainableModel& model = self.impl().model;
-    Feeds copies;
-    for (std::size_t index = 0; index < model.buffers().size(); ++index) {
-      copies[model.buffer_name(index)] = model.buffers()[index].clone();
-    }
-    return copies;
-  }));
-}
-
-/// Goes back to a snapshot. One from a checkpoint may lack the statistics, or be damaged.
-void restore(Trainer& self, nb::handle arrays) {
-  std::vector<nb::object> keep;
-  Feeds tensors = borrow_named(arrays, "weights", keep);
-  const EngineCall call;
-  const std::lock_guard lock(self.impl().mutex);
-  self.impl().require_idle();
-  const TrainableModel& model = self.impl().model;
-  for (std::size_t index = self.trainable().size(); index < model.buffers().size(); ++index) {
-    const auto saved = tensors.extract(model.buffer_name(index));
-    if (saved.empty()) continue;
-    const Tensor& from = saved.mapped();
-    const Tensor& to = model.buffers()[index];
-    if (from.dtype() != to.dtype() || from.shape() != to.shape()) {
-      fail("the checkpoint is damaged: its best ", quote(saved.key()), " is ", from.dtype(),
-           " of shape ", from.shape(), ". Resume from an earlier one.");
-    }
-    std::memcpy(to.raw(), from.raw(), to.bytes());
-  }
-  self.set_weights(tensors);
-}
-
 /// Gives the judged tensor's shape, if planning finds it, and the first cell's batch size.
 std::tuple<std::optional<std::vector<int64_t>>, int64_t> probe(
     const Trainer& self, const std::map<std::string, std::vector<int64_t>>& sizes) {
   std::map<std::string, Shape> shapes;
   for (const auto& [name, dims] : sizes) shapes[name] = Shape(dims);
   const EngineCall call;
-  const std::lock_guard lock(self.impl().mutex);
-  const auto [judged, cell_batch] = self.impl().probe(shapes);
+  const auto [judged, cell_batch] = probe_shapes(self, shapes);
   if (judged.dtype == DType::kUndefined) return {std::nullopt, cell_batch};
   return {std::vector(judged.shape.begin(), judged.shape.end()), cell_batch};
 }
@@ -177,7 +124,7 @@ void bind_trainer(nb::module_& module) {
            [](Trainer& self, nb::handle feeds, const nb::tuple& target) {
              const Batch batch(feeds, target);
              const auto result = released([&] { return self.step(batch.feeds, batch.target); });
-             return std::tuple(result.loss, result.terms, result.gradient_norm, result.updated);
+             return std::tuple(result.loss, result.terms, result.gradient_norm, result.skipped);
            })
       .def("evaluate",
            [](Trainer& self, nb::handle feeds, const nb::tuple& target, bool advance_state) {
@@ -220,8 +167,16 @@ void bind_trainer(nb::module_& module) {
             released([&, file = to_path(path)] { self.checkpoint(file, attachments); });
           },
           nb::arg("path").none(), nb::arg("attachments"))
-      .def("snapshot", &snapshot)
-      .def("restore", &restore)
+      .def("snapshot",
+           [](const Trainer& self) { return to_arrays(released([&] { return self.snapshot(); })); })
+      .def("restore",
+           [](Trainer& self, nb::handle arrays) {
+             std::vector<nb::object> keep;
+             const Feeds snapshot = borrow_named(arrays, "weights", keep);
+             released([&] { self.restore(snapshot); });
+           })
+      .def("flush", &Trainer::flush, without_gil)
+      .def("pending_steps", &Trainer::pending_steps, without_gil)
       .def("probe", &probe)
       .def("reset_state", &Trainer::reset_state, without_gil)
       .def("set_optimizer", &Trainer::set_optimizer, without_gil)
@@ -229,7 +184,7 @@ void bind_trainer(nb::module_& module) {
       .def("steps", &Trainer::steps, without_gil)
       .def("skipped_steps", &Trainer::skipped_steps, without_gil)
       .def("arena_bytes", &Trainer::arena_bytes, without_gil)
-      .def("is_running", [](const Trainer& self) { return self.impl().is_running(); })
+      .def("is_running", &Trainer::is_running)
       .def_prop_ro("inputs", &Trainer::inputs)
       .def_prop_ro("trainable", &Trainer::trainable);
 }

@@ -40,13 +40,21 @@ def serialize(lowering: Lowering, weights: Mapping[str, Array]) -> bytes:
     return bytes(model.SerializeToString())
 
 
+def update_rule(kind: _core.OptimizerKind, **settings: float) -> _core.UpdateRule:
+    """The settings go by the names of the rule's attributes."""
+    rule = _core.UpdateRule()
+    rule.kind = kind
+    for name, value in settings.items():
+        setattr(rule, name, type(getattr(rule, name))(value))
+    return rule
+
+
 @dataclasses.dataclass(frozen=True)
 class UpdateSettings:
     """An optimizer's settings, in the engine's terms."""
 
-    rule: Callable[[str], _core.WeightRule]
+    rule: Callable[[str], _core.UpdateRule]
     """Gives the rule of the weight with this name."""
-    extra: _core.ExtraUpdate = _core.ExtraUpdate.NONE
     loss_scale: float = 1.0
     clipping: Sequence[tuple[Sequence[str] | None, float]] = ()
     """Groups of weights, or None for all, each with the largest norm of its gradients."""
@@ -56,7 +64,7 @@ class Updater:
     """Updates arrays in place, and keeps the optimizer's state."""
 
     def __init__(self) -> None:
-        self.engine: _core.WeightUpdater | None = None
+        self.engine: _core.Optimizer | None = None
         self._names: list[str] = []
         self._layout: object = None
         # The state of the weights that are not being trained at present.
@@ -67,12 +75,15 @@ class Updater:
         groups = dict.fromkeys(weights, 0)
         for number, (members, _) in enumerate(settings.clipping, 1):
             groups |= {name: number for name in members or weights if name in groups}
-        layout = (settings.extra, list(groups.items()), [id(array) for array in weights.values()])
+        rules = [settings.rule(name) for name in weights]
+        # An engine that changed family would drop the state that was set for the new one.
+        families = [rule.family for rule in rules]
+        layout = (families, list(groups.items()), [id(array) for array in weights.values()])
         engine = self.engine
         if engine is None or layout != self._layout:
-            engine = _core.WeightUpdater(list(weights.values()), [*groups.values()], settings.extra)
+            engine = _core.Optimizer(list(weights.values()), list(groups.values()))
         max_norms = [math.inf, *(norm for _, norm in settings.clipping)]
-        engine.configure([settings.rule(name) for name in weights], max_norms, settings.loss_scale)
+        engine.configure(rules, max_norms, settings.loss_scale)
         if engine is not self.engine:
             state = self.state()
             self.engine, self._names, self._layout = engine, list(weights), layout

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from popart._errors import UnknownName, popart_exception
+from popart._graph_maker import GraphMaker
 from popart._opsets import make_attribute
 from popart._options import ReductionType
 from popart._protos import GRAPHCORE
 from popart._tensors import DataType, data_type
-
-if TYPE_CHECKING:
-    from popart._builder import Builder
 
 _MEAN = ReductionType.Mean
 
@@ -26,7 +24,7 @@ def _reduction(reduction: ReductionType) -> str:
 class GraphcoreOpset:
     """The ops of the domain ai.graphcore."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: GraphMaker) -> None:
         self._builder = builder
 
     def __getattr__(self, name: str) -> Any:
@@ -109,7 +107,7 @@ class GraphcoreOpset:
         )[0]
 
     def call(
-        self, args: Sequence[str], num_outputs: int, callee: Builder, debugContext: object = ""
+        self, args: Sequence[str], num_outputs: int, callee: GraphMaker, debugContext: object = ""
     ) -> list[str]:
         return self._add("Call", args, debugContext, num_outputs, callee=callee.graph_proto())
 

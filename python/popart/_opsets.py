@@ -5,19 +5,17 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
 from popart._errors import UnknownName, popart_exception, suggestion
+from popart._graph_maker import GraphMaker
 from popart._protos import attribute_value
 from popart._tensors import DataType, onnx_type
 from recurra import _core
-
-if TYPE_CHECKING:
-    from popart._builder import Builder
 
 OPSETS = range(7, min(_core.NEWEST_OPSET, onnx.defs.onnx_opset_version()) + 1)
 
@@ -114,7 +112,7 @@ def make_attribute(name: str, value: Any, schema: OpSchema | None) -> onnx.Attri
 class OnnxOpset:
     """The ops of one version of ai.onnx. One that is newer appears in its first form."""
 
-    def __init__(self, builder: Builder, version: int) -> None:
+    def __init__(self, builder: GraphMaker, version: int) -> None:
         self._builder = builder
         self.version = version
 

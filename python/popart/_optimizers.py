@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, ClassVar, TypeAlias
 
-from popart._engine import UpdateSettings
+from popart._engine import UpdateSettings, update_rule
 from popart._errors import popart_exception
 from recurra import _core
 
@@ -114,10 +114,7 @@ class Optimizer(abc.ABC):
         return self.lossScaling().val()
 
     @abc.abstractmethod
-    def _rule(self, values: Mapping[str, float]) -> _core.WeightRule: ...
-
-    def _extra(self) -> _core.ExtraUpdate:
-        return _core.ExtraUpdate.NONE
+    def _rule(self, values: Mapping[str, float]) -> _core.UpdateRule: ...
 
     @abc.abstractmethod
     def family(self) -> str:
@@ -133,7 +130,6 @@ class Optimizer(abc.ABC):
             raise popart_exception("A weight is in two ClipNormSettings. Put it in one.")
         return UpdateSettings(
             rule=lambda id: self._rule({k: entry.get(id).val() for k, entry in self._maps.items()}),
-            extra=self._extra(),
             loss_scale=self.getLossScalingVal(),
             clipping=[
                 (sorted(group), clip.maxNorm)
@@ -196,12 +192,14 @@ class SGD(Optimizer):
     def family(self) -> str:
         return "SGD"
 
-    def _rule(self, values: Mapping[str, float]) -> _core.WeightRule:
-        return _core.WeightRule.sgd(
-            values["learningRate"],
-            values["weightDecay"],
-            values["momentum"],
-            values["dampening"],
+    def _rule(self, values: Mapping[str, float]) -> _core.UpdateRule:
+        return update_rule(
+            _core.OptimizerKind.SGD,
+            lr=values["learningRate"],
+            weight_decay=values["weightDecay"],
+            momentum=values["momentum"],
+            dampening=values["dampening"],
+            dampen_first_step=True,
             nesterov=bool(values["nesterov"] and values["momentum"]),
         )
 
@@ -275,20 +273,18 @@ class Adam(Optimizer):
     def family(self) -> str:
         return self._mode.name
 
-    def _extra(self) -> _core.ExtraUpdate:
-        if self._mode in (AdamMode.Lamb, AdamMode.LambNoBias):
-            return _core.ExtraUpdate.LAMB
-        return _core.ExtraUpdate.ADAMAX if self._mode is AdamMode.AdaMax else super()._extra()
-
-    def _rule(self, values: Mapping[str, float]) -> _core.WeightRule:
-        rule = _core.WeightRule.adam(
-            values["learningRate"],
-            values["weightDecay"],
-            values["beta1"],
-            values["beta2"],
-            values["eps"],
-            decoupled=self._decoupled,
+    def _rule(self, values: Mapping[str, float]) -> _core.UpdateRule:
+        kind = _core.OptimizerKind.AdamW if self._decoupled else _core.OptimizerKind.Adam
+        is_lamb = self._mode in (AdamMode.Lamb, AdamMode.LambNoBias)
+        return update_rule(
+            _core.OptimizerKind.LAMB if is_lamb else kind,
+            lr=values["learningRate"],
+            weight_decay=values["weightDecay"],
+            beta1=values["beta1"],
+            beta2=values["beta2"],
+            eps=values["eps"],
+            bias_correction=self._mode not in (AdamMode.AdamNoBias, AdamMode.LambNoBias),
+            max_weight_norm=values["maxWeightNorm"],
+            adamax=self._mode is AdamMode.AdaMax,
+            coupled_decay=not self._decoupled,
         )
-        rule.bias_correction = self._mode not in (AdamMode.AdamNoBias, AdamMode.LambNoBias)
-        rule.max_weight_norm = values["maxWeightNorm"]
-        return rule

@@ -91,7 +91,7 @@ class Compiled:
             )
 
     def run(
-        self, inputs: Sequence[Tensor], updater: _core.WeightUpdater | None, key: int
+        self, inputs: Sequence[Tensor], updater: _core.Optimizer | None, key: int
     ) -> tuple[Any, dict[str, Tensor]]:
         """What `forward` gives, and the other anchors by their short names."""
         arrays = [np.empty(shape, dtype) for dtype, shape in self._types]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim import SGD, Adam, AdamW, Optimizer, RMSprop
 
-from popart._engine import OptimizerState, UpdateSettings
+from popart._engine import OptimizerState, UpdateSettings, update_rule
 from poptorch._errors import Error
 from poptorch.optim import LAMB
 from recurra import _core
@@ -38,26 +38,27 @@ def kind_of(optimizer: object) -> type[Optimizer]:
     )
 
 
-def _rule(kind: type[Optimizer], group: Mapping[str, Any]) -> _core.WeightRule:
+def _rule(kind: type[Optimizer], group: Mapping[str, Any]) -> _core.UpdateRule:
     if group.get("maximize"):
         raise Error("The optimizer's maximize is not supported. Negate the loss instead.")
-    rate, decay = float(group["lr"]), group["weight_decay"]
+    kinds = _core.OptimizerKind
+
+    def rule(own: _core.OptimizerKind, *copied: str, **others: float) -> _core.UpdateRule:
+        return update_rule(own, **{k: group[k] for k in ("lr", "weight_decay", *copied)}, **others)
+
     if kind is SGD:
         dampening = group["dampening"] if group["momentum"] else 0
-        rule = _core.WeightRule.sgd(rate, decay, group["momentum"], dampening, group["nesterov"])
-        rule.dampen_first_step = False
-        return rule
-    beta1, beta2 = (group["momentum"], group["alpha"]) if kind is RMSprop else group["betas"]
-    decoupled = kind in (AdamW, LAMB) or group.get("decoupled_weight_decay", False)
-    rule = _core.WeightRule.adam(rate, decay, float(beta1), float(beta2), group["eps"], decoupled)
+        return rule(kinds.SGD, "momentum", "nesterov", dampening=dampening)
+    if kind is RMSprop:
+        return rule(kinds.RMSprop, "momentum", "alpha", "eps", "centered")
+    adam = dict(zip(("beta1", "beta2"), group["betas"], strict=True))
+    adam["bias_correction"] = group.get("bias_correction", True)
     if kind is LAMB:
         if group["amsgrad"]:
             raise Error("LAMB has no amsgrad. Leave it out.")
-        rule.max_weight_norm = group["max_weight_norm"]
-    rule.amsgrad = group.get("amsgrad", False)
-    rule.bias_correction = group.get("bias_correction", True)
-    rule.centered = group.get("centered", False)
-    return rule
+        return rule(kinds.LAMB, "eps", "max_weight_norm", **adam)
+    decoupled = kind is AdamW or group.get("decoupled_weight_decay", False)
+    return rule(kinds.AdamW if decoupled else kinds.Adam, "eps", "amsgrad", **adam)
 
 
 def update_settings(
@@ -66,17 +67,15 @@ def update_settings(
     """The names of the weights that the optimizer has, and its settings as they are now."""
     kind = kind_of(optimizer)
     names = {id(tensor): name for name, tensor in weights.items()}
-    rules: dict[str, _core.WeightRule] = {}
+    rules: dict[str, _core.UpdateRule] = {}
     for group in optimizer.param_groups:
         own = [names[id(tensor)] for tensor in group["params"] if id(tensor) in names]
         rules |= dict.fromkeys(own, _rule(kind, group))
     if not rules:
         raise Error("The optimizer has none of the module's parameters. Make it from them.")
-    extras = {LAMB: _core.ExtraUpdate.LAMB, RMSprop: _core.ExtraUpdate.RMSPROP}
     max_norm = getattr(optimizer, "max_grad_norm", None)
     return list(rules), UpdateSettings(
         rule=rules.__getitem__,
-        extra=extras.get(kind, _core.ExtraUpdate.NONE),
         loss_scale=getattr(optimizer, "loss_scaling", 1.0),
         clipping=[] if max_norm is None else [(None, max_norm)],
     )

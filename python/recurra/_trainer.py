@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import os
 import warnings
@@ -48,6 +49,7 @@ class Trainer:
         recompute: Compute activations again in the backward pass, which saves memory.
         outline: Plan repeated identical subgraphs once, and call them.
         limits: Bounds on what the model may ask for.
+        accumulate: How many steps make one update, which is that of their joined batches.
 
     Raises:
         Error: The model is malformed, or an argument does not fit it.
@@ -74,6 +76,7 @@ class Trainer:
         recompute: bool = False,
         outline: bool = False,
         limits: Limits | None = None,
+        accumulate: int = 1,
     ) -> None:
         group = join(comm)
         optimizer = optim.Adam() if optimizer is None else optimizer
@@ -88,10 +91,11 @@ class Trainer:
         options.output = "" if output is None else str(output)
         options.recompute, options.outline = bool(recompute), bool(outline)
         options.seed = whole_number("seed", seed, least=0, most=2**64 - 1)
+        options.accumulate = whole_number("accumulate", accumulate)
         if group is not None:
             options.group = group.to_engine()
         self._adopt(_core.Trainer(model_source(model), options), group, Position())
-        self.optimizer = optimizer
+        self.optimizer, self._applied = optimizer, copy.deepcopy(optimizer)
 
     @classmethod
     def resume(
@@ -122,21 +126,20 @@ class Trainer:
         self._engine, self._group, self._position = engine, group, position
         self._loss = options.loss.name
         self.optimizer = optim.Optimizer._from_engine(options.optimizer)
-        self._applied = dataclasses.replace(self.optimizer)
+        self._applied = copy.deepcopy(self.optimizer)
 
     def _apply_optimizer(self) -> None:
         given, applied = self.optimizer, self._applied
         if type(given) is not type(applied) or vars(given) != vars(applied):
-            options = settings.optimizer_options(given)
-            self._engine.set_optimizer(options)
-            self._applied = optim.Optimizer._from_engine(options)
+            self._engine.set_optimizer(settings.optimizer_options(given))
+            self._applied = copy.deepcopy(given)
 
-    def _step(self, feeds: _Feeds, target: TargetParts) -> tuple[float, float, float, bool]:
+    def _step(self, batch: tuple[_Feeds, TargetParts]) -> tuple[float, float, float, bool]:
         self._apply_optimizer()
-        return self._engine.step(feeds, target)
+        return self._engine.step(*batch)
 
     def step(self, feeds: _Feeds, target: Any = None, *, mask: ArrayLike | None = None) -> float:
-        """Makes one update, and gives the loss from before it.
+        """Makes one update, or with `accumulate` a part of one, and gives the loss from before it.
 
         If the loss or a gradient is not finite, nothing changes, and a RuntimeWarning says so.
 
@@ -146,8 +149,8 @@ class Trainer:
                 labels, or `(labels, input_lengths, target_lengths)`.
             mask: A weight for each term of the loss, or for its leading axes. 0 leaves a term out.
         """
-        loss, _, norm, updated = self._step(feeds, target_parts(self._loss, target, mask))
-        if not updated:
+        loss, _, norm, skipped = self._step((feeds, target_parts(self._loss, target, mask)))
+        if skipped:
             warnings.warn(
                 f"step {self.steps} was skipped, and the weights are unchanged: a loss of {loss} "
                 f"with a gradient norm of {norm} is not finite. Look for NaN in the data, or "
@@ -156,6 +159,11 @@ class Trainer:
                 stacklevel=2,
             )
         return loss
+
+    def flush(self) -> bool:
+        """Makes an update now from the steps that wait for one, and gives whether it did."""
+        self._apply_optimizer()
+        return self._engine.flush()
 
     def gradients(
         self,
@@ -255,7 +263,18 @@ class Trainer:
 
         training = cut(feeds, targets, mask)
         held_out = None if validation is None else cut(*validation)
-        fit = Fit(self, training, held_out, bool(shuffle), patience, checkpoint, on_epoch)
+        fit = Fit(
+            self,
+            self._engine,
+            self._group,
+            self._position,
+            training,
+            held_out,
+            bool(shuffle),
+            patience,
+            checkpoint,
+            on_epoch,
+        )
         return fit.run(epochs, bool(progress))
 
     def reset_state(self) -> None:
@@ -285,7 +304,7 @@ class Trainer:
 
     @property
     def lr(self) -> float:
-        """The learning rate of the next step. It can be set."""
+        """The learning rate of the next step, but for groups that have their own. It can be set."""
         return self.optimizer.lr
 
     @lr.setter
@@ -307,6 +326,11 @@ class Trainer:
     def skipped_steps(self) -> int:
         """The steps that changed nothing, because a loss or gradient was not finite."""
         return self._engine.skipped_steps()
+
+    @property
+    def pending_steps(self) -> int:
+        """With `accumulate`, the steps whose gradients wait for an update."""
+        return self._engine.pending_steps()
 
     @property
     def epochs(self) -> int:

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <utility>
 
+#include "recurra/cancel.h"
 #include "recurra/error.h"
 
 namespace recurra {
@@ -10,14 +11,17 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-thread_local void (*current_poll)() = nullptr;
+thread_local const CancelScope* innermost_scope = nullptr;
 thread_local Clock::time_point next_poll;
 thread_local const std::atomic<bool>* job_failed = nullptr;
 
 }  // namespace
 
-InterruptScope::InterruptScope(void (*poll)()) : outer_(std::exchange(current_poll, poll)) {}
-InterruptScope::~InterruptScope() { current_poll = outer_; }
+CancelScope::CancelScope(const std::atomic<bool>& requested) noexcept
+    : requested_(&requested), outer_(std::exchange(innermost_scope, this)) {}
+CancelScope::CancelScope(void (*poll)()) noexcept
+    : poll_(poll), outer_(std::exchange(innermost_scope, this)) {}
+CancelScope::~CancelScope() { innermost_scope = outer_; }
 
 AbandonScope::AbandonScope(const std::atomic<bool>& failed)
     : outer_(std::exchange(job_failed, &failed)) {}
@@ -26,11 +30,20 @@ AbandonScope::~AbandonScope() { job_failed = outer_; }
 void check_interrupt() {
   if (job_failed != nullptr && job_failed->load(std::memory_order_relaxed))
     throw Error("another thread's task failed.");
-  if (current_poll == nullptr) return;
+  bool polls = false;
+  for (const CancelScope* scope = innermost_scope; scope != nullptr; scope = scope->outer_) {
+    if (scope->requested_ != nullptr && scope->requested_->load(std::memory_order_relaxed)) {
+      throw Cancelled();
+    }
+    polls = polls || scope->poll_ != nullptr;
+  }
+  if (!polls) return;
   const Clock::time_point now = Clock::now();
   if (now < next_poll) return;
   next_poll = now + std::chrono::milliseconds(100);
-  current_poll();
+  for (const CancelScope* scope = innermost_scope; scope != nullptr; scope = scope->outer_) {
+    if (scope->poll_ != nullptr) scope->poll_();
+  }
 }
 
 }  // namespace recurra

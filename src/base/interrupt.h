@@ -5,19 +5,6 @@
 
 namespace recurra {
 
-/// While it lives, `check_interrupt` on this thread calls `poll`, at most ten times a second.
-/// `poll` ends the call in progress by throwing.
-class InterruptScope {
- public:
-  explicit InterruptScope(void (*poll)());
-  ~InterruptScope();
-  InterruptScope(const InterruptScope&) = delete;
-  InterruptScope& operator=(const InterruptScope&) = delete;
-
- private:
-  void (*outer_)();
-};
-
 /// While it lives, `check_interrupt` on this thread throws once `failed` is set: the other tasks of
 /// a parallel job then end soon after the first has thrown.
 class AbandonScope {
@@ -31,7 +18,8 @@ class AbandonScope {
   const std::atomic<bool>* outer_;
 };
 
-/// Long loops call this every so often. It makes no system call.
+/// Long loops call this every so often, and it throws if a CancelScope says so. It makes no system
+/// call.
 void check_interrupt();
 
 /// For a loop whose turns may be too short to check on each: checks every few million steps.

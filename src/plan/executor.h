@@ -7,18 +7,9 @@
 
 #include "ops/step.h"
 #include "plan/program.h"
+#include "recurra/profile.h"
 
 namespace recurra {
-
-/// The time that one step of a plan took in one call.
-struct StepTime {
-  std::string op_type;
-  std::string node_name;
-  /// A copy that the planner made for the node, rather than the node's own work.
-  bool is_copy = false;
-  Shape output_shape;
-  double seconds = 0;
-};
 
 /// Runs a program, for one thread at a time. It keeps a bounded cache of plans, and the arena. A
 /// call with shapes that it has seen makes no allocation, lock or system call of its own on one

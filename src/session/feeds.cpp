@@ -44,6 +44,17 @@ int64_t find_loss(const Tensor& feed, const Tensor& converted) {
   return -1;
 }
 
+// Gives whether the feed has the element type that it needs.
+bool check_feed(const TensorInfo& declared, const Tensor& feed) {
+  if (!feed.defined()) fail("Input ", quote(declared.name), " is missing. Add it to the feeds.");
+  check_shape(declared, feed.shape());
+  if (feed.raw() == nullptr && feed.elements() != 0) {
+    fail("Input ", quote(declared.name),
+         " has no elements behind it. Borrow memory that is not null.");
+  }
+  return declared.dtype == feed.dtype() || declared.dtype == DType::kUndefined;
+}
+
 }  // namespace
 
 std::vector<TensorInfo> describe_values(const Graph& graph, std::span<const ValueId> values) {
@@ -70,13 +81,7 @@ int find_declared(std::span<const TensorInfo> declared, std::string_view name,
 }
 
 Tensor conform_feed(const TensorInfo& declared, const Tensor& feed) {
-  if (!feed.defined()) fail("Input ", quote(declared.name), " is missing. Add it to the feeds.");
-  check_shape(declared, feed.shape());
-  if (feed.raw() == nullptr && feed.elements() != 0) {
-    fail("Input ", quote(declared.name),
-         " has no elements behind it. Borrow memory that is not null.");
-  }
-  if (declared.dtype == feed.dtype() || declared.dtype == DType::kUndefined) return feed;
+  if (check_feed(declared, feed)) return feed;
   Tensor converted = convert(feed, declared.dtype);
   if (const int64_t lost = find_loss(feed, converted); lost >= 0) {
     fail("Input ", quote(declared.name), " is ", feed.dtype(), " but the model takes ",
@@ -86,12 +91,26 @@ Tensor conform_feed(const TensorInfo& declared, const Tensor& feed) {
   return converted;
 }
 
-std::vector<Tensor> order_feeds(std::span<const TensorInfo> declared, const Feeds& feeds) {
-  std::vector<Tensor> inputs(declared.size());
-  for (const auto& [name, tensor] : feeds) inputs[find_declared(declared, name, "input")] = tensor;
-  for (std::size_t index = 0; index < inputs.size(); ++index)
-    inputs[index] = conform_feed(declared[index], inputs[index]);
-  return inputs;
+std::span<const Tensor> conform_feeds(std::span<const TensorInfo> declared,
+                                      std::span<const Tensor> feeds,
+                                      std::vector<Tensor>& converted) {
+  if (feeds.size() != declared.size()) {
+    fail("The call has ", feeds.size(), " inputs and the model takes ", declared.size(),
+         ". Give one for each of inputs(), in that order.");
+  }
+  for (std::size_t index = 0; index < feeds.size(); ++index) {
+    if (check_feed(declared[index], feeds[index])) continue;
+    if (converted.empty()) converted.assign(feeds.begin(), feeds.end());
+    converted[index] = conform_feed(declared[index], feeds[index]);
+  }
+  return converted.empty() ? feeds : converted;
+}
+
+bool share_memory(const Tensor& a, const Tensor& b) {
+  if (!a.defined() || !b.defined()) return false;
+  const auto a_begin = reinterpret_cast<std::uintptr_t>(a.raw());
+  const auto b_begin = reinterpret_cast<std::uintptr_t>(b.raw());
+  return std::max(a_begin, b_begin) < std::min(a_begin + a.bytes(), b_begin + b.bytes());
 }
 
 int64_t size_of_dimension(std::string_view name, std::span<const TensorInfo> declared,

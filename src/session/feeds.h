@@ -21,8 +21,14 @@ int find_declared(std::span<const TensorInfo> declared, std::string_view name,
 /// converting would lose more than float rounding.
 Tensor conform_feed(const TensorInfo& declared, const Tensor& feed);
 
-/// The feeds in the order of `declared`, each conformed. Throws if any is unknown or missing.
-std::vector<Tensor> order_feeds(std::span<const TensorInfo> declared, const Feeds& feeds);
+/// The same for a feed for each of `declared`, in order: the feeds themselves, with no allocation,
+/// unless one must be converted. They then live in `converted`.
+std::span<const Tensor> conform_feeds(std::span<const TensorInfo> declared,
+                                      std::span<const Tensor> feeds,
+                                      std::vector<Tensor>& converted);
+
+/// Whether any byte lies in both.
+bool share_memory(const Tensor& a, const Tensor& b);
 
 /// The size that the feeds give to the open dimension of this name, or -1. They follow `declared`,
 /// and are conformed or undefined.

@@ -10,12 +10,11 @@
 #include "base/parallel.h"
 #include "kernels/isa.h"
 #include "kernels/roofline.h"
-#include "recurra/tensor.h"
+#include "session/feeds.h"
+#include "session/session_impl.h"
 
 namespace recurra {
 namespace {
-
-using std::int64_t;
 
 double best_seconds(int threads, FunctionRef<void(int)> task) {
   constexpr int kRuns = 15;
@@ -33,7 +32,16 @@ double best_seconds(int threads, FunctionRef<void(int)> task) {
 
 }  // namespace
 
-double measure_multiply_add_rate(int threads) {
+std::optional<std::vector<ProductWork>> count_products(const Session& session,
+                                                       std::span<const Tensor> inputs) {
+  std::vector<Tensor> converted;
+  const Session::Impl& impl = *session.impl();
+  return count_products(impl.source(), conform_feeds(impl.inputs(), inputs, converted),
+                        impl.program().settings());
+}
+
+double measure_multiply_add_rate(const Options& options) {
+  const int threads = make_settings(options).threads;
   constexpr int64_t kRounds = 1'000'000;
   std::vector<int64_t> counts(threads);
   const double seconds = best_seconds(threads, [&](int thread) {
@@ -43,7 +51,8 @@ double measure_multiply_add_rate(int threads) {
   return static_cast<double>(counts[0] * threads) / seconds;
 }
 
-double measure_read_rate(int64_t bytes, int threads) {
+double measure_read_rate(int64_t bytes, const Options& options) {
+  const int threads = make_settings(options).threads;
   constexpr int64_t kFloatsPerRun = 16 << 20;
   constexpr int64_t kFloatBytes = sizeof(float);
   const int64_t share =

@@ -4,6 +4,7 @@
 #include "passes/outline.h"
 #include "plan/prepare.h"
 #include "session/feeds.h"
+#include "session/output_places.h"
 #include "session/session_impl.h"
 
 namespace recurra {
@@ -41,12 +42,6 @@ void Session::Impl::with_executor(FunctionRef<void(Executor&)> use) {
   idle_.push_back(std::move(executor));
 }
 
-std::vector<Tensor> Session::Impl::run(std::span<const Tensor> inputs) {
-  std::vector<Tensor> outputs;
-  with_executor([&](Executor& executor) { outputs = executor.run(inputs); });
-  return outputs;
-}
-
 Session::Session(const std::filesystem::path& model, const SessionOptions& options)
     : impl_(std::make_shared<Impl>(read_model(model, options.limits).graph, options)) {}
 
@@ -56,8 +51,44 @@ Session::Session(std::span<const std::byte> model, const SessionOptions& options
 const std::vector<TensorInfo>& Session::inputs() const noexcept { return impl_->inputs(); }
 const std::vector<TensorInfo>& Session::outputs() const noexcept { return impl_->outputs(); }
 
+int Session::input_index(std::string_view name) const {
+  return find_declared(inputs(), name, "input");
+}
+
+int Session::output_index(std::string_view name) const {
+  return find_declared(outputs(), name, "output");
+}
+
 std::vector<Tensor> Session::run(const Feeds& feeds) const {
-  return impl_->run(order_feeds(impl_->inputs(), feeds));
+  std::vector<Tensor> ordered(inputs().size());
+  for (const auto& [name, tensor] : feeds) ordered[input_index(name)] = tensor;
+  return run_positional(ordered);
+}
+
+std::vector<Tensor> Session::run_positional(std::span<const Tensor> inputs) const {
+  std::vector<Tensor> results(outputs().size());
+  run_into(inputs, results);
+  return results;
+}
+
+void Session::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
+  std::vector<Tensor> converted;
+  inputs = conform_feeds(impl_->inputs(), inputs, converted);
+  OutputPlaces places(impl_->outputs(), outputs, inputs);
+  CallState call;
+  impl_->with_executor([&](Executor& executor) { executor.run(inputs, places, call); });
+  places.keep();
+}
+
+Profile Session::profile(std::span<const Tensor> inputs) const {
+  std::vector<Tensor> converted;
+  inputs = conform_feeds(impl_->inputs(), inputs, converted);
+  Profile result;
+  impl_->with_executor([&](Executor& executor) {
+    result.steps = executor.profile(inputs);
+    result.arena_bytes = executor.arena_bytes();
+  });
+  return result;
 }
 
 }  // namespace recurra

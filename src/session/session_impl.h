@@ -24,8 +24,6 @@ class Session::Impl {
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
 
-  /// `inputs` are conformed, and in order.
-  std::vector<Tensor> run(std::span<const Tensor> inputs);
   /// Lends an executor that no other thread is using.
   void with_executor(FunctionRef<void(Executor&)> use);
 

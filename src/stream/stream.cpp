@@ -3,9 +3,20 @@
 #include <utility>
 
 #include "session/feeds.h"
+#include "session/output_places.h"
 #include "stream/stream_impl.h"
 
 namespace recurra {
+namespace {
+
+void require_a_chunk(std::span<const TensorInfo> declared, std::span<const Tensor> inputs) {
+  if (inputs.size() != declared.size()) {
+    fail("The step has ", inputs.size(), " inputs and the stream takes ", declared.size(),
+         ". Give one for each of inputs(), which leaves out the state.");
+  }
+}
+
+}  // namespace
 
 Stream Session::stream(const StreamOptions& options) const {
   return Stream(std::make_unique<Stream::Impl>(impl_, options));
@@ -19,19 +30,27 @@ Stream::~Stream() = default;
 const std::vector<TensorInfo>& Stream::inputs() const noexcept { return impl_->ports().inputs; }
 const std::vector<TensorInfo>& Stream::outputs() const noexcept { return impl_->ports().outputs; }
 
+int Stream::input_index(std::string_view name) const {
+  impl_->refuse_state_feed(name);
+  return find_declared(inputs(), name, "input");
+}
+
+void Stream::step_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+  require_a_chunk(this->inputs(), inputs);
+  std::vector<Tensor> converted;
+  inputs = conform_feeds(this->inputs(), inputs, converted);
+  OutputPlaces places(this->outputs(), outputs, inputs);
+  impl_->step(inputs, places);
+  places.keep();
+}
+
 std::span<const Tensor> Stream::step(std::span<const Tensor> inputs) {
-  if (inputs.size() != this->inputs().size()) {
-    fail("The step has ", inputs.size(), " inputs and the stream takes ", this->inputs().size(),
-         ". Give one for each of inputs(), which leaves out the state.");
-  }
+  require_a_chunk(this->inputs(), inputs);
   return impl_->step([&](int index) { return inputs[index]; });
 }
 
 std::span<const Tensor> Stream::step(const Feeds& feeds) {
-  for (const auto& [name, tensor] : feeds) {
-    impl_->refuse_state_feed(name);
-    find_declared(inputs(), name, "input");
-  }
+  for (const auto& [name, tensor] : feeds) input_index(name);
   return impl_->step([&](int index) {
     const auto found = feeds.find(inputs()[index].name);
     return found == feeds.end() ? Tensor() : found->second;

@@ -1,8 +1,13 @@
 // A checkpoint is the model with its current weights, plus metadata (the version, the options and
-// the counters) and unused initializers (the optimizer's moments, the carried state, unrounded
-// float16 weights and the caller's attachments), all named with kCheckpointPrefix.
+// the counters) and unused initializers (the optimizer's moments and sums of gradients, the carried
+// state, unrounded float16 weights and the caller's attachments), all named with kCheckpointPrefix.
+//
+// Version 2 adds RMSprop, LAMB, groups of weights, counts for each weight, and accumulation. A
+// trainer that has none of these writes version 1, which every release reads.
 
+#include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstring>
 #include <optional>
 #include <type_traits>
@@ -14,7 +19,7 @@ namespace recurra {
 namespace {
 
 /// Raise it when a reader of the last version would misread the file, and keep reading the old.
-constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kNewestFormat = 2;
 constexpr std::string_view kAttachment = "attachment/";
 
 template <class... Parts>
@@ -29,7 +34,7 @@ std::string key(const Parts&... parts) {
 
 /// Calls visit(name, field) on each stored option. Readers and writers share this list.
 template <class TrainerOptionsType, class Visitor>
-void visit_options(TrainerOptionsType& options, const Visitor& visit) {
+void visit_options(TrainerOptionsType& options, int64_t version, const Visitor& visit) {
   visit("loss", options.loss.name);
   visit("loss/sum", options.loss.sum);
   visit("loss/probabilities", options.loss.probabilities);
@@ -57,6 +62,20 @@ void visit_options(TrainerOptionsType& options, const Visitor& visit) {
   visit("recompute", options.recompute);
   visit("outline", options.outline);
   visit("seed", options.seed);
+  if (version < 2) return;
+  visit("optimizer/alpha", options.optimizer.alpha);
+  visit("optimizer/centered", options.optimizer.centered);
+  visit("optimizer/bias_correction", options.optimizer.bias_correction);
+  visit("optimizer/max_weight_norm", options.optimizer.max_weight_norm);
+  visit("optimizer/groups", options.optimizer.groups);
+  visit("accumulate", options.accumulate);
+}
+
+template <class Group, class Visitor>
+void visit_group(const std::string& name, Group& group, const Visitor& visit) {
+  visit(name + "/weights", group.weights);
+  for_each_hyperparameter(
+      [&](const char* own, auto, auto given) { visit(message(name, "/", own), group.*given); });
 }
 
 /// Numbers are written in the shortest decimal form that reads back exactly. A list is its length,
@@ -89,6 +108,9 @@ struct FieldWriter {
     std::vector<std::string> items;
     for (const auto& [from, to] : pairs) items.insert(items.end(), {from, to});
     (*this)(name, items);
+  }
+  void operator()(const std::string& name, const WeightGroup& group) const {
+    visit_group(name, group, *this);
   }
 };
 
@@ -125,6 +147,9 @@ struct FieldReader {
     (*this)(name, items);
     for (std::size_t at = 0; at + 1 < items.size(); at += 2) pairs[items[at]] = items[at + 1];
   }
+  void operator()(const std::string& name, WeightGroup& group) const {
+    visit_group(name, group, *this);
+  }
 
   int64_t count(const std::string& name) const {
     int64_t number = 0;
@@ -134,28 +159,82 @@ struct FieldReader {
   }
 };
 
-void check_version(const FieldReader& read) {
+int64_t read_version(const FieldReader& read) {
   if (!read.metadata.contains(key("version"))) {
     fail("the file is a plain model, not a checkpoint. Give it to a new Trainer, or resume from a ",
          "file that checkpoint wrote.");
   }
-  if (const int64_t version = read.count("version"); version != kFormatVersion) {
-    fail("the checkpoint has format version ", version, ", and this Recurra reads version ",
-         kFormatVersion,
+  const int64_t version = read.count("version");
+  if (version < 1 || version > kNewestFormat) {
+    fail("the checkpoint has format version ", version, ", and this Recurra reads versions 1 to ",
+         kNewestFormat,
          ". Upgrade it, or give the file to a new Trainer, which takes its weights.");
   }
+  return version;
+}
+
+int64_t count_moments(const Optimizer::State& state) {
+  return std::ranges::count_if(state.moments, &Tensor::defined);
+}
+
+int64_t oldest_version_for(const Trainer::Impl& trainer) {
+  const OptimizerOptions& options = trainer.options.optimizer;
+  bool fits_first = options.kind <= OptimizerKind::kAdamW && options.groups.empty() &&
+                    trainer.options.accumulate == 1;
+  // Groups that have since been dropped may have left the weights' counts unequal.
+  for (int weight = 1; weight < trainer.optimizer.size(); ++weight) {
+    const Optimizer::State& first = trainer.optimizer.state(0);
+    const Optimizer::State& own = trainer.optimizer.state(weight);
+    fits_first &= own.steps == first.steps && count_moments(own) == count_moments(first);
+  }
+  return fits_first ? 1 : 2;
+}
+
+/// In version 1 all weights share their counts.
+std::string count_name(const char* count, int weight, int64_t version) {
+  return version < 2 ? count : message(count, "/", weight);
 }
 
 std::string moment_name(int weight, int moment) { return message("moment/", weight, "/", moment); }
 
-/// Copies a stored tensor, which must be of the same type and shape as `like`.
+/// A stored tensor, which must be of the same type and shape as `like`.
 Tensor stored_like(const Feeds& tensors, const std::string& name, const Tensor& like) {
   const auto found = tensors.find(name);
   if (found == tensors.end() || found->second.dtype() != like.dtype() ||
       found->second.shape() != like.shape()) {
     fail_damaged(name);
   }
-  return found->second.clone();
+  return found->second;
+}
+
+void fill_from_stored(const Feeds& tensors, const std::string& name, const Tensor& buffer) {
+  const Tensor stored = stored_like(tensors, name, buffer);
+  if (stored.bytes() != 0) std::memcpy(buffer.raw(), stored.raw(), stored.bytes());
+}
+
+void read_optimizer(const FieldReader& read, const Feeds& tensors, int64_t version,
+                    Trainer::Impl& trainer) {
+  Optimizer& optimizer = trainer.optimizer;
+  for (int weight = 0; weight < optimizer.size(); ++weight) {
+    const std::string name = count_name("moments", weight, version);
+    const int64_t count = read.count(name);
+    if (count > std::ssize(optimizer.state(weight).moments)) fail_damaged(name);
+    std::vector<Tensor> moments;
+    for (int moment = 0; moment < count; ++moment) {
+      moments.push_back(
+          stored_like(tensors, moment_name(weight, moment), optimizer.weight(weight)));
+    }
+    optimizer.set_state(weight, read.count(count_name("updates", weight, version)), moments);
+  }
+  if (version < 2) return;
+  Optimizer::Pending pending = {.runs = read.count("pending/steps")};
+  read("pending/terms", pending.terms);
+  if (!std::isfinite(pending.terms) || pending.terms < 0) fail_damaged("pending/terms");
+  if (pending.runs == 0) return;
+  optimizer.resume(pending);
+  for (int weight = 0; weight < optimizer.size(); ++weight) {
+    fill_from_stored(tensors, message("pending/sum/", weight), optimizer.pending_sum(weight));
+  }
 }
 
 }  // namespace
@@ -169,20 +248,27 @@ void write_checkpoint(const Trainer::Impl& trainer, const std::filesystem::path&
   };
   TrainerOptions options = trainer.options;
   options.trainable = trainer.model.weight_names();
-  write("version", kFormatVersion);
-  visit_options(options, write);
+  const int64_t version = oldest_version_for(trainer);
+  write("version", version);
+  visit_options(options, version, write);
   write("steps", trainer.steps);
   write("skipped_steps", trainer.skipped_steps);
 
+  const Optimizer::Pending& pending = trainer.optimizer.pending();
+  if (version >= 2) {
+    write("pending/steps", pending.runs);
+    write("pending/terms", pending.terms);
+  }
   for (int weight = 0; weight < trainer.optimizer.size(); ++weight) {
     const Optimizer::State& state = trainer.optimizer.state(weight);
-    int moments = 0;
-    for (; moments < std::ssize(state.moments) && state.moments[moments].defined(); ++moments) {
-      store(moment_name(weight, moments), state.moments[moments]);
+    for (int moment = 0; moment < count_moments(state); ++moment) {
+      store(moment_name(weight, moment), state.moments[moment]);
     }
-    // All weights have the same rule, and so the same counts.
-    write("updates", state.steps);
-    write("moments", int64_t{moments});
+    write(count_name("updates", weight, version), state.steps);
+    write(count_name("moments", weight, version), count_moments(state));
+    if (pending.runs != 0) {
+      store(message("pending/sum/", weight), trainer.optimizer.pending_sum(weight));
+    }
   }
   for (std::size_t index = 0; index < trainer.model.buffers().size(); ++index) {
     if (trainer.model.is_rounded(index))
@@ -199,12 +285,13 @@ std::unique_ptr<Trainer::Impl> read_checkpoint(Model model, const Options& engin
                                                const ProcessGroup& group, Feeds& attachments) {
   const std::map<std::string, std::string> metadata = std::move(model.metadata);
   const FieldReader read = {metadata};
-  check_version(read);
+  const int64_t version = read_version(read);
   TrainerOptions options = {engine_options};
   options.group = group;
-  visit_options(options, read);
+  visit_options(options, version, read);
   if (!options.trainable) fail_damaged("trainable");
-  if (options.optimizer.kind > OptimizerKind::kAdamW) fail_damaged("optimizer");
+  if (options.optimizer.kind > (version < 2 ? OptimizerKind::kAdamW : OptimizerKind::kLamb))
+    fail_damaged("optimizer");
 
   Feeds tensors;
   for (const Value& value : model.graph.values) {
@@ -219,20 +306,10 @@ std::unique_ptr<Trainer::Impl> read_checkpoint(Model model, const Options& engin
   auto trainer = std::make_unique<Trainer::Impl>(std::move(model), options, true);
   trainer->steps = read.count("steps");
   trainer->skipped_steps = read.count("skipped_steps");
-  for (int weight = 0; weight < trainer->optimizer.size(); ++weight) {
-    Optimizer::State& state = trainer->optimizer.state(weight);
-    state.steps = read.count("updates");
-    if (read.count("moments") > std::ssize(state.moments)) fail_damaged("moments");
-    for (int moment = 0; moment < read.count("moments"); ++moment) {
-      state.moments[moment] =
-          stored_like(tensors, moment_name(weight, moment), trainer->optimizer.gradient(weight));
-    }
-  }
+  read_optimizer(read, tensors, version, *trainer);
   for (std::size_t index = 0; index < trainer->model.buffers().size(); ++index) {
     if (!trainer->model.is_rounded(index)) continue;
-    const Tensor& buffer = trainer->model.buffers()[index];
-    const Tensor exact = stored_like(tensors, message("exact/", index), buffer);
-    std::memcpy(buffer.raw(), exact.raw(), exact.bytes());
+    fill_from_stored(tensors, message("exact/", index), trainer->model.buffers()[index]);
   }
   for (std::size_t index = 0; index < trainer->state.links().size(); ++index) {
     const auto found = tensors.find(message("carried/", index));

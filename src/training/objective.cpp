@@ -58,7 +58,7 @@ void check_loss(const LossOptions& options) {
   }
 }
 
-LossValues append_loss(Graph& graph, ValueId judged, const LossOptions& options, bool sum) {
+LossValues append_loss(Graph& graph, ValueId judged, const LossOptions& options) {
   const auto add_input = [&](const char* name) {
     return graph.inputs.emplace_back(graph.add_value(name));
   };
@@ -67,7 +67,8 @@ LossValues append_loss(Graph& graph, ValueId judged, const LossOptions& options,
   const ValueId input_lengths = add_input("input_lengths");
   const ValueId target_lengths = add_input("target_lengths");
   if (options.name == "mean") {
-    return {graph.add_node(sum ? "ReduceSum" : "ReduceMean", {judged}, {{"keepdims", int64_t{0}}}),
+    return {graph.add_node(options.sum ? "ReduceSum" : "ReduceMean", {judged},
+                           {{"keepdims", int64_t{0}}}),
             graph.add_node("Size", {judged})};
   }
 
@@ -75,7 +76,7 @@ LossValues append_loss(Graph& graph, ValueId judged, const LossOptions& options,
   Node node = {.type = op_of(options.name),
                .inputs = {judged, target, mask},
                .outputs = {graph.add_value("loss"), graph.add_value("terms")},
-               .attributes = {{"reduction", std::string(sum ? "sum" : "mean")}},
+               .attributes = {{"reduction", std::string(options.sum ? "sum" : "mean")}},
                .name = "loss",
                .domain = kEngineDomain};
   if (options.name == "cross_entropy") {

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <memory>
+#include <numeric>
 #include <utility>
 
 #include "base/denormals.h"
@@ -12,77 +14,124 @@
 #include "kernels/accumulate.h"
 #include "kernels/isa.h"
 #include "kernels/optimizer.h"
+#include "training/tensor_update.h"
 
 namespace recurra {
 namespace {
 
 /// Gradients and threads' shares start on multiples of this many elements: whole cache lines.
-constexpr int64_t kGrain = 16;
-/// About how many multiply-adds of a matrix product take as long as one element's update.
+constexpr int64_t kShareGrain = 16;
+/// About how many multiply-adds of a matrix product take as long as one element's update, and as
+/// one element's part in a sum.
 constexpr double kUpdateCost = 16;
+constexpr double kSumCost = 4;
 
 DType arithmetic_type(DType dtype) { return dtype == DType::kFloat16 ? DType::kFloat32 : dtype; }
 
-void require_below(const char* name, double value, double limit) {
-  if (value >= 0 && value < limit) return;
-  fail("the optimizer's ", name, " is ", value, ". Give a number that is at least 0",
-       std::isinf(limit) ? "" : message(" and below ", limit), ".");
+/// The elements of a tensor that one of `parts` threads takes. There may be none.
+std::pair<int64_t, int64_t> share_of(const Tensor& tensor, int part, int parts) {
+  const int64_t count = tensor.elements();
+  const int64_t share = round_up(ceil_div(count, parts), kShareGrain);
+  return {std::min(part * share, count), std::min((part + 1) * share, count)};
 }
 
-int moments_needed(const UpdateRule& rule) {
-  if (rule.kind != OptimizerKind::kSgd) return rule.amsgrad ? 3 : 2;
-  return rule.momentum != 0 || (rule.dampen_first_step && rule.dampening != 0) ? 1 : 0;
+double sum_of_squares(const Tensor& flat, int threads) {
+  constexpr int kMostParts = 64;
+  const int parts = std::min(
+      kMostParts, useful_threads(threads, kSumCost * static_cast<double>(flat.elements())));
+  std::array<double, kMostParts> sums;
+  parallel_run(parts, [&](int part) {
+    const FlushDenormals flush;
+    const auto range = share_of(flat, part, parts);
+    dispatch_float(flat.dtype(), [&]<class T>() {
+      sums[part] = kernels<OptimizerKernels<T>>().sum_squares(flat.data<T>() + range.first,
+                                                              range.second - range.first);
+    });
+  });
+  return std::accumulate(sums.begin(), sums.begin() + parts, 0.0);
+}
+
+/// sum += factor * addend, from zeros if `is_first`.
+void add_to_sum(const Tensor& addend, double factor, bool is_first, const Tensor& sum,
+                int threads) {
+  const int parts = useful_threads(threads, kSumCost * static_cast<double>(sum.elements()));
+  parallel_ranges(parts, sum.elements(), kShareGrain, [&](int64_t begin, int64_t end) {
+    const FlushDenormals flush;
+    dispatch_float(sum.dtype(), [&]<class T>() {
+      if (is_first) std::fill(sum.data<T>() + begin, sum.data<T>() + end, T{0});
+      kernels<AccumulateKernels<T>>().add_scaled(addend.data<T>() + begin, T(factor), end - begin,
+                                                 sum.data<T>() + begin);
+    });
+  });
+}
+
+double norm_of(const std::vector<double>& squares) {
+  return std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
 }
 
 }  // namespace
 
-void check_optimizer(const OptimizerOptions& options) {
-  constexpr double kAny = std::numeric_limits<double>::infinity();
-  require_below("learning rate", options.learning_rate, kAny);
-  require_below("weight_decay", options.weight_decay, kAny);
-  require_below("momentum", options.momentum, kAny);
-  require_below("dampening", options.dampening, kAny);
-  require_below("beta1", options.beta1, 1);
-  require_below("beta2", options.beta2, 1);
-  require_below("eps", options.eps, kAny);
-  if (options.kind != OptimizerKind::kSgd) {
-    if (options.momentum != 0 || options.dampening != 0 || options.nesterov) {
-      fail("Adam has no momentum, dampening or nesterov. Set beta1 instead, or use SGD.");
-    }
-  } else if (options.amsgrad) {
-    fail("SGD has no amsgrad. Turn it off, or use Adam.");
-  } else if (options.nesterov && options.momentum == 0) {
-    fail("nesterov needs momentum, which is 0. Give a momentum such as 0.9.");
-  }
-}
-
-Optimizer::Optimizer(std::vector<Tensor> weights, const UpdateRule& rule, int threads)
+Optimizer::Optimizer(std::vector<Tensor> weights, std::span<const int> clip_sets, int threads)
     : threads_(threads) {
-  check_optimizer(rule);
+  if (clip_sets.size() != weights.size() ||
+      std::ranges::any_of(clip_sets, [](int set) { return set < 0; })) {
+    fail("the weights' clip sets are wrong. Give each weight a number from 0 up.");
+  }
   for (Tensor& weight : weights) {
     if (!is_float(weight.dtype())) {
       fail("a tensor of ", weight.dtype(), " cannot be trained. Train float tensors only.");
     }
     elements_ += weight.elements();
-    slots_.push_back({.weight = std::move(weight), .rule = rule});
+    slots_.push_back({.weight = std::move(weight)});
   }
-  for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
-    std::vector<std::pair<Slot*, int64_t>> offsets;
-    int64_t total = 0;
-    for (Slot& slot : slots_) {
-      if (arithmetic_type(slot.weight.dtype()) != dtype) continue;
-      offsets.emplace_back(&slot, total);
-      total += round_up(slot.weight.elements(), kGrain);
-    }
-    if (offsets.empty()) continue;
-    const Tensor& flat = flat_gradients_.emplace_back(Tensor::zeros(dtype, {total}));
-    const auto owner = std::make_shared<Tensor>(flat);
-    for (const auto& [slot, offset] : offsets) {
-      const char* data = static_cast<char*>(flat.raw()) + offset * size_of(dtype);
-      slot->gradient = Tensor::borrow(dtype, slot->weight.shape(), data, owner);
+  sets_ = clip_sets.empty() ? 0 : std::ranges::max(clip_sets) + 1;
+  for (int set = 0; set < sets_; ++set) {
+    for (const DType dtype : {DType::kFloat32, DType::kFloat64}) {
+      std::optional<int64_t> total;
+      for (int index = 0; index < size(); ++index) {
+        Slot& slot = slots_[index];
+        if (clip_sets[index] != set || arithmetic_type(slot.weight.dtype()) != dtype) continue;
+        slot.flat = static_cast<int>(gradients_.size());
+        slot.offset = total.value_or(0);
+        total = slot.offset + round_up(slot.weight.elements(), kShareGrain);
+      }
+      if (!total) continue;
+      gradients_.push_back(Tensor::zeros(dtype, {*total}));
+      set_of_flat_.push_back(set);
     }
   }
+  for (Slot& slot : slots_) {
+    slot.inbox = slot.weight.dtype() == DType::kFloat16
+                     ? Tensor::zeros(DType::kFloat16, slot.weight.shape())
+                     : part_of(gradients_, slot);
+  }
+  plan_.rules.resize(slots_.size());
+  plan_.max_norms.resize(sets_, std::numeric_limits<double>::infinity());
   weights_changed();
+}
+
+Tensor Optimizer::part_of(std::span<const Tensor> flats, const Slot& slot) {
+  const Tensor& flat = flats[slot.flat];
+  const char* data = static_cast<char*>(flat.raw()) + slot.offset * size_of(flat.dtype());
+  return Tensor::borrow(flat.dtype(), slot.weight.shape(), data);
+}
+
+void Optimizer::configure(Plan plan) {
+  if (plan.rules.size() != slots_.size() || std::ssize(plan.max_norms) < sets_) {
+    fail("the optimizer's settings are incomplete. Give a rule per weight, and a norm per set.");
+  }
+  for (const UpdateRule& rule : plan.rules) check_rule(rule);
+  for (const double norm : plan.max_norms) {
+    if (!(norm > 0)) fail("the largest gradient norm is ", norm, ". Give a number above 0.");
+  }
+  if (!(plan.loss_scale > 0 && std::isfinite(plan.loss_scale))) {
+    fail("the loss scaling is ", plan.loss_scale, ". Give a finite number above 0.");
+  }
+  for (int index = 0; index < size(); ++index) {
+    if (family_of(plan.rules[index].kind) == family_of(plan_.rules[index].kind)) continue;
+    slots_[index].state = {.master = slots_[index].state.master};
+  }
+  plan_ = std::move(plan);
 }
 
 void Optimizer::weights_changed() {
@@ -93,126 +142,134 @@ void Optimizer::weights_changed() {
   }
 }
 
-void Optimizer::set_rule(int index, const UpdateRule& rule) {
-  check_optimizer(rule);
-  Slot& slot = slots_[index];
-  if ((rule.kind == OptimizerKind::kSgd) != (slot.rule.kind == OptimizerKind::kSgd)) {
-    slot.state = {.master = slot.state.master};
+void Optimizer::set_state(int index, int64_t steps, std::span<const Tensor> moments) {
+  Slot& slot = slots_.at(index);
+  State state{.steps = steps, .master = slot.state.master};
+  const auto fits = [&](const Tensor& moment) { return moment.shape() == slot.weight.shape(); };
+  if (steps < 0 || steps == std::numeric_limits<int64_t>::max() ||
+      moments.size() > state.moments.size() || !std::ranges::all_of(moments, fits)) {
+    fail("the optimizer's saved state does not fit a weight of shape ", slot.weight.shape(),
+         ". Load the state that was saved with this model.");
   }
-  slot.rule = rule;
+  for (std::size_t moment = 0; moment < moments.size(); ++moment) {
+    state.moments[moment] = convert(moments[moment], arithmetic_type(slot.weight.dtype())).clone();
+  }
+  slot.state = std::move(state);
 }
 
-void Optimizer::zero_gradients() {
-  for (const Tensor& flat : flat_gradients_) std::memset(flat.raw(), 0, flat.bytes());
+std::vector<double> Optimizer::measure(std::span<const Tensor> flats) const {
+  std::vector<double> squares(sets_);
+  for (std::size_t flat = 0; flat < flats.size(); ++flat) {
+    squares[set_of_flat_[flat]] += sum_of_squares(flats[flat], threads_);
+  }
+  return squares;
 }
 
-void Optimizer::accumulate(int index, const Tensor& gradient) {
-  const Tensor& sum = slots_[index].gradient;
-  if (gradient.elements() != sum.elements()) {
-    fail("a gradient of shape ", gradient.shape(), " does not fit a weight of shape ", sum.shape(),
-         ". Give it the weight's shape.");
-  }
-  const Tensor addend = convert(gradient, sum.dtype());
-  dispatch_float(sum.dtype(), [&]<class T>() {
-    kernels<AccumulateKernels<T>>().add_scaled(addend.data<T>(), 1, sum.elements(), sum.data<T>());
-  });
-}
+double Optimizer::gradient_norm() const { return norm_of(measure(gradients_)); }
 
-double Optimizer::gradient_norm() const {
-  constexpr int kMostParts = 64;
-  double total = 0;
-  for (const Tensor& flat : flat_gradients_) {
-    const int64_t count = flat.elements();
-    const int parts =
-        std::min(kMostParts, useful_threads(threads_, 4 * static_cast<double>(count)));
-    const int64_t share = round_up(ceil_div(count, parts), kGrain);
-    std::array<double, kMostParts> sums;
-    parallel_run(parts, [&](int part) {
-      const FlushDenormals flush;
-      const int64_t begin = std::min(part * share, count);
-      dispatch_float(flat.dtype(), [&]<class T>() {
-        sums[part] = kernels<OptimizerKernels<T>>().sum_squares(flat.data<T>() + begin,
-                                                                std::min(share, count - begin));
-      });
-    });
-    for (int part = 0; part < parts; ++part) total += sums[part];
-  }
-  return std::sqrt(total);
-}
-
-template <class T>
-void Optimizer::update(const Slot& slot, double gradient_scale, int64_t begin, int64_t end) {
-  const UpdateRule& rule = slot.rule;
-  const State& state = slot.state;
-  const auto moment = [&](int index) {
-    return index < moments_needed(rule) ? state.moments[index].data<T>() : nullptr;
-  };
-  T* weights = (state.master.defined() ? state.master : slot.weight).template data<T>();
-  if (rule.kind == OptimizerKind::kSgd) {
-    const bool undampened = state.steps == 1 && !rule.dampen_first_step;
-    kernels<OptimizerKernels<T>>().sgd({.weights = weights,
-                                        .gradients = slot.gradient.data<T>(),
-                                        .velocity = moment(0),
-                                        .gradient_scale = T(gradient_scale),
-                                        .decay = T(rule.weight_decay),
-                                        .rate = T(rule.learning_rate),
-                                        .momentum = T(rule.momentum),
-                                        .intake = T(undampened ? 1 : 1 - rule.dampening),
-                                        .nesterov = rule.nesterov},
-                                       begin, end);
-  } else {
-    const auto correction = [&](double beta) {
-      return rule.bias_correction ? 1 - std::pow(beta, static_cast<double>(state.steps)) : 1;
-    };
-    const bool decoupled = rule.kind == OptimizerKind::kAdamW;
-    kernels<OptimizerKernels<T>>().adam(
-        {.weights = weights,
-         .gradients = slot.gradient.data<T>(),
-         .mean = moment(0),
-         .square = moment(1),
-         .peak_square = moment(2),
-         .gradient_scale = T(gradient_scale),
-         .decay = T(decoupled ? 0 : rule.weight_decay),
-         .shrink = T(decoupled ? 1 - rule.learning_rate * rule.weight_decay : 1),
-         .rate = T(rule.learning_rate / correction(rule.beta1)),
-         .mean_intake = T(1 - rule.beta1),
-         .beta2 = T(rule.beta2),
-         .square_intake = T(1 - rule.beta2),
-         .root_scale = T(1 / std::sqrt(correction(rule.beta2))),
-         .eps = T(rule.eps)},
-        begin, end);
-  }
-  if (state.master.defined()) {
-    convert(weights + begin, kDTypeOf<T>, slot.weight.data<Half>() + begin, DType::kFloat16,
-            end - begin);
+void Optimizer::make_sums() {
+  while (sums_.size() < gradients_.size()) {
+    const Tensor& like = gradients_[sums_.size()];
+    sums_.push_back(Tensor::zeros(like.dtype(), like.shape()));
   }
 }
 
-void Optimizer::step(double gradient_scale) {
+void Optimizer::resume(const Pending& pending) {
+  make_sums();
+  pending_ = pending;
+}
+
+Optimizer::Outcome Optimizer::step(const Share& share) {
+  for (const Slot& slot : slots_) {
+    if (slot.inbox.dtype() != DType::kFloat16) continue;
+    convert(slot.inbox.raw(), DType::kFloat16, part_of(gradients_, slot).raw(), DType::kFloat32,
+            slot.inbox.elements());
+  }
+  if (share.is_last && pending_.runs == 0) return update(gradients_, share.scale);
+
+  Outcome outcome;
+  if (plan_.skips_non_finite) {
+    outcome.gradient_norm = gradient_norm() * share.scale / plan_.loss_scale;
+    outcome.skipped = !std::isfinite(outcome.gradient_norm);
+    if (outcome.skipped) return outcome;
+  }
+  make_sums();
+  for (std::size_t flat = 0; flat < sums_.size(); ++flat) {
+    add_to_sum(gradients_[flat], share.scale * share.terms.value_or(1), pending_.runs == 0,
+               sums_[flat], threads_);
+  }
+  ++pending_.runs;
+  pending_.terms += share.terms.value_or(0);
+  return share.is_last ? flush() : outcome;
+}
+
+Optimizer::Outcome Optimizer::flush() {
+  if (pending_.runs == 0) return {};
+  const Outcome outcome = update(sums_, pending_.terms == 0 ? 1 : 1 / pending_.terms);
+  discard();
+  return outcome;
+}
+
+Optimizer::Outcome Optimizer::update(std::span<const Tensor> flats, double scale) {
+  scale /= plan_.loss_scale;
+  std::vector<double> scales(sets_, scale);
+  Outcome outcome;
+  const auto clips = [](double max_norm) { return std::isfinite(max_norm); };
+  if (plan_.skips_non_finite || std::ranges::any_of(plan_.max_norms, clips)) {
+    const std::vector<double> squares = measure(flats);
+    outcome.gradient_norm = norm_of(squares) * scale;
+    outcome.skipped = plan_.skips_non_finite && !std::isfinite(outcome.gradient_norm);
+    if (outcome.skipped) return outcome;
+    for (int set = 0; set < sets_; ++set) {
+      const double most = plan_.max_norms[set];
+      const double norm = std::sqrt(squares[set]) * scale;
+      if (clips(most)) scales[set] *= most / std::max(norm + plan_.norm_eps, most);
+    }
+  }
+  apply_rules(flats, scales);
+  outcome.updated = true;
+  return outcome;
+}
+
+void Optimizer::apply_rules(std::span<const Tensor> flats, std::span<const double> scales) {
   // All that can fail comes before the first change.
-  for (Slot& slot : slots_) {
-    for (int index = 0; index < moments_needed(slot.rule); ++index) {
-      Tensor& moment = slot.state.moments[index];
+  const int parts = useful_threads(threads_, kUpdateCost * static_cast<double>(elements_));
+  const bool has_lamb =
+      std::ranges::count(plan_.rules, OptimizerKind::kLamb, &UpdateRule::kind) > 0;
+  std::vector<TrustNorms> norms(has_lamb ? slots_.size() * parts : 0);
+  for (int index = 0; index < size(); ++index) {
+    Slot& slot = slots_[index];
+    const UpdateRule& rule = plan_.rules[index];
+    for (Tensor& moment : std::span(slot.state.moments).first(moments_needed(rule))) {
       if (moment.defined()) continue;
-      moment = Tensor::zeros(slot.gradient.dtype(), slot.weight.shape());
+      moment = Tensor::zeros(arithmetic_type(slot.weight.dtype()), slot.weight.shape());
       // A velocity's first step is its own, however late momentum is turned on.
-      if (slot.rule.kind == OptimizerKind::kSgd) slot.state.steps = 0;
+      if (rule.kind == OptimizerKind::kSgd) slot.state.steps = 0;
     }
   }
   for (Slot& slot : slots_) ++slot.state.steps;
 
-  const int parts = useful_threads(threads_, kUpdateCost * static_cast<double>(elements_));
-  parallel_run(parts, [&](int part) {
-    const FlushDenormals flush;
-    for (const Slot& slot : slots_) {
-      const int64_t count = slot.weight.elements();
-      const int64_t share = round_up(ceil_div(count, parts), kGrain);
-      const int64_t begin = part * share;
-      if (begin >= count) continue;
-      dispatch_float(slot.gradient.dtype(), [&]<class T>() {
-        update<T>(slot, gradient_scale, begin, std::min(begin + share, count));
-      });
-    }
+  const auto for_each_share = [&](const auto& body) {
+    parallel_run(parts, [&](int part) {
+      const FlushDenormals flush;
+      for (int index = 0; index < size(); ++index) {
+        const Slot& slot = slots_[index];
+        const auto [begin, end] = share_of(slot.weight, part, parts);
+        if (begin == end) continue;
+        const Tensor gradient = part_of(flats, slot);
+        body(TensorUpdate{plan_.rules[index], slot.state, slot.weight, gradient, begin, end}, index,
+             part);
+      }
+    });
+  };
+  for_each_share([&](const TensorUpdate& share, int index, int part) {
+    const TrustNorms found = begin_update(share, scales[set_of_flat_[slots_[index].flat]]);
+    if (has_lamb) norms[index * parts + part] = found;
+  });
+  if (!has_lamb) return;
+  for_each_share([&](const TensorUpdate& share, int index, int) {
+    if (share.rule.kind != OptimizerKind::kLamb) return;
+    finish_lamb(share, std::span(norms).subspan(std::size_t{1} * index * parts, parts));
   });
 }
 

@@ -1,6 +1,7 @@
 #include "recurra/trainer.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "training/trainer_impl.h"
@@ -40,6 +41,11 @@ Trainer::~Trainer() = default;
 StepResult Trainer::step(const Feeds& feeds, const Target& target) {
   const Lock lock(impl_->mutex);
   return impl_->step(feeds, target);
+}
+
+bool Trainer::flush() {
+  const Lock lock(impl_->mutex);
+  return impl_->flush();
 }
 
 Feeds Trainer::gradients(const Feeds& feeds, const Target& target,
@@ -95,6 +101,36 @@ void Trainer::set_weights(const Feeds& weights) {
   }
 }
 
+Feeds Trainer::snapshot() const {
+  const Lock lock(impl_->mutex);
+  const TrainableModel& model = impl_->model;
+  Feeds copies;
+  for (std::size_t index = 0; index < model.buffers().size(); ++index) {
+    copies[model.buffer_name(index)] = model.buffers()[index].clone();
+  }
+  return copies;
+}
+
+void Trainer::restore(const Feeds& snapshot) {
+  const Lock lock(impl_->mutex);
+  const TrainableModel& model = impl_->model;
+  Feeds weights = snapshot;
+  std::vector<std::pair<Tensor, Tensor>> statistics;
+  for (std::size_t index = trainable().size(); index < model.buffers().size(); ++index) {
+    const auto saved = weights.extract(model.buffer_name(index));
+    if (saved.empty()) continue;
+    const Tensor& from = saved.mapped();
+    const Tensor& to = model.buffers()[index];
+    if (from.dtype() != to.dtype() || from.shape() != to.shape()) {
+      fail("the snapshot is damaged: its ", quote(saved.key()), " is ", from.dtype(), " of shape ",
+           from.shape(), ". Take one of this model, or resume from an earlier checkpoint.");
+    }
+    statistics.emplace_back(from, to);
+  }
+  set_weights(weights);
+  for (const auto& [from, to] : statistics) std::memcpy(to.raw(), from.raw(), to.bytes());
+}
+
 TrainerOptions Trainer::options() const {
   const Lock lock(impl_->mutex);
   return impl_->options;
@@ -102,11 +138,7 @@ TrainerOptions Trainer::options() const {
 
 void Trainer::set_optimizer(const OptimizerOptions& optimizer) {
   const Lock lock(impl_->mutex);
-  check_optimizer(optimizer);
-  for (int index = 0; index < impl_->optimizer.size(); ++index) {
-    impl_->optimizer.set_rule(index, UpdateRule{optimizer});
-  }
-  impl_->options.optimizer = optimizer;
+  impl_->set_optimizer(optimizer);
 }
 
 std::int64_t Trainer::steps() const {
@@ -118,6 +150,13 @@ std::int64_t Trainer::skipped_steps() const {
   const Lock lock(impl_->mutex);
   return impl_->skipped_steps;
 }
+
+std::int64_t Trainer::pending_steps() const {
+  const Lock lock(impl_->mutex);
+  return impl_->optimizer.pending().runs;
+}
+
+bool Trainer::is_running() const noexcept { return impl_->is_running(); }
 
 std::int64_t Trainer::arena_bytes() const {
   const Lock lock(impl_->mutex);

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <utility>
 
 #include "ops/training/dropout.h"
-#include "passes/autodiff.h"
 #include "passes/node_kind.h"
 #include "passes/outline.h"
-#include "passes/recompute.h"
 #include "plan/prepare.h"
 #include "session/feeds.h"
+#include "training/differentiate.h"
 #include "training/objective.h"
 #include "training/shards.h"
 #include "training/weights/graph_edits.h"
@@ -29,6 +29,9 @@ TrainerOptions checked(const TrainerOptions& options) {
   }
   if (options.clip_norm && !(*options.clip_norm > 0)) {
     fail("clip_norm is ", *options.clip_norm, ". Give a positive number, or none.");
+  }
+  if (options.accumulate < 1) {
+    fail("accumulate is ", options.accumulate, ". Give the steps of one update: 1 or more.");
   }
   return options;
 }
@@ -48,52 +51,56 @@ Trainer::Impl::Impl(Model source, const TrainerOptions& given, bool is_checkpoin
       state(graph, model.inputs(), options),
       optimizer(
           {model.buffers().begin(), model.buffers().begin() + std::ssize(model.weight_names())},
-          UpdateRule{options.optimizer}, make_settings(options).threads),
-      settings_(make_settings(options)),
-      training_(make_pass(true, {})) {
-  for (std::size_t index = optimizer.size(); index < model.buffers().size(); ++index) {
-    statistics_.push_back(model.buffers()[index].clone());
-  }
+          std::vector<int>(model.weight_names().size()), make_settings(options).threads),
+      settings_(make_settings(options)) {
+  set_optimizer(options.optimizer);
+  training_ = make_pass(true, {});
+}
+
+void Trainer::Impl::set_optimizer(const OptimizerOptions& settings) {
+  optimizer.configure(
+      {.rules = rules_for(settings, model.weight_names()),
+       .max_norms = {options.clip_norm.value_or(std::numeric_limits<double>::infinity())},
+       .norm_eps = 1e-6,  // as in clip_grad_norm_
+       .skips_non_finite = true});
+  options.optimizer = settings;
 }
 
 std::unique_ptr<Trainer::Impl::Pass> Trainer::Impl::make_pass(
     bool has_gradients, const std::vector<std::string>& inputs) const {
   Graph result = graph;
+  result.outputs.clear();
+  std::vector<Tensor> statistics;
   if (has_gradients) {
-    activate_dropout(result);
     chain_statistics(result);
+    result.outputs = model.next_statistics();
+    statistics.assign(model.buffers().begin() + optimizer.size(), model.buffers().end());
   } else {
     use_inference_mode(result);
   }
-  // Shards are summed, and divided by the terms of all of them afterwards.
-  const LossValues loss =
-      append_loss(result, model.judged(), options.loss, options.loss.sum || options.group.sum);
-  result.outputs = {loss.loss, loss.terms};
+  const LossValues loss = append_loss(result, model.judged(), options.loss);
+  result.outputs.insert(result.outputs.end(), {loss.loss, loss.terms});
   for (const CarriedState::Link& link : state.links()) result.outputs.push_back(link.output);
-  if (has_gradients) {
-    for (const ValueId next : model.next_statistics()) result.outputs.push_back(next);
-  }
-  prepare(result, settings_);
 
   if (has_gradients) {
-    const auto weights = result.inputs.begin() + std::ssize(model.inputs());
-    std::vector<ValueId> wanted(weights, weights + optimizer.size());
+    Differentiation request = {.seeds = {{loss.loss}},
+                               .recomputation = {.automatic = options.recompute}};
     for (const std::string& name : inputs) {
       const int index = find_declared(model.inputs(), name, "input");
       if (const DType dtype = model.inputs()[index].dtype; !is_float(dtype)) {
         fail("the input ", quote(name), " is ", dtype,
              ", so it has no gradient. Name float inputs.");
       }
-      wanted.push_back(result.inputs[index]);
+      request.wanted.push_back(result.inputs[index]);
     }
-    const Seed seed = {result.outputs[0]};
-    for (const ValueId gradient : append_gradients(result, {&seed, 1}, wanted)) {
-      result.outputs.push_back(gradient);
-    }
-    if (options.recompute) recompute(result);
+    const auto weights = result.inputs.begin() + std::ssize(model.inputs());
+    request.wanted.insert(request.wanted.end(), weights, weights + optimizer.size());
+    differentiate(result, request, settings_);
+  } else {
+    prepare(result, settings_);
   }
   if (options.outline) outline(result);
-  auto pass = std::make_unique<Pass>(std::move(result), settings_);
+  auto pass = std::make_unique<Pass>(std::move(result), std::move(statistics), settings_);
   pass->has_gradients = has_gradients;
   pass->inputs = inputs;
   pass->scratch.resize(kLossOutputs + inputs.size());
@@ -128,29 +135,17 @@ void Trainer::Impl::gather_inputs(const Feeds& feeds, const Target& target, bool
 }
 
 void Trainer::Impl::execute(Pass& pass) {
-  const auto into = [](const Tensor& buffer, const TensorType& type) {
-    if (type != TensorType{buffer.dtype(), buffer.shape()}) {
-      fail("a weight or statistic is ", buffer.dtype(), " of shape ", buffer.shape(),
-           ", but its update is ", type.dtype, " of shape ", type.shape,
-           ". Check the model's types with onnx.checker.");
-    }
-    return buffer.raw();
-  };
-  const auto sink = [&](int index, const TensorType& type) -> void* {
+  const auto results = [&](int index, const TensorType& type) {
+    const auto links = static_cast<int>(state.links().size());
     if (index < kLossOutputs) return pass.scratch[index].reset(type);
-    std::size_t at = index - kLossOutputs;
-    if (at < state.links().size()) return state.links()[at].next.reset(type);
-    at -= state.links().size();
-    if (at < statistics_.size()) return into(statistics_[at], type);
-    const auto weight = static_cast<int>(at - statistics_.size());
-    if (weight < optimizer.size()) return into(optimizer.gradient(weight), type);
-    return pass.scratch[kLossOutputs + weight - optimizer.size()].reset(type);
+    if (index < kLossOutputs + links) return state.links()[index - kLossOutputs].next.reset(type);
+    return pass.scratch[index - links].reset(type);
   };
-  CallState call = {.random_key =
-                        mix_key(mix_key(mix_key(0, options.seed), steps), options.group.rank)};
+  const CallState call = {
+      .random_key = mix_key(mix_key(mix_key(0, options.seed), steps), options.group.rank)};
   running_ = true;
   try {
-    pass.executor.run(inputs_, sink, call);
+    pass.step.run(inputs_, results, pass.has_gradients ? &optimizer : nullptr, call);
   } catch (...) {
     running_ = false;
     throw;
@@ -159,17 +154,28 @@ void Trainer::Impl::execute(Pass& pass) {
 }
 
 void Trainer::Impl::join_shards(const Pass& pass, Outcome& outcome) {
-  Shard shard = {.loss = outcome};
+  // Shards are summed, and a mean is divided by the terms of all of them afterwards.
+  const double weight = options.loss.sum ? 1 : outcome.terms;
+  Shard shard = {.loss = {weight == 0 ? 0 : outcome.loss * weight, outcome.terms}};
   if (pass.has_gradients) {
-    if (!outcome.ran) optimizer.zero_gradients();
-    shard.statistics = statistics_;
+    shard.statistics = pass.step.next_carried();
     shard.gradients = optimizer.flat_gradients();
+    for (const Tensor& flat : shard.gradients) {
+      if (!outcome.ran) std::memset(flat.raw(), 0, flat.bytes());
+      scale(flat, weight);
+    }
   }
   const LossValue total = sum_shards(options.group, shard);
+  // Statistics are weighted by their shards' terms. Without any, they stay as they are.
+  for (std::size_t index = 0; index < shard.statistics.size() && total.terms == 0; ++index) {
+    const Tensor& now = model.buffers()[optimizer.size() + index];
+    std::memcpy(shard.statistics[index].raw(), now.raw(), now.bytes());
+  }
   outcome.loss = total.loss;
   outcome.terms = total.terms;
   if (options.loss.sum) return;
   outcome.gradient_scale = total.terms == 0 ? 0 : 1 / total.terms;
+  outcome.input_gradient_scale = weight * outcome.gradient_scale;
   outcome.loss = total.terms == 0 ? NAN : total.loss * outcome.gradient_scale;
 }
 
@@ -194,24 +200,29 @@ StepResult Trainer::Impl::step(const Feeds& feeds, const Target& target) {
     fail("no tensor is trainable, so a step would change nothing. Name some in trainable.");
   }
   const Outcome outcome = run(*training_, feeds, target);
-  StepResult result = {outcome, optimizer.gradient_norm() * outcome.gradient_scale};
-  result.updated = std::isfinite(result.loss) && std::isfinite(result.gradient_norm);
-  if (result.updated) {
-    const double clip =
-        options.clip_norm ? std::min(1.0, *options.clip_norm / (result.gradient_norm + 1e-6)) : 1;
-    optimizer.step(outcome.gradient_scale * clip);
-    // A group weights its shards' statistics by their terms.
-    const bool has_statistics = !options.group.sum || outcome.terms != 0;
-    for (std::size_t index = 0; index < statistics_.size() && has_statistics; ++index) {
-      const Tensor& next = statistics_[index];
-      std::memcpy(model.buffers()[optimizer.size() + index].raw(), next.raw(), next.bytes());
-    }
-    if (outcome.ran) state.advance();
+  Optimizer::Outcome taken = {.skipped = true};
+  if (std::isfinite(outcome.loss)) {
+    taken = training_->step.finish(
+        &optimizer, {.scale = outcome.gradient_scale,
+                     .terms = options.loss.sum ? std::nullopt : std::optional(outcome.terms),
+                     .is_last = optimizer.pending().runs + 1 >= options.accumulate});
   } else {
+    taken.gradient_norm = optimizer.gradient_norm() * outcome.gradient_scale;
+  }
+  if (taken.skipped) {
     ++skipped_steps;
+  } else if (outcome.ran) {
+    state.advance();
   }
   ++steps;
-  return result;
+  return {outcome, taken.gradient_norm, taken.updated, taken.skipped};
+}
+
+bool Trainer::Impl::flush() {
+  require_idle();
+  const Optimizer::Outcome taken = optimizer.flush();
+  if (taken.skipped) ++skipped_steps;
+  return taken.updated;
 }
 
 Feeds Trainer::Impl::gradients(const Feeds& feeds, const Target& target,
@@ -224,17 +235,18 @@ Feeds Trainer::Impl::gradients(const Feeds& feeds, const Target& target,
   const Outcome outcome = run(pass, feeds, target);
   Feeds result;
   for (int index = 0; index < optimizer.size(); ++index) {
-    result[model.weight_names()[index]] = optimizer.gradient(index).clone();
+    scale(result[model.weight_names()[index]] = optimizer.inbox(index).clone(),
+          outcome.gradient_scale);
   }
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     if (outcome.ran) {
-      result[inputs[index]] = pass.scratch[kLossOutputs + index].view().clone();
+      scale(result[inputs[index]] = pass.scratch[kLossOutputs + index].view().clone(),
+            outcome.input_gradient_scale);
     } else if (const auto fed = feeds.find(inputs[index]); fed != feeds.end()) {
       const DType dtype = model.inputs()[find_declared(model.inputs(), fed->first, "input")].dtype;
       result[fed->first] = Tensor::zeros(dtype, fed->second.shape());
     }
   }
-  for (const auto& [name, gradient] : result) scale(gradient, outcome.gradient_scale);
   return result;
 }
 
@@ -246,7 +258,7 @@ LossValue Trainer::Impl::evaluate(const Feeds& feeds, const Target& target, bool
   return {outcome.loss, outcome.terms};
 }
 
-Trainer::Impl::Probe Trainer::Impl::probe(const std::map<std::string, Shape>& shapes) const {
+ShapeProbe Trainer::Impl::probe(const std::map<std::string, Shape>& shapes) const {
   const std::vector<TensorInfo>& declared = model.inputs();
   Feeds feeds;
   for (const auto& [name, shape] : shapes) {
@@ -258,12 +270,17 @@ Trainer::Impl::Probe Trainer::Impl::probe(const std::map<std::string, Shape>& sh
   gather_inputs(feeds, {}, true, inputs);
   inputs.resize(graph.inputs.size());  // the graph here has no loss, and so takes no target
   const std::vector<TensorType> types = infer_types(graph, types_of(inputs), settings_);
-  Probe result = {types[model.judged()]};
+  ShapeProbe result = {types[model.judged()]};
   if (const auto cell = std::ranges::find_if(graph.nodes, is_cell); cell != graph.nodes.end()) {
     const Shape& x = types[cell->inputs[kCellX]].shape;
     if (x.rank() == 3) result.cell_batch = x[1 - sequence_axis(*cell)];
   }
   return result;
+}
+
+ShapeProbe probe_shapes(const Trainer& trainer, const std::map<std::string, Shape>& shapes) {
+  const std::lock_guard lock(trainer.impl().mutex);
+  return trainer.impl().probe(shapes);
 }
 
 }  // namespace recurra

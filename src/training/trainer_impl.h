@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "plan/executor.h"
-#include "plan/program.h"
 #include "recurra/trainer.h"
 #include "training/carried_state.h"
 #include "training/optimizer.h"
+#include "training/shape_probe.h"
+#include "training/training_step.h"
 #include "training/weights/trainable_model.h"
 
 namespace recurra {
@@ -24,20 +24,17 @@ class Trainer::Impl {
   /// Gives every process of a group the buffers of the first.
   void share_weights();
   StepResult step(const Feeds& feeds, const Target& target);
+  bool flush();
+  void set_optimizer(const OptimizerOptions& settings);
   Feeds gradients(const Feeds& feeds, const Target& target, const std::vector<std::string>& inputs);
   LossValue evaluate(const Feeds& feeds, const Target& target, bool advance_state);
-  int64_t arena_bytes() const { return training_->executor.arena_bytes(); }
+  int64_t arena_bytes() const { return training_->step.arena_bytes(); }
   /// Whether the graph is running. An interrupt's handler may then look, but must change nothing.
   bool is_running() const { return running_; }
   void require_idle() const;
 
-  struct Probe {
-    TensorType judged;
-    /// The batch size of the first cell, or -1.
-    int64_t cell_batch = -1;
-  };
   /// What feeds of these shapes would make, found by planning alone. Throws what a step would.
-  Probe probe(const std::map<std::string, Shape>& shapes) const;
+  ShapeProbe probe(const std::map<std::string, Shape>& shapes) const;
 
   /// Recursive, so that a signal's handler can write a checkpoint in the middle of a step.
   std::recursive_mutex mutex;
@@ -51,20 +48,21 @@ class Trainer::Impl {
   int64_t skipped_steps = 0;
 
  private:
-  /// Its outputs are the loss, its terms and the next state; with a backward pass also the next
-  /// statistics, the weights' gradients and those of `inputs`.
+  /// Its results are the loss, its terms, the next state and the gradients of `inputs`. With a
+  /// backward pass it also carries the running statistics, and gives the weights' gradients.
   struct Pass {
-    Pass(Graph graph, const Settings& settings) : program(std::move(graph), settings) {}
+    Pass(Graph graph, std::vector<Tensor> statistics, const Settings& settings)
+        : step(std::move(graph), std::move(statistics), settings) {}
 
-    Program program;
-    Executor executor{program};
+    TrainingStep step;
     bool has_gradients = false;
     std::vector<std::string> inputs;
     std::vector<ReusedTensor> scratch;
   };
-  /// A loss, and what the gradients in the optimizer's buffers must be multiplied by.
   struct Outcome : LossValue {
+    /// What the gradients in the optimizer's buffers, and the inputs', must be multiplied by.
     double gradient_scale = 1;
+    double input_gradient_scale = 1;
     /// False for an empty shard.
     bool ran = true;
   };
@@ -79,8 +77,6 @@ class Trainer::Impl {
   Settings settings_;
   std::unique_ptr<Pass> training_, evaluation_, with_input_gradients_;
   std::vector<Tensor> inputs_;
-  /// The next running statistics.
-  std::vector<Tensor> statistics_;
   std::atomic<bool> running_ = false;
 };
 

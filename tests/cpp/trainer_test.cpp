@@ -6,12 +6,12 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <cstring>
 #include <filesystem>
 #include <thread>
 #include <vector>
 
-#include "onnx/field_numbers.h"
-#include "onnx/message_builder.h"
+#include "linear_model.h"
 #include "ripple.h"
 #include "training/optimizer.h"
 
@@ -23,47 +23,8 @@ constexpr int64_t kRows = 5;
 constexpr int64_t kFeatures = 3;
 constexpr int64_t kClasses = 37;
 
-// y = x W
-std::string linear_model(DType dtype) {
-  const auto text = [](int number, const char* value) {
-    onnx::MessageBuilder part;
-    part.add_text(number, value);
-    return part;
-  };
-  onnx::MessageBuilder weight = text(onnx::tensor_field::kName, "W");
-  for (const int64_t dim : {kFeatures, kClasses})
-    weight.add_integer(onnx::tensor_field::kDims, dim);
-  weight.add_integer(onnx::tensor_field::kDataType, static_cast<int>(dtype));
-  weight.add_elements(onnx::tensor_field::kRawData,
-                      convert(ripple({kFeatures, kClasses}, 1), dtype));
-  onnx::MessageBuilder node = text(onnx::node_field::kOpType, "MatMul");
-  for (const char* input : {"x", "W"}) node.add_text(onnx::node_field::kInput, input);
-  node.add_text(onnx::node_field::kOutput, "y");
-  onnx::MessageBuilder element;
-  element.add_integer(onnx::tensor_type_field::kElemType, static_cast<int>(dtype));
-  onnx::MessageBuilder type;
-  type.add_message(onnx::type_field::kTensorType, std::move(element));
-  onnx::MessageBuilder input = text(onnx::value_info_field::kName, "x");
-  input.add_message(onnx::value_info_field::kType, std::move(type));
-
-  onnx::MessageBuilder graph;
-  graph.add_message(onnx::graph_field::kNode, std::move(node));
-  graph.add_message(onnx::graph_field::kInitializer, std::move(weight));
-  graph.add_message(onnx::graph_field::kInput, std::move(input));
-  graph.add_message(onnx::graph_field::kOutput, text(onnx::value_info_field::kName, "y"));
-  onnx::MessageBuilder opset;
-  opset.add_integer(onnx::opset_field::kVersion, 21);
-  onnx::MessageBuilder model;
-  model.add_integer(onnx::model_field::kIrVersion, 10);
-  model.add_message(onnx::model_field::kOpsetImport, std::move(opset));
-  model.add_message(onnx::model_field::kGraph, std::move(graph));
-  std::string bytes;
-  for (const onnx::Bytes piece : model.pieces()) bytes += piece;
-  return bytes;
-}
-
 Trainer make_trainer(const TrainerOptions& options = {}, DType dtype = DType::kFloat32) {
-  const std::string model = linear_model(dtype);
+  const std::string model = linear_model(dtype, {kFeatures, kClasses});
   return Trainer(std::as_bytes(std::span(model)), options);
 }
 
@@ -99,28 +60,108 @@ TEST(Optimizer, AdamFollowsItsDefinitionInEveryElementType) {
     const Tensor weight = convert(ripple({kClasses}, 1), dtype);
     const Tensor wanted = convert(weight, DType::kFloat64).clone();
     // Each update is too small for float16 to hold, so only a master copy can add them up.
-    const UpdateRule rule = {{.learning_rate = 1e-4}};
-    Optimizer optimizer({weight}, rule, 1);
+    Optimizer optimizer({weight}, std::vector{0}, 1);
+    optimizer.configure(
+        {.rules = {{{.learning_rate = 1e-4}}}, .max_norms = {INFINITY}, .skips_non_finite = true});
     std::vector<double> mean(kClasses);
     std::vector<double> square(kClasses);
     for (int step = 1; step <= 50; ++step) {
-      const Tensor gradient = ripple({kClasses}, 1, 0.01 * step);
-      optimizer.zero_gradients();
-      for (int part = 0; part < 2; ++part) optimizer.accumulate(0, gradient);
-      optimizer.step(0.5);
+      const Tensor gradient = convert(ripple({kClasses}, 1, 0.01 * step), dtype);
+      Optimizer::Outcome outcome;
+      for (const bool is_last : {false, true}) {
+        std::memcpy(optimizer.inbox(0).raw(), gradient.raw(), gradient.bytes());
+        outcome = optimizer.step({.scale = 0.5, .is_last = is_last});
+        EXPECT_EQ(outcome.updated, is_last);
+      }
       double squares = 0;
       for (int64_t at = 0; at < kClasses; ++at) {
-        const double g = gradient.data<float>()[at];
+        const double g = to_doubles(gradient)[at];
         squares += g * g;
         mean[at] = 0.9 * mean[at] + 0.1 * g;
         square[at] = 0.999 * square[at] + 0.001 * g * g;
         wanted.data<double>()[at] -= 1e-4 * mean[at] / (1 - std::pow(0.9, step)) /
                                      (std::sqrt(square[at] / (1 - std::pow(0.999, step))) + 1e-8);
       }
-      EXPECT_NEAR(optimizer.gradient_norm(), 2 * std::sqrt(squares), 1e-5);
+      EXPECT_NEAR(outcome.gradient_norm, std::sqrt(squares), 1e-5);
     }
     expect_near(weight, wanted, dtype == DType::kFloat16 ? 5e-4 : 2e-6);
   }
+}
+
+// The weight after each step on the gradients that a trainer finds for it, by the definitions.
+std::vector<double> after_steps(const OptimizerOptions& o, int steps) {
+  Trainer oracle = make_trainer({}, DType::kFloat64);
+  std::vector<double> w = to_doubles(oracle.weights().at("W"));
+  std::vector<double> mean(w.size()), square(w.size()), velocity(w.size()), direction(w.size());
+  for (int step = 1; step <= steps; ++step) {
+    const std::vector<double> g = to_doubles(oracle.gradients(inputs(), numbers()).at("W"));
+    double weights = 0;
+    double directions = 0;
+    for (std::size_t at = 0; at < w.size(); ++at) {
+      const bool is_lamb = o.kind == OptimizerKind::kLamb;
+      const double kept_mean = is_lamb ? o.beta1 : o.alpha;
+      const double kept_square = is_lamb ? o.beta2 : o.alpha;
+      mean[at] = kept_mean * mean[at] + (1 - kept_mean) * g[at];
+      square[at] = kept_square * square[at] + (1 - kept_square) * g[at] * g[at];
+      if (is_lamb) {
+        const double root = std::sqrt(square[at] / (1 - std::pow(o.beta2, step)));
+        direction[at] =
+            mean[at] / (1 - std::pow(o.beta1, step)) / (root + o.eps) + o.weight_decay * w[at];
+      } else {
+        const double root = std::sqrt(square[at] - mean[at] * mean[at]);
+        direction[at] = velocity[at] = o.momentum * velocity[at] + g[at] / (root + o.eps);
+      }
+      weights += w[at] * w[at];
+      directions += direction[at] * direction[at];
+    }
+    const double trust = o.kind == OptimizerKind::kLamb ? std::sqrt(weights / directions) : 1;
+    for (std::size_t at = 0; at < w.size(); ++at) w[at] -= o.learning_rate * trust * direction[at];
+    oracle.set_weights({{"W", Tensor::borrow({kFeatures, kClasses}, w.data())}});
+  }
+  return w;
+}
+
+TEST(Trainer, RmsPropAndLambFollowTheirDefinitionsInAGroupAndOverAccumulatedSteps) {
+  using enum OptimizerKind;
+  for (const OptimizerOptions& rule :
+       {OptimizerOptions{.kind = kRmsProp, .momentum = 0.5, .eps = 1e-3, .centered = true},
+        OptimizerOptions{.kind = kLamb, .weight_decay = 0.1, .eps = 1e-3}}) {
+    TrainerOptions options = {.optimizer = rule, .accumulate = 2};
+    options.optimizer.learning_rate = 7;
+    options.optimizer.groups = {{.weights = {"W*"}, .learning_rate = rule.learning_rate}};
+    Trainer trainer = make_trainer(options);
+    for (int step = 1; step <= 9; ++step) {
+      const StepResult result = trainer.step(inputs(), numbers());
+      EXPECT_EQ(result.updated, step % 2 == 0);
+      EXPECT_FALSE(result.skipped);
+      EXPECT_EQ(trainer.pending_steps(), step % 2);
+    }
+    EXPECT_TRUE(trainer.flush());
+    const std::vector<double> wanted = after_steps(rule, 5);
+    expect_near(trainer.weights().at("W"), Tensor::borrow({kFeatures, kClasses}, wanted.data()),
+                1e-6);
+  }
+}
+
+TEST(Trainer, AHyperparameterOfAnotherOptimizerIsRefused) {
+  using enum OptimizerKind;
+  EXPECT_THROW(check_optimizer({.kind = kAdam, .centered = true}), Error);
+  EXPECT_THROW(check_optimizer({.kind = kLamb, .amsgrad = true}), Error);
+  EXPECT_THROW(check_optimizer({.kind = kRmsProp, .beta1 = 0.5}), Error);
+  EXPECT_THROW(check_optimizer({.kind = kSgd, .groups = {{.weights = {"W"}, .eps = 1}}}), Error);
+  EXPECT_NO_THROW(check_optimizer({.kind = kSgd, .beta1 = 0.5}));
+  EXPECT_THROW(make_trainer({.accumulate = 0}), Error);
+}
+
+TEST(Trainer, GoesBackToASnapshot) {
+  Trainer trainer = make_trainer();
+  const std::string before = trainer.serialize();
+  const Feeds snapshot = trainer.snapshot();
+  trainer.step(inputs(), numbers());
+  EXPECT_NE(trainer.serialize(), before);
+  EXPECT_THROW(trainer.restore({{"V", numbers()}}), Error);
+  trainer.restore(snapshot);
+  EXPECT_EQ(trainer.serialize(), before);
 }
 
 TEST(Trainer, ThreadsTakeTurnsAndACheckpointGoesOnFromThem) {

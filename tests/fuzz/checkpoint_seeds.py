@@ -26,12 +26,15 @@ def _settings():
         "target_lengths": np.array([2, 1, 2]),
     }
     weighted = {"weight": [1, 2, 3, 4], "label_smoothing": 0.1}
+    groups = [{"params": ["head*"], "lr": 0.1, "centered": True}]
     return [
         ({"loss": "mse", "optimizer": optim.Adam(amsgrad=True), "state": True}, "f4", numbers),
         ({"loss": "l1", "optimizer": optim.SGD(0.1, momentum=0.9)}, "f2", numbers | mask),
         ({"loss": "bce_with_logits", "recompute": True, "clip_norm": 1}, "f8", numbers | mask),
         ({"loss": "cross_entropy", "loss_options": weighted, "outline": True}, "f4", classes),
         ({"loss": "ctc", "optimizer": optim.AdamW()}, "f4", labels),
+        ({"loss": "mse", "optimizer": optim.RMSprop(groups=groups)}, "f8", numbers),
+        ({"loss": "mse", "optimizer": optim.LAMB(), "accumulate": 2}, "f4", numbers),
     ]
 
 

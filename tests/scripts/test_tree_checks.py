@@ -39,6 +39,37 @@ def test_layers(tmp_path, source, included, fault):
 @pytest.mark.parametrize(
     ("code", "fault"),
     [
+        ('#include "recurra/session.h"\nauto y = session.run_positional(x);  // not impl()', None),
+        ('#include "training/loop.h"', None),
+        ('#include "session/session_impl.h"', "include src/session/session_impl.h"),
+        ('#include "../../src/session/session_impl.h"', "include src/session/session_impl.h"),
+        ('#include "training/leaky.h"', "include src/session/session_impl.h"),
+        ('#include "ir/graph.h"', "Work on graphs in src"),
+        ("auto y = session.impl()->run(x);", "reach into an Impl"),
+        ("auto get = &Trainer::impl;", "reach into an Impl"),
+        ("Session::Impl* inner;", "reach into an Impl"),
+    ],
+)
+def test_the_bindings_stay_clients(tmp_path, code, fault):
+    files = {
+        "include/recurra/session.h": "",
+        "src/ir/graph.h": "",
+        "src/session/session_impl.h": "",
+        "src/training/loop.h": '#include "ir/graph.h"',
+        "src/training/leaky.h": '#include "session/session_impl.h"',
+        "python/bindings/a.cpp": code,
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    result = check("check_layers.py", tmp_path)
+    assert result.returncode == bool(fault)
+    assert (fault or "") in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "fault"),
+    [
         ("namespace recurra::avx2 { inline int f() { return 1; } int g() { return f(); } }", None),
         ("inline int f() { return 1; } namespace recurra::avx2 { int g() { return f(); } }", "f()"),
         ("int f(); namespace recurra::avx2 { int g = f(); }", "static initializer"),

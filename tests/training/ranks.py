@@ -16,7 +16,7 @@ RANK = COMM.Get_rank()
 
 def trainers(**options):
     """A trainer of the group, whose ranks start from different weights, and one that is alone."""
-    options |= {"optimizer": recurra.optim.Adam(0.01), "clip_norm": 0.2, "threads": 1}
+    options = {"optimizer": recurra.optim.Adam(0.01), "clip_norm": 0.2, "threads": 1} | options
     together = recurra.Trainer(recurrent_model(dtype="f8", seed=RANK), comm=COMM, **options)
     return together, recurra.Trainer(recurrent_model(dtype="f8"), **options)
 
@@ -53,6 +53,37 @@ def steps():
     with pytest.warns(RuntimeWarning, match="skipped"):
         together.step(feeds, target * (np.nan if RANK == 1 else 1))
     assert_same_weights(together, untouched)
+
+
+def ctc():
+    """Its mean divides each row's loss by that row's labels, so it is no sum over a count."""
+    feeds, _ = sequences(dtype="f8")
+    labels = np.array([[1, 1], [1, -100]] * 5)
+    together, alone = trainers(loss="ctc")
+    rows = slice(3) if RANK == 0 else slice(3, None)
+    shard = ({"x": feeds["x"][:, rows]}, labels[rows])
+    assert_all_close(together.gradients(*shard), alone.gradients(feeds, labels))
+    assert together.step(*shard) == pytest.approx(alone.step(feeds, labels), 1e-12)
+
+
+def accumulation():
+    feeds, target = sequences(dtype="f8")
+    optimizer = recurra.optim.LAMB(0.05, eps=0.1, groups=[{"params": ["head*"], "lr": 0.1}])
+    together, _ = trainers(optimizer=optimizer, accumulate=3)
+    _, alone = trainers(optimizer=optimizer)
+    for cuts in ((0, 1, 4), (4, 4, 5), (5, 8, 10)) * 2:
+        rows = slice(*cuts[RANK : RANK + 2])
+        together.step({"x": feeds["x"][:, rows]}, target[:, rows])
+        if RANK == 0:
+            together.checkpoint("last.onnx")
+        COMM.Barrier()
+        together = recurra.Trainer.resume("last.onnx", comm=COMM)
+    for _ in range(2):
+        alone.step(feeds, target)
+    assert_all_close(together.get_weights(), alone.get_weights())
+    together.fit(feeds, target, 2, batch_size=2, progress=False)
+    alone.fit(feeds, target, 2, batch_size=6, progress=False)
+    assert_all_close(together.get_weights(), alone.get_weights())
 
 
 def fit():

@@ -1,6 +1,6 @@
 """Checkpoints of every format version stay readable.
 
-Running this file writes the sample of the current version. Never write over a released one.
+Running this file writes the sample of the newest version. Never write over a released one.
 """
 
 from pathlib import Path
@@ -14,22 +14,41 @@ from support.merged_biases import STRAY_INPUTS
 from support.oracles import assert_close, run_onnxruntime
 from support.training import recurrent_model, sequences
 
-SAMPLE = Path(__file__).with_name("checkpoint_v1.onnx")
 DATA = sequences(dtype="f2")
 
 
-def train_sample():
-    """A run with every kind of stored state: moments, exact weights, carried state, Dropout."""
+def sample(version):
+    return Path(__file__).with_name(f"checkpoint_v{version}.onnx")
+
+
+def train_sample(version):
+    """A run with every kind of stored state: moments, exact weights, carried state, Dropout; and
+    from version 2 on, groups and a sum of gradients that waits for its update."""
     model = recurrent_model(hidden=2, dtype="f2", dropout=0.25)
-    optimizer = recurra.optim.AdamW(0.02, amsgrad=True)
-    trainer = recurra.Trainer(model, "mse", optimizer, 0.5, seed=9, frozen=["B"], state=True)
+    options = {"optimizer": recurra.optim.AdamW(0.02, amsgrad=True)}
+    if version >= 2:
+        groups = [{"params": ["head*"], "lr": 0.005, "centered": True}]
+        optimizer = recurra.optim.RMSprop(alpha=0.9, eps=1e-3, momentum=0.5, groups=groups)
+        options = {"optimizer": optimizer, "accumulate": 2}
+    trainer = recurra.Trainer(model, clip_norm=0.5, seed=9, frozen=["B"], state=True, **options)
     for _ in range(3):
         trainer.step(*DATA)
     return trainer
 
 
-def test_version_1_goes_on_as_the_run_that_wrote_it():
-    resumed, repeated = recurra.Trainer.resume(SAMPLE), train_sample()
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_is_written_in_the_oldest_version_that_holds_it(version, tmp_path):
+    train_sample(version).checkpoint(tmp_path / "now.onnx")
+    now, then = (onnx.load(path) for path in (tmp_path / "now.onnx", sample(version)))
+    assert now.metadata_props == then.metadata_props
+    assert {(p.key, p.value) for p in now.metadata_props} >= {
+        ("recurra.checkpoint/version", str(version))
+    }
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_goes_on_as_the_run_that_wrote_it(version):
+    resumed, repeated = recurra.Trainer.resume(sample(version)), train_sample(version)
     assert (resumed.steps, resumed.epochs) == (3, 0)
     assert (resumed.optimizer, resumed.trainable) == (repeated.optimizer, repeated.trainable)
     # The sample may come from a CPU that rounds differently.
@@ -61,4 +80,4 @@ def test_any_other_input_too_many_is_refused(name):
 
 
 if __name__ == "__main__":
-    train_sample().checkpoint(SAMPLE)
+    train_sample(2).checkpoint(sample(2))

@@ -13,12 +13,19 @@ from recurra import optim
 from support.oracles import assert_close, run_onnxruntime
 from support.training import assert_same_weights, recurrent_model, sequences
 
+GROUPS = [{"params": ["head*"], "momentum": 0.5}, {"params": ["B", "head_bias"], "lr": 1 / 7}]
+LAMB_GROUPS = [{"params": ["R"], "betas": (0.5, 0.6), "max_weight_norm": 0.1}]
 SETTINGS = {
     "adam": ("f4", {"clip_norm": 0.1, "seed": 2**63 + 5}),
     "momentum": ("f8", {"optimizer": optim.SGD(0.1, 0.9, dampening=0.5), "loss": "l1"}),
     "float16": ("f2", {"optimizer": optim.AdamW(1e-4, amsgrad=True), "frozen": ["R"]}),
     "carried": ("f4", {"state": True, "loss_options": {"reduction": "sum"}, "recompute": True}),
     "classes": ("f4", {"loss": "cross_entropy", "loss_options": {"weight": [0.1, 1 / 3]}}),
+    "rmsprop": ("f2", {"optimizer": optim.RMSprop(alpha=0.9, momentum=0.5, centered=True)}),
+    "lamb": ("f4", {"optimizer": optim.LAMB(0.1, bias_correction=False, groups=LAMB_GROUPS)}),
+    "groups": ("f8", {"optimizer": optim.SGD(0.1, groups=GROUPS)}),
+    "accumulating": ("f4", {"accumulate": 4, "clip_norm": 0.1, "state": True}),
+    "accumulating_sums": ("f2", {"accumulate": 2, "loss_options": {"reduction": "sum"}}),
 }
 
 
@@ -85,7 +92,9 @@ def rewrite(path, key, value):
     ("key", "value", "text"),
     [
         ("version", None, "plain model, not a checkpoint"),
-        ("version", "2", "format version 2.*Upgrade"),
+        ("version", "3", "format version 3.*Upgrade"),
+        ("version", "2", "damaged"),
+        ("optimizer", "3", "damaged"),
         ("steps", "-1", "damaged"),
         ("seed", "1x", "damaged"),
         ("optimizer", "9", "damaged"),
@@ -99,6 +108,37 @@ def test_a_file_that_cannot_be_resumed_is_refused(checkpoint, key, value, text):
     rewrite(checkpoint, key, value)
     with pytest.raises(recurra.Error, match=text):
         recurra.Trainer.resume(checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "text"),
+    [
+        ("accumulate", "0", "accumulate is 0"),
+        ("pending/steps", None, "damaged"),
+        ("pending/steps", "1", "pending/sum/0.* is missing"),
+        ("pending/terms", "nan", "damaged"),
+        ("moments/0", "1", "damaged"),
+        ("optimizer/groups", "3", "damaged"),
+        ("optimizer/groups/0/weights/0", "nothing", "matches no trained tensor"),
+    ],
+)
+def test_damage_to_what_version_2_adds_is_refused(tmp_path, key, value, text):
+    trainer = recurra.Trainer(recurrent_model(), optimizer=optim.SGD(groups=GROUPS), accumulate=2)
+    trainer.checkpoint(path := tmp_path / "last.onnx")
+    rewrite(path, key, value)
+    with pytest.raises(recurra.Error, match=text):
+        recurra.Trainer.resume(path)
+
+
+def test_the_moments_of_a_group_outlast_it(tmp_path):
+    unbroken = recurra.Trainer(recurrent_model(), optimizer=optim.SGD(0.1, groups=GROUPS))
+    unbroken.step(*sequences())
+    unbroken.optimizer = optim.SGD(0.1, momentum=0.9, dampening=0.5)
+    unbroken.checkpoint(tmp_path / "last.onnx")
+    resumed = recurra.Trainer.resume(tmp_path / "last.onnx")
+    for trainer in (resumed, unbroken):
+        trainer.step(*sequences())
+    assert_same_weights(resumed, unbroken)
 
 
 def test_a_write_that_runs_out_of_room_leaves_the_last_file_whole(checkpoint):

@@ -19,7 +19,39 @@ RULES = {
     "amsgrad": ("Adam", {"lr": 0.3, "betas": (0.5, 0.5), "amsgrad": True}),
     "adamw_defaults": ("AdamW", {}),
     "adamw": ("AdamW", {"lr": 0.05, "weight_decay": 0.5}),
+    "rmsprop_defaults": ("RMSprop", {}),
+    "rmsprop": ("RMSprop", {"lr": 0.05, "alpha": 0.8, "eps": 1e-3, "weight_decay": 0.2}),
+    "centered": ("RMSprop", {"alpha": 0.9, "momentum": 0.7, "centered": True}),
+    "lamb_defaults": ("LAMB", {}),
+    "lamb": ("LAMB", {"lr": 0.05, "betas": (0.7, 0.9), "eps": 1e-3, "weight_decay": 0.3}),
+    "lamb_bounded": ("LAMB", {"lr": 0.05, "bias_correction": False, "max_weight_norm": 3}),
+    "lamb_unscaled": ("LAMB", {"lr": 0.05, "max_weight_norm": 0}),
 }
+
+
+class Lamb(torch.optim.Optimizer):
+    """PyTorch has no LAMB. This scales the step that its AdamW would take at a rate of 1."""
+
+    def __init__(self, params, lr=1e-3, bias_correction=True, max_weight_norm=np.inf, **adamw):
+        own = {"lr": lr, "bias_correction": bias_correction, "max_weight_norm": max_weight_norm}
+        super().__init__(params, own | adamw)
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            adamw = {key: group[key] for key in ("betas", "eps", "weight_decay") if key in group}
+            for weight in group["params"]:
+                if weight not in self.state:
+                    self.state[weight] = torch.optim.AdamW([weight], 1, **adamw)
+                    if not group["bias_correction"]:
+                        # After so many steps nothing is left to correct.
+                        zeros = {k: torch.zeros_like(weight) for k in ("exp_avg", "exp_avg_sq")}
+                        self.state[weight].state[weight] = zeros | {"step": torch.tensor(1e6)}
+                before = weight.clone()
+                self.state[weight].step()
+                change, size = weight - before, min(before.norm(), group["max_weight_norm"])
+                trust = size / change.norm() if size > 0 else 1
+                weight.copy_(before + group["lr"] * trust * change)
 
 
 def problem(dtype, features=7, outputs=5):
@@ -29,17 +61,21 @@ def problem(dtype, features=7, outputs=5):
     return model, weights, {"x": x.astype(dtype)}, y.astype(dtype)
 
 
-def compare(rule, dtype, tolerance, clip_norm=None, rates=(None,) * 8, threads=1, **sizes):
+def compare(rule, dtype, tolerance, clip_norm=None, rates=(None,) * 8, threads=1, own=(), **sizes):
+    """`own` has the settings that the weight b has for itself."""
     kind, options = rule
     model, weights, feeds, y = problem(dtype, **sizes)
+    groups = [{"params": ["b"], **own}] if own else []
     trainer = recurra.Trainer(
-        model, "mse", getattr(optim, kind)(**options), clip_norm, None, threads
+        model, "mse", getattr(optim, kind)(**options, groups=groups), clip_norm, None, threads
     )
     leaves = {name: torch.tensor(w).double().requires_grad_() for name, w in weights.items()}
-    oracle = getattr(torch.optim, kind)(leaves.values(), **options)
+    params = [{"params": [leaves["W"]]}, {"params": [leaves["b"]], **dict(own)}]
+    oracle = (Lamb if kind == "LAMB" else getattr(torch.optim, kind))(params, **options)
     for rate in rates:
         if rate is not None:
             trainer.lr = oracle.param_groups[0]["lr"] = rate
+            oracle.param_groups[1]["lr"] = dict(own).get("lr", rate)
         oracle.zero_grad()
         output = torch.tensor(feeds["x"]).double() @ leaves["W"] + leaves["b"]
         loss = (output - torch.tensor(y)).square().mean()
@@ -62,19 +98,86 @@ def test_updates_match_pytorch(rule, dtype, tolerance):
 
 
 @pytest.mark.parametrize("clip_norm", [0.1, 1e3])
-@pytest.mark.parametrize("rule", ["momentum", "adam"])
+@pytest.mark.parametrize("rule", ["momentum", "adam", "rmsprop", "lamb"])
 def test_clipping_comes_before_weight_decay(rule, clip_norm):
     compare(RULES[rule], np.float64, 1e-12, clip_norm)
 
 
-def test_a_large_update_is_shared_among_threads():
-    compare(
-        RULES["adam"], np.float64, 1e-11, 0.5, (None,) * 2, threads=3, features=701, outputs=501
-    )
+@pytest.mark.parametrize("rule", ["adam", "centered", "lamb"])
+def test_a_large_update_is_shared_among_threads(rule):
+    compare(RULES[rule], np.float64, 1e-11, 0.5, (None,) * 2, threads=3, features=701, outputs=501)
 
 
 def test_the_learning_rate_can_change_between_steps():
     compare(RULES["adamw"], np.float64, 1e-12, rates=(0.1, 0.0, 0.02, None))
+
+
+@pytest.mark.parametrize(
+    ("rule", "own"),
+    [
+        ("sgd", {"momentum": 0.9, "nesterov": True}),
+        ("momentum", {"momentum": 0, "dampening": 0, "lr": 0.3}),
+        ("adam", {"amsgrad": True, "betas": (0.5, 0.5), "eps": 0.1}),
+        ("adamw", {"weight_decay": 0}),
+        ("rmsprop", {"lr": 0.001, "centered": True, "alpha": 0.5}),
+        ("lamb", {"max_weight_norm": 0, "bias_correction": False}),
+    ],
+)
+def test_a_group_has_its_own_settings_and_follows_the_rest(rule, own):
+    compare(RULES[rule], np.float64, 1e-12, 0.5, (None, 0.1, None, 0.02, None), own=own)
+
+
+def test_groups_may_overlap_and_change_between_steps():
+    model, _, feeds, y = problem(np.float64)
+    groups = [{"params": "*", "weight_decay": 2}, {"params": iter(["W"]), "lr": 0}]
+    trainer = recurra.Trainer(model, optimizer=optim.SGD(0.1, groups=groups))
+    for rate in (0, 0.25):
+        before, gradients = trainer.get_weights(), trainer.gradients(feeds, y)
+        trainer.optimizer.groups[1]["lr"] = rate
+        trainer.step(feeds, y)
+        for name, lr in {"W": rate, "b": 0.1}.items():
+            wanted = before[name] - lr * (gradients[name] + 2 * before[name])
+            assert_close(trainer.get_weights()[name], wanted, 1e-12, name)
+
+
+@pytest.mark.parametrize(
+    ("groups", "text"),
+    [
+        ({"params": ["b"]}, "Give a list of dicts"),
+        ([{"lr": 1}], 'dicts that have "params"'),
+        ([{"params": []}], "a group has no weights"),
+        ([{"params": [torch.zeros(2)]}], "hold a Tensor. Give names"),
+        ([{"params": ["b"], "momentum": 0.9}], "Adam has no momentum"),
+        ([{"params": ["b"], "lr": -1}], "learning rate is -1"),
+        ([{"params": ["bias*"], "lr": 1}], 'names "bias.", which matches no.*"W", "b"'),
+        ([{"params": ["*"], "lr": 1}, {"params": ["b"], "lr": 2}], '"b" different values'),
+    ],
+)
+def test_bad_groups_are_refused_and_change_nothing(groups, text):
+    model, _, feeds, y = problem(np.float32)
+    with pytest.raises(recurra.Error, match=text):
+        recurra.Trainer(model, optimizer=optim.Adam(groups=groups))
+    trainer, untouched = recurra.Trainer(model), recurra.Trainer(model)
+    for each in (trainer, untouched):
+        each.step(feeds, y)
+    trainer.optimizer.groups = groups
+    with pytest.raises(recurra.Error, match=text):
+        trainer.step(feeds, y)
+    trainer.optimizer.groups = []
+    for each in (trainer, untouched):
+        each.step(feeds, y)
+    assert_same_weights(trainer, untouched)
+
+
+def test_another_kind_of_optimizer_starts_afresh():
+    model, _, feeds, y = problem(np.float64)
+    trainer = recurra.Trainer(model)
+    trainer.step(feeds, y)
+    fresh = recurra.Trainer(trainer.serialize(), optimizer=optim.RMSprop(momentum=0.5))
+    trainer.optimizer = fresh.optimizer
+    for each in (trainer, fresh):
+        each.step(feeds, y)
+    assert_same_weights(trainer, fresh)
 
 
 def test_an_optimizers_attributes_apply_from_the_next_step():
@@ -106,6 +209,8 @@ def test_gradients_too_large_to_square_are_clipped_not_skipped():
         (optim.Adam, {"lr": float("nan")}, "learning rate"),
         (optim.Adam, {"betas": (0.9, 1)}, "beta2 is 1"),
         (optim.AdamW, {"betas": 0.9}, "pair"),
+        (optim.RMSprop, {"alpha": 1}, "alpha is 1"),
+        (optim.LAMB, {"max_weight_norm": -1}, "max_weight_norm is -1"),
         (optim.Optimizer, {}, "SGD, Adam or AdamW"),
     ],
 )

@@ -46,6 +46,34 @@ def test_train_does_what_fit_does(folder):
 
 
 @pytest.mark.parametrize(
+    ("flags", "kind", "options"),
+    [
+        ("rmsprop --momentum 0.5 --group B:centered=true", "RMSprop", {"centered": True}),
+        ("lamb --group B:betas=[0.5,0.6],lr=1e-2", "LAMB", {"betas": (0.5, 0.6), "lr": 0.01}),
+    ],
+)
+def test_train_takes_groups_and_accumulation_and_resumes_them(folder, flags, kind, options):
+    for arguments in (
+        f"model.onnx --optimizer {flags} --group head*:weight_decay=0.5 --accumulate 2 --epochs 1",
+        "last.onnx --resume --epochs 3",
+    ):
+        result = run(folder, f"train {arguments} data.npz --batch-size 2 --checkpoint last.onnx")
+        assert result.returncode == 0, result.stderr
+    groups = [{"params": ["B"], **options}, {"params": ["head*"], "weight_decay": 0.5}]
+    common = {"momentum": 0.5} if kind == "RMSprop" else {}
+    optimizer = getattr(recurra.optim, kind)(**common, groups=groups)
+    wanted = recurra.Trainer(recurrent_model(), optimizer=optimizer, accumulate=2)
+    wanted.fit(*sequences(), epochs=3, batch_size=2)
+    assert_same_weights(recurra.Trainer(folder / "last.trained.onnx"), wanted)
+
+
+@pytest.mark.parametrize("group", ["B", "B:lr", "lr=1", "B:lr=fast", "B:lr=1=2"])
+def test_a_malformed_group_is_refused(folder, group):
+    result = run(folder, f"train model.onnx data.npz --group {group}")
+    assert result.returncode == 1 and "a colon and its settings" in result.stderr
+
+
+@pytest.mark.parametrize(
     ("option", "checkpoint"), [("", "out.checkpoint.onnx"), ("--checkpoint out.onnx", "out.onnx")]
 )
 def test_ctrl_c_saves_the_model_and_a_checkpoint_to_resume(folder, option, checkpoint):

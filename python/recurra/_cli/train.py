@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import enum
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +26,8 @@ class _Optimizer(enum.StrEnum):
     adam = "adam"
     adamw = "adamw"
     sgd = "sgd"
+    rmsprop = "rmsprop"
+    lamb = "lamb"
 
 
 def _read_data(trainer: Trainer, arguments: list[str]) -> tuple[dict[str, Any], Any, Any]:
@@ -44,6 +48,22 @@ def _read_data(trainer: Trainer, arguments: list[str]) -> tuple[dict[str, Any], 
             raise Error("input_lengths and target_lengths are for the ctc loss. Give a mask.")
         target = (target, *lengths)
     return feeds, target, mask
+
+
+def _read_group(text: str) -> dict[str, Any]:
+    """PATTERN:NAME=VALUE,... A tensor's name may hold colons, and betas are [B1,B2]."""
+    pattern, _, listed = text.rpartition(":")
+    try:
+        pairs = [setting.split("=") for setting in re.split(r",(?![^[]*\])", listed)]
+        settings = {name.strip(): ast.literal_eval(value.strip().title()) for name, value in pairs}
+    except (ValueError, SyntaxError):
+        settings = {}
+    if not pattern or not settings:
+        raise Error(
+            f"--group is {quote(text)}. Give a name or pattern, a colon and its settings, as in "
+            "'*bias:weight_decay=0,lr=0.1'."
+        )
+    return settings | {"params": [pattern]}
 
 
 def _require_plot_format(path: Path) -> None:
@@ -76,9 +96,15 @@ def train(
         str | None, _option("mse (default), l1, cross_entropy, bce, bce_with_logits, ctc or mean.")
     ] = None,
     optimizer: Annotated[_Optimizer | None, _option("Default: adam.")] = None,
-    lr: Annotated[float | None, _option("The learning rate. Default: 0.001.")] = None,
-    momentum: Annotated[float | None, _option("For sgd.")] = None,
+    lr: Annotated[
+        float | None, _option("The learning rate. Default: 0.001; 0.01 for rmsprop.")
+    ] = None,
+    momentum: Annotated[float | None, _option("For sgd and rmsprop.")] = None,
     weight_decay: Annotated[float | None, _option("As in PyTorch.")] = None,
+    group: Annotated[
+        list[str] | None, _option("Settings for some weights, as in '*bias:weight_decay=0,lr=0.1'.")
+    ] = None,
+    accumulate: Annotated[int | None, _option("The batches of one update. Default: 1.")] = None,
     clip_norm: Annotated[float | None, _option("The largest norm of the gradients.")] = None,
     freeze: Annotated[list[str] | None, _option("A name or * pattern not to train.")] = None,
     seed: Annotated[int | None, _option("For shuffling and Dropout. Default: 0.")] = None,
@@ -102,20 +128,22 @@ def train(
     if plot is not None:
         _require_plot_format(plot)
     rule = {"momentum": momentum, "weight_decay": weight_decay}
+    groups = [_read_group(text) for text in group or []]
     chosen = {"loss": loss, "clip_norm": clip_norm, "frozen": freeze or None, "seed": seed}
+    chosen["accumulate"] = accumulate
     if resume:
-        if optimizer or any(value is not None for value in (rule | chosen).values()):
+        if optimizer or groups or any(value is not None for value in (rule | chosen).values()):
             raise Error(
-                "a checkpoint holds its loss, optimizer, seed and frozen weights. Leave those "
-                "options out: of them, only --lr can change."
+                "a checkpoint holds its loss, optimizer, groups, accumulation, seed and frozen "
+                "weights. Leave those options out: of them, only --lr can change."
             )
         trainer = recurra.Trainer.resume(model, threads=threads)
         checkpoint = checkpoint or model
     else:
-        if momentum is not None and optimizer != _Optimizer.sgd:
-            raise Error("--momentum is for sgd. Add --optimizer sgd.")
-        kinds = {"adam": recurra.optim.Adam, "adamw": recurra.optim.AdamW, "sgd": recurra.optim.SGD}
-        made = kinds[optimizer or "adam"](**_given(rule))
+        if momentum is not None and optimizer not in (_Optimizer.sgd, _Optimizer.rmsprop):
+            raise Error("--momentum is for sgd and rmsprop. Add --optimizer sgd.")
+        kinds = {name.lower(): getattr(recurra.optim, name) for name in recurra.optim.__all__}
+        made = kinds[optimizer or "adam"](**_given(rule), groups=groups)
         trainer = recurra.Trainer(model, optimizer=made, threads=threads, **_given(chosen))
     if lr is not None:
         trainer.lr = lr

@@ -31,9 +31,9 @@ def name_list(option: str, names: object) -> list[str]:
 
 def optimizer_options(optimizer: object) -> _core.OptimizerOptions:
     """The optimizer's current settings, checked."""
-    if not isinstance(optimizer, optim.SGD | optim.Adam):
+    if not isinstance(optimizer, optim.Optimizer):
         raise Error(
-            f"the optimizer is {optimizer!r}. Give a recurra.optim.SGD, Adam or AdamW, such as "
+            f"the optimizer is {optimizer!r}. Give one of recurra.optim, such as "
             "recurra.optim.Adam(lr=1e-3)."
         )
     return optimizer._to_engine()

@@ -35,7 +35,9 @@ void sgd(const SgdUpdate<T>& update, int64_t begin, int64_t end) {
   });
 }
 
-template <class T>
+enum class AdamForm : std::uint8_t { kAdam, kAdaMax, kLamb };
+
+template <class T, AdamForm kForm>
 void adam(const AdamUpdate<T>& update, int64_t begin, int64_t end) {
   const AdamUpdate<T> u = update;
   each_vector<T>(begin, end, [&](int64_t at, int64_t lanes) RECURRA_INLINE_LAMBDA {
@@ -44,15 +46,49 @@ void adam(const AdamUpdate<T>& update, int64_t begin, int64_t end) {
     if (u.decay != 0) g += u.decay * w;
     Vec<T> m = load_up_to(u.mean + at, lanes);
     m += u.mean_intake * (g - m);
-    Vec<T> v = u.beta2 * load_up_to(u.square + at, lanes) + u.square_intake * g * g;
+    Vec<T> v = load_up_to(u.square + at, lanes);
+    if constexpr (kForm == AdamForm::kAdaMax) {
+      v = at_least(at_least(g, -g), u.beta2 * v);
+    } else {
+      v = u.beta2 * v + u.square_intake * g * g;
+    }
     store_up_to(u.mean + at, m, lanes);
     store_up_to(u.square + at, v, lanes);
     if (u.peak_square != nullptr) {
       v = at_least(v, load_up_to(u.peak_square + at, lanes));
       store_up_to(u.peak_square + at, v, lanes);
     }
-    const Vec<T> change = u.rate * m / (u.root_scale * square_root(v) + u.eps);
-    store_up_to(u.weights + at, u.shrink * w - change, lanes);
+    const Vec<T> change = kForm == AdamForm::kAdaMax
+                              ? u.rate * m / (v + u.eps)
+                              : u.rate * m / (u.root_scale * square_root(v) + u.eps);
+    if constexpr (kForm == AdamForm::kLamb) {
+      store_up_to(u.gradients + at, u.shrink * w + change, lanes);
+    } else {
+      store_up_to(u.weights + at, u.shrink * w - change, lanes);
+    }
+  });
+}
+
+template <class T>
+void rms_prop(const RmsPropUpdate<T>& update, int64_t begin, int64_t end) {
+  const RmsPropUpdate<T> u = update;
+  each_vector<T>(begin, end, [&](int64_t at, int64_t lanes) RECURRA_INLINE_LAMBDA {
+    const Vec<T> w = load_up_to(u.weights + at, lanes);
+    Vec<T> g = load_up_to(u.gradients + at, lanes) * u.gradient_scale;
+    if (u.decay != 0) g += u.decay * w;
+    Vec<T> variance = u.alpha * load_up_to(u.square + at, lanes) + u.intake * g * g;
+    store_up_to(u.square + at, variance, lanes);
+    if (u.mean != nullptr) {
+      Vec<T> m = load_up_to(u.mean + at, lanes);
+      m += u.intake * (g - m);
+      store_up_to(u.mean + at, m, lanes);
+      // Rounding can take the variance of a steady gradient below 0.
+      variance = at_least(variance - m * m, Vec<T>{});
+    }
+    const Vec<T> v =
+        u.momentum * load_up_to(u.velocity + at, lanes) + g / (square_root(variance) + u.eps);
+    store_up_to(u.velocity + at, v, lanes);
+    store_up_to(u.weights + at, w - u.rate * v, lanes);
   });
 }
 
@@ -68,7 +104,12 @@ double sum_squares(const T* values, int64_t count) {
 }
 
 template <class T>
-constexpr OptimizerKernels<T> kOptimizerKernels = {sgd<T>, adam<T>, sum_squares<T>};
+constexpr OptimizerKernels<T> kOptimizerKernels = {.sgd = sgd<T>,
+                                                   .adam = adam<T, AdamForm::kAdam>,
+                                                   .adamax = adam<T, AdamForm::kAdaMax>,
+                                                   .lamb_directions = adam<T, AdamForm::kLamb>,
+                                                   .rms_prop = rms_prop<T>,
+                                                   .sum_squares = sum_squares<T>};
 
 }  // namespace
 }  // namespace recurra::RECURRA_ISA

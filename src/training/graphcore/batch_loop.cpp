@@ -1,10 +1,10 @@
 #include "training/graphcore/batch_loop.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "base/interrupt.h"
+#include "onnx/model.h"
 #include "ops/training/dropout.h"
 #include "session/feeds.h"
 
@@ -19,33 +19,29 @@ int64_t count_runs(const StepLoops& loops) {
   return trips.elements();
 }
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  if (!a.defined() || !b.defined()) return false;
-  const auto a_begin = reinterpret_cast<std::uintptr_t>(a.raw());
-  const auto b_begin = reinterpret_cast<std::uintptr_t>(b.raw());
-  return a_begin < b_begin + b.bytes() && b_begin < a_begin + a.bytes();
+std::vector<Tensor> carried_weights(const Feeds& weights, const BatchLoopSpec& spec) {
+  std::vector<Tensor> carried;
+  for (const auto& [name, value] : spec.carried) {
+    if (!weights.contains(name)) fail(quote(name), " is carried. Make it a weight.");
+    carried.push_back(weights.at(name));
+  }
+  return carried;
 }
 
 }  // namespace
 
-BatchLoop::BatchLoop(Graph graph, const Feeds& weights, BatchLoopSpec spec,
-                     const Settings& settings)
+BatchLoop::BatchLoop(std::span<const std::byte> model, const Feeds& weights, BatchLoopSpec spec)
     : spec_(std::move(spec)),
       runs_(count_runs(spec_.loops)),
       weights_(weights),
-      step_(make_step_graph(std::move(graph), weights, spec_, settings)),
-      program_(std::move(step_.graph), settings),
-      executor_(program_),
+      step_(make_step_graph(read_model(model, {}).graph, weights, spec_, graphcore_settings())),
+      training_(std::move(step_.graph), carried_weights(weights, spec_), graphcore_settings()),
       inputs_(step_.input_types.size()) {
   for (const AnchorSpec& anchor : spec_.anchors) {
     anchors_.emplace_back(anchor, step_.types.at(anchor.tensor), spec_.loops);
   }
   for (std::size_t index = 0; index < step_.variables.size(); ++index) {
     inputs_[step_.feeds.size() + index] = weights.at(step_.variables[index]);
-  }
-  for (const auto& [name, value] : spec_.carried) {
-    if (!weights.contains(name)) fail(quote(name), " is carried. Make it a weight.");
-    carried_.emplace_back(weights.at(name).dtype(), weights.at(name).shape());
   }
 }
 
@@ -58,25 +54,26 @@ Tensor BatchLoop::checked_feed(std::size_t index, const Tensor& feed,
          ", but a step reads ", runs_, runs_ == 1 ? " tensor" : " tensors", " of shape ",
          type.shape, ". Give that number of elements.");
   }
-  const auto overwrites = [&](const Tensor& array) { return overlap(array, conformed); };
+  const auto overwrites = [&](const Tensor& array) { return share_memory(array, conformed); };
   return std::ranges::any_of(arrays, overwrites) ? conformed.clone() : conformed;
 }
 
-void BatchLoop::begin_training(const WeightUpdater* updater) {
-  bool fits = updater != nullptr && updater->size() == std::ssize(step_.trained);
-  for (int index = 0; fits && index < updater->size(); ++index) {
+void BatchLoop::begin_training(Optimizer* optimizer) {
+  bool fits = optimizer != nullptr && optimizer->size() == std::ssize(step_.trained);
+  for (int index = 0; fits && index < optimizer->size(); ++index) {
     const Tensor& own = weights_.at(step_.trained[index]);
-    const Tensor& updated = updater->weight(index);
+    const Tensor& updated = optimizer->weight(index);
     fits = own.dtype() == updated.dtype() && own.shape() == updated.shape();
   }
   if (!fits) fail("the optimizer belongs to other weights. Make one for the trained ones.");
   const Tensor seed(DType::kFloat64, step_.input_types.back().shape);
-  std::fill_n(seed.data<double>(), seed.elements(), updater->loss_scale());
+  std::fill_n(seed.data<double>(), seed.elements(), optimizer->plan().loss_scale);
   inputs_.back() = convert(seed, step_.input_types.back().dtype);
+  optimizer->discard();  // what a step left that failed or was cancelled
 }
 
 void BatchLoop::run(std::span<const Tensor> feeds, std::span<const Tensor> arrays,
-                    WeightUpdater* updater, std::uint64_t random_key) {
+                    Optimizer* optimizer, std::uint64_t random_key) {
   if (feeds.size() != step_.feeds.size() || arrays.size() != anchors_.size()) {
     fail("a step takes ", step_.feeds.size(), " inputs and ", anchors_.size(), " anchors.");
   }
@@ -88,9 +85,9 @@ void BatchLoop::run(std::span<const Tensor> feeds, std::span<const Tensor> array
     anchors_[index].begin_step(arrays[index]);
   }
   if (spec_.loss.empty()) {
-    updater = nullptr;
+    optimizer = nullptr;
   } else {
-    begin_training(updater);
+    begin_training(optimizer);
   }
 
   for (int64_t run = 0; run < runs_; ++run) {
@@ -101,38 +98,19 @@ void BatchLoop::run(std::span<const Tensor> feeds, std::span<const Tensor> array
       inputs_[index] =
           Tensor::borrow(type.dtype, type.shape, first + data[index].bytes() / runs_ * run);
     }
-    run_once(run, updater, {.random_key = mix_key(random_key, run) | 1});
+    run_once(run, optimizer, {.random_key = mix_key(random_key, run) | 1});
   }
 }
 
-void BatchLoop::run_once(int64_t run, WeightUpdater* updater, CallState call) {
-  const int64_t per_batch = spec_.loops.accumulation * spec_.loops.replicas;
-  const bool first = run % per_batch == 0;
-  const auto anchors = static_cast<int>(anchors_.size());
-  const auto carried = static_cast<int>(carried_.size());
-  const auto sink = [&](int index, const TensorType& type) {
-    if (index < anchors) return anchors_[index].place(run, type);
-    index -= anchors;
-    const Tensor& like = index < carried ? carried_[index] : updater->weight(index - carried);
-    if (type != TensorType{like.dtype(), like.shape()}) {
-      fail("a weight of shape ", like.shape(), " got an update of shape ", type.shape,
-           ". Keep its shape independent of the data.");
-    }
-    return index < carried ? like.raw() : updater->place(index - carried, first);
+void BatchLoop::run_once(int64_t run, Optimizer* optimizer, CallState call) {
+  const auto results = [&](int index, const TensorType& type) {
+    return anchors_[step_.anchors[index]].place(run, type);
   };
-  executor_.run(inputs_, sink, call);
-
+  training_.run(inputs_, results, optimizer, call);
   for (Anchor& anchor : anchors_) anchor.end_run(run);
-  for (int index = 0; index < carried; ++index) {
-    const Tensor& value = carried_[index];
-    if (value.bytes() == 0) continue;
-    std::memcpy(weights_.at(spec_.carried[index].first).raw(), value.raw(), value.bytes());
-  }
-  if (updater == nullptr) return;
-  updater->end_run(first);
-  if ((run + 1) % per_batch == 0) {
-    updater->update(spec_.average_gradients ? 1 / static_cast<double>(per_batch) : 1);
-  }
+  const int64_t per_batch = spec_.loops.accumulation * spec_.loops.replicas;
+  training_.finish(optimizer, {.terms = spec_.average_gradients ? std::optional(1.0) : std::nullopt,
+                               .is_last = (run + 1) % per_batch == 0});
 }
 
 }  // namespace recurra

@@ -1,14 +1,13 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
 
-#include "plan/executor.h"
-#include "plan/program.h"
 #include "training/graphcore/anchor.h"
 #include "training/graphcore/step_graph.h"
-#include "training/graphcore/weight_updater.h"
+#include "training/training_step.h"
 
 namespace recurra {
 
@@ -16,37 +15,35 @@ namespace recurra {
 /// anchors come out, and weights are updated in between. For one thread at a time.
 class BatchLoop {
  public:
-  /// `weights` gives the values of some of the graph's inputs. Their memory stays the caller's: the
-  /// variables are read and written there on every step, and the others must not change.
-  BatchLoop(Graph graph, const Feeds& weights, BatchLoopSpec spec, const Settings& settings);
+  /// `weights` gives the values of some of the serialized model's inputs. Their memory stays the
+  /// caller's: the variables are read and written there on every step, and the others must not
+  /// change.
+  BatchLoop(std::span<const std::byte> model, const Feeds& weights, BatchLoopSpec spec);
 
   /// Its graph has moved into `program`.
   const StepGraph& step() const { return step_; }
-  const Program& program() const { return program_; }
+  const Program& program() const { return training_.program(); }
   const std::vector<Anchor>& anchors() const { return anchors_; }
-  int64_t arena_bytes() const { return executor_.arena_bytes(); }
+  int64_t arena_bytes() const { return training_.arena_bytes(); }
 
   /// Runs one step. Each feed holds the tensors of all its runs, one after another, in any shape.
-  /// `arrays` follow the anchors, and may overlap the feeds. Training needs an `updater` of the
+  /// `arrays` follow the anchors, and may overlap the feeds. Training needs an `optimizer` of the
   /// weights in `step().trained`. Random ops draw from `random_key`.
-  void run(std::span<const Tensor> feeds, std::span<const Tensor> arrays, WeightUpdater* updater,
+  void run(std::span<const Tensor> feeds, std::span<const Tensor> arrays, Optimizer* optimizer,
            std::uint64_t random_key);
 
  private:
   Tensor checked_feed(std::size_t index, const Tensor& feed, std::span<const Tensor> arrays) const;
-  void begin_training(const WeightUpdater* updater);
-  void run_once(int64_t run, WeightUpdater* updater, CallState call);
+  void begin_training(Optimizer* optimizer);
+  void run_once(int64_t run, Optimizer* optimizer, CallState call);
 
   BatchLoopSpec spec_;
   int64_t runs_;
   Feeds weights_;
   StepGraph step_;
-  Program program_;
-  Executor executor_;
+  TrainingStep training_;
   std::vector<Anchor> anchors_;
   std::vector<Tensor> inputs_;
-  /// The new values of the carried weights, until the run ends.
-  std::vector<Tensor> carried_;
 };
 
 }  // namespace recurra

@@ -6,13 +6,11 @@
 #include <utility>
 
 #include "ir/traversal.h"
-#include "ops/table.h"
-#include "ops/training/dropout.h"
-#include "passes/autodiff.h"
+#include "onnx/model.h"
 #include "passes/outline.h"
-#include "passes/recompute.h"
 #include "plan/prepare.h"
 #include "plan/program.h"
+#include "training/differentiate.h"
 
 namespace recurra {
 namespace {
@@ -31,21 +29,15 @@ std::vector<TensorType> declared_input_types(const Graph& graph) {
   return types;
 }
 
-// The values that the gradient of `loss` reaches.
-std::vector<bool> find_reached(const Graph& graph, ValueId loss) {
-  std::vector<bool> reached(graph.values.size());
-  reached[loss] = true;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const auto is_reached = [&](ValueId value) { return value != kNoValue && reached[value]; };
-    if (std::ranges::none_of(node->outputs, is_reached)) continue;
-    const InputMask mask = find_op(*node)->gradients;
-    for (std::size_t slot = 0; slot < node->inputs.size(); ++slot) {
-      if (node->inputs[slot] != kNoValue && contains(mask, slot)) {
-        reached[node->inputs[slot]] = true;
-      }
+TypesByName types_by_name(const Graph& graph, const Settings& settings) {
+  const std::vector<TensorType> types = infer_types(graph, declared_input_types(graph), settings);
+  TypesByName named;
+  for (std::size_t value = 0; value < types.size(); ++value) {
+    if (types[value].dtype != DType::kUndefined) {
+      named.emplace(graph.values[value].name, types[value]);
     }
   }
-  return reached;
+  return named;
 }
 
 class StepGraphBuilder {
@@ -62,8 +54,12 @@ class StepGraphBuilder {
     require_ops(graph_);
     make_weights_constant();
     graph_.outputs.clear();
-    for (const AnchorSpec& anchor : spec_->anchors) graph_.outputs.push_back(id(anchor.tensor));
     for (const auto& [weight, value] : spec_->carried) graph_.outputs.push_back(id(value));
+    for (int index = 0; index < std::ssize(spec_->anchors); ++index) {
+      if (spec_->anchors[index].gradient) continue;
+      graph_.outputs.push_back(id(spec_->anchors[index].tensor));
+      step_.anchors.push_back(index);
+    }
     find_types();
     for (const auto& [weight, value] : spec_->carried) {
       if (step_.types.at(value) != step_.types.at(weight)) {
@@ -119,8 +115,11 @@ class StepGraphBuilder {
 
   // Where planning cannot tell a result's type, as after a Loop, one run on zeros does.
   void find_types() {
-    step_.types = named_types(graph_, settings_);
+    step_.types = types_by_name(graph_, settings_);
     Graph probe = graph_;
+    for (const AnchorSpec& anchor : spec_->anchors) {
+      if (anchor.gradient) probe.outputs.push_back(id(anchor.tensor));
+    }
     if (!spec_->loss.empty()) probe.outputs.push_back(id(spec_->loss));
     std::erase_if(probe.outputs,
                   [&](ValueId value) { return step_.types.contains(probe.values[value].name); });
@@ -149,28 +148,6 @@ class StepGraphBuilder {
     optimize_for_inference(graph_, settings_, spec_->outline);
   }
 
-  void prepare_training() {
-    activate_dropout(graph_);
-    // While gradients are found, a detached node reads a value that leads nowhere.
-    const std::vector<int> producers = find_producers(graph_);
-    std::vector<std::pair<int, ValueId>> cuts;
-    for (const ValueId value : ids(spec_->detached)) {
-      const int producer = producers[value];
-      if (producer < 0 || !graph_.nodes[producer].is("Identity")) continue;
-      const ValueId nowhere = graph_.add_value();
-      cuts.emplace_back(producer, std::exchange(graph_.nodes[producer].inputs.at(0), nowhere));
-    }
-    add_gradients();
-    for (const auto& [node, input] : cuts) graph_.nodes[node].inputs[0] = input;
-
-    prepare(graph_, settings_);
-    if (spec_->auto_recompute) {
-      recompute(graph_);
-    } else {
-      recompute(graph_, ids(spec_->recomputed), ids(spec_->checkpoints));
-    }
-  }
-
   void require_float(const std::string& name, std::string_view role) const {
     const DType dtype = step_.types.at(name).dtype;
     if (!is_float(dtype)) {
@@ -178,33 +155,36 @@ class StepGraphBuilder {
     }
   }
 
-  void add_gradients() {
+  void prepare_training() {
     const ValueId loss = id(spec_->loss);
     require_float(spec_->loss, "be the loss");
-    const std::vector<bool> reached = find_reached(graph_, loss);
-    std::vector<ValueId> wanted;
+    Differentiation request = {.detached = ids(spec_->detached),
+                               .recomputation = {.automatic = spec_->auto_recompute}};
+    if (!spec_->auto_recompute) {
+      request.recomputation.marked = ids(spec_->recomputed);
+      request.recomputation.kept = ids(spec_->checkpoints);
+    }
+    for (int index = 0; index < std::ssize(spec_->anchors); ++index) {
+      const AnchorSpec& anchor = spec_->anchors[index];
+      if (!anchor.gradient) continue;
+      require_float(anchor.tensor, "have a gradient");
+      request.wanted.push_back(id(anchor.tensor));
+      step_.anchors.push_back(index);
+    }
+    const std::vector<bool> reached = find_reached(graph_, loss, request.detached);
     for (const std::string& name : spec_->trainable) {
       if (!reached[id(name)]) continue;
       step_.trained.push_back(name);
-      make_variable(wanted.emplace_back(id(name)));
+      request.wanted.push_back(id(name));
     }
-    for (const AnchorSpec& anchor : spec_->anchors) {
-      if (!anchor.gradient) continue;
-      require_float(anchor.tensor, "have a gradient");
-      make_variable(wanted.emplace_back(id(anchor.tensor)));
-    }
-    const Seed seed{.value = loss, .gradient = graph_.add_value(gradient_name(loss))};
-    graph_.inputs.push_back(seed.gradient);
+    for (const ValueId value : request.wanted) make_variable(value);
+    request.seeds = {{loss, graph_.inputs.emplace_back(graph_.add_value(gradient_name(loss)))}};
     step_.input_types.push_back(step_.types.at(spec_->loss));
 
-    const std::vector<ValueId> gradients = append_gradients(graph_, {&seed, 1}, wanted);
-    std::size_t next = 0;
-    while (next < step_.trained.size()) graph_.outputs.push_back(gradients[next++]);
-    for (std::size_t index = 0; index < spec_->anchors.size(); ++index) {
-      if (spec_->anchors[index].gradient) graph_.outputs[index] = gradients[next++];
-    }
-    for (std::size_t index = 0; index < wanted.size(); ++index) {
-      graph_.values[gradients[index]].name = gradient_name(wanted[index]);
+    const std::size_t first = graph_.outputs.size();
+    differentiate(graph_, request, settings_);
+    for (std::size_t index = 0; index < request.wanted.size(); ++index) {
+      graph_.values[graph_.outputs[first + index]].name = gradient_name(request.wanted[index]);
     }
   }
 
@@ -222,15 +202,14 @@ class StepGraphBuilder {
 
 }  // namespace
 
-TypesByName named_types(const Graph& graph, const Settings& settings) {
-  const std::vector<TensorType> types = infer_types(graph, declared_input_types(graph), settings);
-  TypesByName named;
-  for (std::size_t value = 0; value < types.size(); ++value) {
-    if (types[value].dtype != DType::kUndefined) {
-      named.emplace(graph.values[value].name, types[value]);
-    }
-  }
-  return named;
+Settings graphcore_settings() {
+  Settings settings = make_settings({});
+  settings.accurate_activations = true;
+  return settings;
+}
+
+TypesByName named_types(std::span<const std::byte> model) {
+  return types_by_name(read_model(model, {}).graph, graphcore_settings());
 }
 
 StepGraph make_step_graph(Graph graph, const Feeds& weights, const BatchLoopSpec& spec,

@@ -4,27 +4,12 @@
 #include <set>
 
 #include "ir/traversal.h"
+#include "training/name_patterns.h"
 
 namespace recurra {
 namespace {
 
 using Names = std::set<std::string>;
-
-/// `*` stands for any run of characters.
-bool matches(std::string_view pattern, std::string_view name) {
-  std::size_t star = pattern.find('*');
-  if (star == std::string_view::npos) return pattern == name;
-  if (!name.starts_with(pattern.substr(0, star))) return false;
-  for (std::size_t matched = star;;) {
-    name.remove_prefix(matched);
-    pattern.remove_prefix(star + 1);
-    star = pattern.find('*');
-    if (star == std::string_view::npos) return name.ends_with(pattern);
-    matched = name.find(pattern.substr(0, star));
-    if (matched == std::string_view::npos) return false;
-    matched += star;
-  }
-}
 
 void add_read_constants(const Graph& graph, Names& names) {
   for (const Node& node : graph.nodes) {
@@ -62,16 +47,6 @@ Names find_weights(const WeightCandidates& candidates) {
   return weights;
 }
 
-std::string list_some(const Names& names) {
-  constexpr std::size_t kMost = 40;
-  std::vector<std::string> shown;
-  for (const std::string& name : names) {
-    if (shown.size() < kMost) shown.push_back(quote(name));
-  }
-  return message(shown,
-                 names.size() > kMost ? message(" and ", names.size() - kMost, " more") : "");
-}
-
 /// The constant of this name, or else those of `among` that match it.
 Names resolve(const WeightCandidates& candidates, const std::string& pattern, const Names& among,
               const char* option) {
@@ -80,12 +55,13 @@ Names resolve(const WeightCandidates& candidates, const std::string& pattern, co
   if (candidates.constants.contains(pattern)) return {pattern};
   Names found;
   for (const std::string& name : among) {
-    if (matches(pattern, name)) found.insert(name);
+    if (matches_pattern(pattern, name)) found.insert(name);
   }
   if (found.empty()) {
     fail(option, " names ", quote(pattern),
          ", which is no float constant of the model and matches ",
-         "no weight. Exporters rename what they fold; the weights are: ", list_some(among), ".");
+         "no weight. Exporters rename what they fold; the weights are: ", list_some_names(among),
+         ".");
   }
   return found;
 }

@@ -5,14 +5,14 @@
 #include <memory>
 #include <vector>
 
-#include "training/graphcore/weight_updater.h"
+#include "training/optimizer.h"
 
 namespace recurra::python {
 
-/// A WeightUpdater, and the weights whose memory it uses.
-struct BoundUpdater {
+/// An Optimizer, and the weights whose memory it uses.
+struct BoundOptimizer {
   std::vector<nanobind::object> keep;
-  std::unique_ptr<WeightUpdater> engine;
+  std::unique_ptr<Optimizer> engine;
 };
 
 }  // namespace recurra::python
