@@ -1,4 +1,5 @@
 #include "ops/arguments.h"
+#include "ops/stream_context.h"
 
 namespace recurra {
 
@@ -99,6 +100,25 @@ std::optional<std::vector<int64_t>> ListArgument::find(PlanContext& ctx, int64_t
 std::vector<int64_t> ListArgument::require(PlanContext& ctx, int64_t most) const {
   if (auto list = find(ctx, most)) return *std::move(list);
   fail(name_, " is missing. Export the model again.");
+}
+
+std::vector<int64_t> ListArgument::fixed(StreamContext& ctx, const Node& node) const {
+  return input_ < 0 ? attribute_.value_or(std::vector<int64_t>{}) : ctx.fixed_ints(node, input_);
+}
+
+std::optional<std::vector<int64_t>> ListArgument::constant(const TypedNode& node) const {
+  if (input_ < 0) return attribute_.value_or(std::vector<int64_t>{});
+  const Tensor* given = node.constant(input_);
+  return given != nullptr ? std::optional(to_ints(*given)) : std::nullopt;
+}
+
+void ListArgument::replace(Graph& graph, Node& node, const std::vector<int64_t>& list,
+                           DType dtype) const {
+  if (input_ < 0) {
+    node.attributes[std::string(name_)] = list;
+  } else {
+    node.inputs[input_] = graph.add_constant(convert(ints_tensor(list), dtype));
+  }
 }
 
 }  // namespace recurra

@@ -57,10 +57,18 @@ class ListArgument {
   /// Nothing if the node has it in neither form.
   std::optional<std::vector<int64_t>> find(PlanContext& ctx, int64_t most = Shape::kMaxRank) const;
   std::vector<int64_t> require(PlanContext& ctx, int64_t most = Shape::kMaxRank) const;
+  /// The same for a stream, where it must not depend on time or data. Empty if the node lacks it.
+  std::vector<int64_t> fixed(StreamContext& ctx, const Node& node) const;
+  /// The same before anything is planned. Nothing if the list is not a constant.
+  std::optional<std::vector<int64_t>> constant(const TypedNode& node) const;
+  /// -1 unless the list is an input.
+  int input() const { return input_; }
+  /// Gives a copy of the op's node another list, in the form that it has.
+  void replace(Graph& graph, Node& node, const std::vector<int64_t>& list,
+               DType dtype = DType::kInt64) const;
 
  private:
   std::string_view name_;
-  /// -1 unless the list is an input.
   int input_ = -1;
   std::optional<std::vector<int64_t>> attribute_;
 };

@@ -2,13 +2,17 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "ops/attribute_reader.h"
+#include "ops/description.h"
 #include "ops/plan_context.h"
 
 namespace recurra {
+
+class StreamContext;
 
 /// One node's operation. The constructor takes an AttributeReader, and checks the attributes. An
 /// op is immutable, and shared by all threads.
@@ -19,6 +23,19 @@ class Op {
   virtual void plan(PlanContext& ctx) const = 0;
   /// The same for the backward pass. Needed if the op's row has `gradients`.
   virtual void plan_gradient(PlanContext& ctx, const Gradients& gradients) const;
+
+  /// The axis of the output whose position i depends only on position i of the input's axis, or
+  /// kMixedAxis, or kUntracedAxis. By this alone, an op that treats each frame on its own streams.
+  virtual int follow_axis(const AxisQuery& query) const = 0;
+  /// For an op that works along time: emits the node's form for a chunk, and sets the timings of
+  /// its outputs. False if this node treats each frame on its own. Some input has frames.
+  virtual bool stream(StreamContext& ctx, const Node& node) const;
+  /// Gives the node the outputs that `stream` carries, such as a final state, if it omits them.
+  virtual void expose_state(Graph& graph, Node& node) const;
+  /// In an export for one length: rewrites a node that has that length written into it.
+  virtual void open_length(StreamContext& ctx, Graph& graph, Node& node) const;
+  /// For a product or a recurrence: the work that bounds its speed. Nothing if that is not known.
+  virtual std::optional<std::vector<ProductWork>> products(const TypedNode& node) const;
 };
 
 /// Sets of inputs. The last bit stands for all later inputs too.
@@ -36,6 +53,8 @@ inline constexpr int kAnyCount = 1 << 30;
 struct OpDef {
   std::string_view type;
   std::unique_ptr<Op> (*make)(AttributeReader&) = nullptr;
+  OpKind kind = OpKind::kUnstated;
+  InputRoles roles = {};
   /// The first `min_inputs` are checked to be present before the op is planned.
   int min_inputs = 1;
   int max_inputs = 1;
@@ -51,6 +70,8 @@ struct OpDef {
   bool random = false;
   /// In the engine's domain, rather than ONNX's.
   bool internal = false;
+  /// The gradient touches only a part of the first input's, and can add onto the sum so far.
+  bool chains_gradient = false;
 };
 
 template <class T>

@@ -15,6 +15,8 @@ struct GradientSeed final : Op {
     }
     ctx.set_output(0, ctx.full(1, like.dtype, like.shape));
   }
+
+  int follow_axis(const AxisQuery& query) const override { return query.broadcast(); }
 };
 
 // Adds gradients, of which any may be absent.
@@ -26,6 +28,8 @@ struct GradientSum final : Op {
     }
     ctx.set_output(0, sum);
   }
+
+  int follow_axis(const AxisQuery& query) const override { return query.broadcast(); }
 };
 
 // The gradient in input 1, or zeros like input 0 where that is absent.
@@ -34,6 +38,8 @@ struct GradientOrZeros final : Op {
     const Operand like = ctx.view(0);
     ctx.set_output(0, ctx.has_input(1) ? ctx.view(1) : ctx.full(0, like.dtype, like.shape));
   }
+
+  int follow_axis(const AxisQuery& query) const override { return query.broadcast(); }
 };
 
 class Call final : public Op {
@@ -67,6 +73,8 @@ class Call final : public Op {
       gradients.set(index, outputs[index]);
   }
 
+  int follow_axis(const AxisQuery& /*query*/) const override { return kUntracedAxis; }
+
  private:
   Subgraph body_;
   Subgraph body_gradient_;
@@ -75,21 +83,32 @@ class Call final : public Op {
 }  // namespace
 
 void add_plumbing_ops(OpTable& table) {
-  table.push_back(
-      {.type = "GradientSeed", .make = make<GradientSeed>, .keeps_half = true, .internal = true});
+  using enum InputRole;
+  table.push_back({.type = "GradientSeed",
+                   .make = make<GradientSeed>,
+                   .kind = OpKind::kOther,
+                   .roles = {kTypeOnly},
+                   .keeps_half = true,
+                   .internal = true});
   table.push_back({.type = "GradientSum",
                    .make = make<GradientSum>,
+                   .kind = OpKind::kOther,
+                   .roles = {kData},
                    .min_inputs = 0,
                    .max_inputs = kAnyCount,
                    .keeps_half = true,
                    .internal = true});
   table.push_back({.type = "GradientOrZeros",
                    .make = make<GradientOrZeros>,
+                   .kind = OpKind::kOther,
+                   .roles = {kTypeOnly, kData},
                    .max_inputs = 2,
                    .keeps_half = true,
                    .internal = true});
   table.push_back({.type = "Call",
                    .make = make<Call>,
+                   .kind = OpKind::kControl,
+                   .roles = {kData},
                    .min_inputs = 0,
                    .max_inputs = kAnyCount,
                    .max_outputs = kAnyCount,

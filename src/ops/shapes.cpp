@@ -18,4 +18,11 @@ Shape normalize_axes(std::span<const int64_t> axes, int rank) {
   return result;
 }
 
+int find_axis(std::span<const int64_t> axes, int64_t count, int axis, int rank) {
+  if (axes.empty()) return axis < count ? axis : -1;
+  const auto found =
+      std::ranges::find_if(axes, [&](int64_t a) { return normalize_axis(a, rank) == axis; });
+  return found == axes.end() ? -1 : static_cast<int>(found - axes.begin());
+}
+
 }  // namespace recurra

@@ -12,6 +12,9 @@ namespace recurra {
 /// Counts negative axes from the end. Throws if one is outside the rank, or comes twice.
 Shape normalize_axes(std::span<const std::int64_t> axes, int rank);
 
+/// The place of `axis` in a list of axes, where an empty list means the first `count`; or -1.
+int find_axis(std::span<const std::int64_t> axes, std::int64_t count, int axis, int rank);
+
 /// The sizes of the axes from `begin` up to `end`.
 inline Shape sub_shape(const Shape& shape, int begin, int end) {
   return Shape(std::span(shape.begin() + begin, shape.begin() + end));

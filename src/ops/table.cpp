@@ -43,6 +43,13 @@ void Op::plan_gradient(PlanContext& /*ctx*/, const Gradients& /*gradients*/) con
   fail("the engine has no gradient for this op. Freeze the tensors that feed it.");
 }
 
+bool Op::stream(StreamContext& /*ctx*/, const Node& /*node*/) const { return false; }
+void Op::expose_state(Graph& /*graph*/, Node& /*node*/) const {}
+void Op::open_length(StreamContext& /*ctx*/, Graph& /*graph*/, Node& /*node*/) const {}
+std::optional<std::vector<ProductWork>> Op::products(const TypedNode& /*node*/) const {
+  return std::nullopt;
+}
+
 std::span<const OpDef> op_table() {
   // Never destroyed: another thread may still be planning while the process exits.
   static const OpTable* const kRows = new OpTable(collect_rows());
@@ -59,6 +66,23 @@ const OpDef* find_op(const Node& node) {
   const OpDef* def = find_op(node.type);
   return def != nullptr && node.domain == (def->internal ? kEngineDomain : "") ? def : nullptr;
 }
+
+OpKind kind_of(const Node& node) {
+  const OpDef* def = find_op(node);
+  return def != nullptr ? def->kind : OpKind::kOther;
+}
+
+const InputRoles& roles_of(const Node& node) {
+  static constexpr InputRoles kUnknown;
+  const OpDef* def = find_op(node);
+  return def != nullptr ? def->roles : kUnknown;
+}
+
+bool reads_elements(const Node& node, int input) {
+  return node.input(input) != kNoValue && roles_of(node)[input] != InputRole::kTypeOnly;
+}
+
+bool is_source(InputRole role) { return role == InputRole::kSource || role == InputRole::kTable; }
 
 std::unique_ptr<Op> make_op(const Node& node) {
   const OpDef* def = find_op(node);

@@ -1,14 +1,13 @@
 #include "passes/chain_gradient.h"
 
-#include <algorithm>
-#include <string_view>
 #include <utility>
+
+#include "ops/table.h"
 
 namespace recurra {
 
 void chain_gradient(Node& node, ValueId& sum) {
-  constexpr std::string_view kPartial[] = {"Slice", "Gather", "GatherElements", "GatherND"};
-  if (sum == kNoValue || std::ranges::count(kPartial, node.type) == 0) return;
+  if (sum == kNoValue || !find_op(node)->chains_gradient) return;
   node.inputs.insert(node.inputs.end() - 1, kNoValue);
   node.inputs.push_back(std::exchange(sum, kNoValue));
   ++node.gradient_of->outputs;

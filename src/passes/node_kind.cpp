@@ -2,31 +2,20 @@
 
 #include <algorithm>
 
-#include "ops/table.h"
-
 namespace recurra {
 
 bool is_any_of(const Node& node, std::initializer_list<std::string_view> types) {
   return std::ranges::any_of(types, [&](std::string_view type) { return node.is(type); });
 }
 
-bool is_cell(const Node& node) { return is_any_of(node, {"LSTM", "GRU", "RNN"}); }
+bool is_recurrence_or_control(const Node& node) {
+  const OpKind kind = kind_of(node);
+  return kind == OpKind::kRecurrence || kind == OpKind::kControl;
+}
 
-int sequence_axis(const Node& cell) { return AttributeReader(cell).flag("layout") ? 1 : 0; }
-
-std::size_t count_states(const Node& cell) { return cell.is("LSTM") ? 2 : 1; }
-
-NodeKind kind_of(const Node& node) {
-  const auto among = [&](std::initializer_list<std::string_view> types) {
-    return std::ranges::find(types, node.type) != types.end();
-  };
-  if (among({"LSTM", "GRU", "RNN", "Loop", "Scan", "If", "Call"})) return NodeKind::kRecurrence;
-  if (among({"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"})) return NodeKind::kProduct;
-  if (among({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice",
-             "Split", "Expand", "Shape", "Size"})) {
-    return NodeKind::kView;
-  }
-  return NodeKind::kLight;
+bool is_free(const Node& node) {
+  const OpKind kind = kind_of(node);
+  return kind == OpKind::kReshape || kind == OpKind::kView || kind == OpKind::kMeasure;
 }
 
 bool is_repeatable(const Node& node) {

@@ -13,9 +13,8 @@ namespace {
 // The memory that a node holds for its gradient, in units of one activation. A cell also saves its
 // gates.
 int held_activations(const Node& node) {
-  const NodeKind kind = kind_of(node);
-  if (kind == NodeKind::kView) return 0;
-  return kind == NodeKind::kRecurrence ? 6 : 1;
+  if (is_free(node)) return 0;
+  return is_recurrence_or_control(node) ? 6 : 1;
 }
 
 // Writes the backward pass again, node by node, with copies of forward nodes in between.

@@ -21,17 +21,9 @@ constexpr int64_t kSmallConstantElements = 2 * int64_t{Shape::kMaxRank};
 constexpr int kUnmatched = -1;
 
 int work_of(const Node& node) {
-  switch (kind_of(node)) {
-    case NodeKind::kView:
-      return 0;
-    case NodeKind::kLight:
-      return 1;
-    case NodeKind::kProduct:
-      return 2;
-    case NodeKind::kRecurrence:
-      break;
-  }
-  return 64;
+  if (is_free(node)) return 0;
+  if (is_recurrence_or_control(node)) return 64;
+  return kind_of(node) == OpKind::kProduct ? 2 : 1;
 }
 
 // The nodes that must stay in the caller. Shape arithmetic folds away only within one plan. A call
@@ -40,18 +32,18 @@ std::vector<bool> find_pinned(const Graph& graph) {
   std::vector<bool> pinned;
   std::vector<bool> from_shapes(graph.values.size());
   for (const Node& node : graph.nodes) {
-    const bool measures = is_any_of(node, {"Shape", "Size"});
+    const bool measures = kind_of(node) == OpKind::kMeasure;
     const bool reads_shape = std::ranges::any_of(
         node.inputs, [&](ValueId input) { return input != kNoValue && from_shapes[input]; });
     const bool reads_data = std::ranges::any_of(node.inputs, [&](ValueId input) {
       return input != kNoValue && !from_shapes[input] && graph.constant(input) == nullptr;
     });
-    const bool fills = is_any_of(node, {"Expand", "ConstantOfShape", "Tile"});
+    const bool fills = !node.gradient_of && roles_of(node).has(InputRole::kRepeats);
     for (const ValueId output : node.outputs) {
       if (output != kNoValue) from_shapes[output] = measures || (!reads_data && !fills);
     }
-    const bool light_gradient = node.gradient_of ? kind_of(node) != NodeKind::kRecurrence
-                                                 : node.type.starts_with("Gradient");
+    const bool light_gradient =
+        node.gradient_of ? !is_recurrence_or_control(node) : node.type.starts_with("Gradient");
     pinned.push_back(measures || reads_shape || light_gradient || !is_repeatable(node));
   }
   return pinned;

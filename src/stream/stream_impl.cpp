@@ -6,38 +6,6 @@
 #include "session/feeds.h"
 
 namespace recurra {
-namespace {
-
-// What an open dimension of the state may be if no feed names it, the likeliest first: a size of
-// the feeds, or 1.
-std::vector<int64_t> likely_sizes(const StreamPorts& ports, std::span<const Tensor> feeds) {
-  const auto is_unknown = [&](const Dimension& dim) {
-    return dim.size < 0 && size_of_dimension(dim.name, ports.inputs, feeds) < 0;
-  };
-  const auto needs_guess = [&](const StatePort& state) {
-    return std::ranges::any_of(ports.declared[state.input].shape, is_unknown);
-  };
-  if (std::ranges::none_of(ports.states, needs_guess)) return {1};
-  std::vector<int64_t> sizes;
-  const auto add = [&](int64_t size) {
-    if (std::ranges::count(sizes, size) == 0) sizes.push_back(size);
-  };
-  for (const bool open : {true, false}) {
-    for (std::size_t feed = 0; feed < feeds.size(); ++feed) {
-      const Shape& shape = feeds[feed].shape();
-      const TensorInfo& info = ports.inputs[feed];
-      const int time_axis = ports.time_axis(ports.input_slots[feed], shape.rank());
-      for (int axis = 0; axis < shape.rank(); ++axis) {
-        if (axis != time_axis && open == (!info.has_shape || info.shape[axis].size < 0))
-          add(shape[axis]);
-      }
-    }
-  }
-  add(1);
-  return sizes;
-}
-
-}  // namespace
 
 Stream::Impl::Impl(std::shared_ptr<Session::Impl> session, const StreamOptions& options)
     : session_(std::move(session)),
@@ -100,7 +68,7 @@ void Stream::Impl::start_with(std::span<const Tensor> feeds, int64_t open_size, 
 
 void Stream::Impl::start(std::span<const Tensor> feeds, OutputSink sink) {
   const std::vector<int64_t> sizes =
-      has_pending_ ? std::vector<int64_t>{1} : likely_sizes(ports_, feeds);
+      has_pending_ ? std::vector<int64_t>{1} : open_state_sizes(session_->source(), ports_, feeds);
   std::string first_failure;
   for (const int64_t size : sizes) {
     try {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "session/feeds.h"
 
 namespace recurra {

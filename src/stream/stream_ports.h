@@ -1,13 +1,24 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "passes/streaming/batch_rows.h"
 #include "recurra/stream.h"
 
 namespace recurra {
+
+/// A state of a graph that takes chunks.
+struct StatePort {
+  /// Indices into the graph's inputs and outputs.
+  int input = 0;
+  int output = 0;
+  /// The streaming pass added it.
+  bool is_added = false;
+  /// It has the layout of the state before it.
+  bool is_flag = false;
+};
 
 /// A stream's options, checked against a model's inputs and outputs.
 struct StreamPorts {

@@ -4,7 +4,6 @@
 #include <span>
 #include <vector>
 
-#include "passes/streaming/batch_rows.h"
 #include "passes/streaming/streaming.h"
 #include "session/session_impl.h"
 #include "stream/stream_ports.h"

@@ -51,9 +51,7 @@ StreamState::StreamState(StreamCache::Entry program, const StreamPorts& ports,
     types_.push_back(added[i]);
   }
 
-  rows_ = find_batch_rows(
-      graph, infer_types(graph, typical_types(), program_->program().settings()), time_axes_,
-      state_ports_, [&](std::span<const TensorType> own) { return program_->added_types(own); });
+  rows_ = find_batch_rows(*program_, ports, typical_types(), state_ports_);
 
   inputs_.resize(types_.size());
   routes_.resize(graph.outputs.size());

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "stream/state_rows.h"
 #include "stream/stream_program.h"
 
 namespace recurra {

@@ -22,16 +22,17 @@ std::vector<bool> find_zeros(const Graph& graph) {
   }
   const auto holds_zeros = [&](ValueId value) { return value != kNoValue && zeros[value]; };
   for (const Node& node : graph.nodes) {
-    bool result = node.is("Concat") && std::ranges::all_of(node.inputs, holds_zeros);
+    // An op that only moves zeros gives zeros. A source that is omitted may stand for any number.
+    const InputRoles& roles = roles_of(node);
+    bool result = is_source(roles[0]);
+    for (std::size_t input = 0; input < std::max(node.inputs.size(), roles.listed()); ++input) {
+      result = result && (!is_source(roles[input]) || holds_zeros(node.input(input)));
+    }
     if (node.is("ConstantOfShape")) {
       const auto value = node.attributes.find("value");
       const Tensor* fill =
           value == node.attributes.end() ? nullptr : std::get_if<Tensor>(&value->second);
       result = fill == nullptr || is_zero(*fill);
-    }
-    if (is_any_of(node, {"Expand", "Tile", "Slice", "Split", "Gather", "Reshape", "Squeeze",
-                         "Unsqueeze", "Transpose", "Cast", "CastLike", "Identity"})) {
-      result = holds_zeros(node.input(0));
     }
     for (const ValueId value : node.outputs) {
       if (value != kNoValue) zeros[value] = result;

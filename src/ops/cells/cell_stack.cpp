@@ -78,6 +78,8 @@ class CellStack final : public Op {
       ctx.set_output(index, (*outputs)[index]);
   }
 
+  int follow_axis(const AxisQuery& /*query*/) const override { return kUntracedAxis; }
+
  private:
   // Nothing if a pipeline does not suit; what was planned so far is then dropped as unread.
   std::optional<std::vector<Operand>> plan_pipeline(PlanContext& ctx, Operands inputs) const {
@@ -131,6 +133,8 @@ class CellStack final : public Op {
 void add_cell_stack(OpTable& table) {
   table.push_back({.type = "CellStack",
                    .make = make<CellStack>,
+                   .kind = OpKind::kControl,
+                   .roles = {InputRole::kData},
                    .max_inputs = kAnyCount,
                    .max_outputs = kAnyCount,
                    .keeps_half = true,

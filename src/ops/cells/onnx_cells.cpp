@@ -4,30 +4,46 @@
 
 #include "ops/cells/cell_attributes.h"
 #include "ops/cells/registry.h"
+#include "ops/stream_context.h"
 
 namespace recurra {
 namespace {
 
-enum Input : std::uint8_t { kX, kW, kR, kB, kLengths, kInitialH, kInitialC, kP, kInputs };
 constexpr const char* kInputNames[] = {"X",         "W",         "R", "B", "sequence_lens",
                                        "initial_h", "initial_c", "P"};
 enum Output : std::uint8_t { kY, kFinalH, kFinalC };
 
-using Inputs = Operand[kInputs];
+using Inputs = Operand[kCellInputs];
 
 // One direction's views of W, R, B and P, or of their gradients.
 LayerWeights weights_of(const Inputs& in, int direction) {
   const auto part = [&](const Operand& all) { return all ? all.indexed(0, direction) : Operand{}; };
   const auto half = [&](int index) {
-    return in[kB] ? part(in[kB]).sliced(0, index * in[kB].shape[1] / 2, in[kB].shape[1] / 2)
-                  : Operand{};
+    return in[kCellBias]
+               ? part(in[kCellBias])
+                     .sliced(0, index * in[kCellBias].shape[1] / 2, in[kCellBias].shape[1] / 2)
+               : Operand{};
   };
-  return {.w = part(in[kW]),
-          .r = part(in[kR]),
+  return {.w = part(in[kCellW]),
+          .r = part(in[kCellR]),
           .w_bias = half(0),
           .r_bias = half(1),
-          .peepholes = part(in[kP]),
+          .peepholes = part(in[kCellPeepholes]),
           .projection = {}};
+}
+
+// Lengths that are fed count the frames of each chunk. Any others must mean "all frames".
+void drop_full_lengths(const StreamContext& ctx, Node& cell, const Timing& time) {
+  const ValueId lengths = cell.input(kCellLengths);
+  if (lengths == kNoValue || !ctx.probes()[0].values[lengths].defined()) return;
+  for (const Probe& probe : ctx.probes()) {
+    for (const int64_t length : to_ints(probe.values[lengths])) {
+      if (length != time.frames(probe)) {
+        ctx.refuse(cell, "its sequence_lens are fixed for the whole sequence");
+      }
+    }
+  }
+  cell.inputs[kCellLengths] = kNoValue;
 }
 
 class Cell final : public OnnxCell {
@@ -53,7 +69,7 @@ class Cell final : public OnnxCell {
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
     const Layer layer = make_layer(ctx, gradients.input_count());
     Inputs d;
-    for (const Input input : {kW, kR, kB, kP}) {
+    for (const CellInput input : {kCellW, kCellR, kCellBias, kCellPeepholes}) {
       if (gradients.wants(input))
         d[input] = ctx.allocate(layer.x.dtype, gradients.input(input).shape);
     }
@@ -64,11 +80,11 @@ class Cell final : public OnnxCell {
         .saved = gradients.output(saved_output())};
     const LayerGradients result = plan_layer_gradient(
         ctx, layer, outputs, {weights_of(d, 0), weights_of(d, layout_.directions - 1)},
-        {gradients.wants(kX), gradients.wants(kInitialH), gradients.wants(kInitialC)});
-    d[kX] = swap_batch(result.x);
-    d[kInitialH] = swap_batch(result.h);
-    d[kInitialC] = swap_batch(result.c);
-    for (int input = 0; input < kInputs; ++input) gradients.set(input, d[input]);
+        {gradients.wants(kCellX), gradients.wants(kCellInitialH), gradients.wants(kCellInitialC)});
+    d[kCellX] = swap_batch(result.x);
+    d[kCellInitialH] = swap_batch(result.h);
+    d[kCellInitialC] = swap_batch(result.c);
+    for (int input = 0; input < kCellInputs; ++input) gradients.set(input, d[input]);
   }
 
   Layer layer_of(PlanContext& ctx, Operands inputs) const override {
@@ -76,17 +92,64 @@ class Cell final : public OnnxCell {
     std::ranges::copy(inputs, in);
     check_types(ctx, in);
     check_shapes(ctx, in);
-    for (const Input input : {kW, kR, kB, kP}) in[input] = ctx.dense(in[input]);
+    for (const CellInput input : {kCellW, kCellR, kCellBias, kCellPeepholes})
+      in[input] = ctx.dense(in[input]);
     return {.layout = layout_,
-            .x = swap_batch(in[kX]),
-            .lengths = in[kLengths],
-            .h = swap_batch(in[kInitialH]),
-            .c = swap_batch(in[kInitialC]),
+            .x = swap_batch(in[kCellX]),
+            .lengths = in[kCellLengths],
+            .h = swap_batch(in[kCellInitialH]),
+            .c = swap_batch(in[kCellInitialC]),
             .weights = {weights_of(in, 0), weights_of(in, layout_.directions - 1)}};
+  }
+
+  // Only the batch axis passes through.
+  int follow_axis(const AxisQuery& query) const override {
+    const int batch = batch_first_ ? 0 : 1;
+    const bool has_batch =
+        query.input == kCellX || query.input == kCellInitialH || query.input == kCellInitialC;
+    return keep_if(query.input == kCellLengths || (has_batch && query.axis == batch),
+                   query.output == kY ? 2 * batch : batch);
+  }
+
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    if (ctx.time_axis(node, kCellX) != time_axis()) return false;
+    if (layout_.directions == 2 || layout_.reverse) {
+      ctx.refuse_look_ahead(node, "its direction is ",
+                            layout_.directions == 2 ? "bidirectional" : "reverse",
+                            ", so it looks ahead");
+    }
+    const Timing time = ctx.exact_frames(node, kCellX);
+    Node streamed = node;
+    drop_full_lengths(ctx, streamed, time);
+    ctx.require_fixed(streamed, 1);
+    ctx.set_timing(node.outputs[kY], time);
+    ctx.carry_output(streamed, kCellInitialH, kFinalH, "h");
+    if (is_lstm()) ctx.carry_output(streamed, kCellInitialC, kFinalC, "c");
+    ctx.emit(std::move(streamed));
+    return true;
+  }
+
+  void expose_state(Graph& graph, Node& node) const override {
+    expose_outputs(graph, node, kFinalH, saved_output());
+  }
+
+  // The input's product for all steps at once, then each direction's recurrence.
+  std::optional<std::vector<ProductWork>> products(const TypedNode& node) const override {
+    const Shape& x = node.input(kCellX).shape;
+    const auto work = [&](CellInput weights, int64_t parts, int64_t passes) {
+      const TensorType& type = node.input(weights);
+      const double size = static_cast<double>(type.shape.elements()) / static_cast<double>(parts);
+      return ProductWork{static_cast<double>(x[0] * x[1]) * size,
+                         size * static_cast<double>(size_of(type.dtype)), passes};
+    };
+    std::vector<ProductWork> all{work(kCellW, 1, 1)};
+    all.insert(all.end(), layout_.directions, work(kCellR, layout_.directions, x[time_axis()]));
+    return all;
   }
 
  private:
   bool is_lstm() const { return layout_.kind() == CellKind::kLstm; }
+  int time_axis() const { return batch_first_ ? 1 : 0; }
   int saved_output() const { return is_lstm() ? 3 : 2; }
 
   // Between this node's layout and the layer's, either way.
@@ -98,7 +161,7 @@ class Cell final : public OnnxCell {
   Layer make_layer(PlanContext& ctx, int input_count) const {
     Inputs in;
     for (int input = 0; input < input_count; ++input) {
-      in[input] = input == kW || input == kR ? ctx.input(input) : ctx.view(input);
+      in[input] = input == kCellW || input == kCellR ? ctx.input(input) : ctx.view(input);
     }
     return layer_of(ctx, std::span<const Operand>(in));
   }
@@ -108,51 +171,52 @@ class Cell final : public OnnxCell {
   }
 
   static void check_types(const PlanContext& ctx, const Inputs& in) {
-    for (int input = 0; input < kInputs; ++input) {
-      if (!in[input] ||
-          (input == kLengths ? is_integer(in[input].dtype) : in[input].dtype == in[kW].dtype))
+    for (int input = 0; input < kCellInputs; ++input) {
+      if (!in[input] || (input == kCellLengths ? is_integer(in[input].dtype)
+                                               : in[input].dtype == in[kCellW].dtype))
         continue;
       fail(name(ctx, input), " is ", in[input].dtype, ". Cast it to ",
-           input == kLengths ? DType::kInt32 : in[kW].dtype, ".");
+           input == kCellLengths ? DType::kInt32 : in[kCellW].dtype, ".");
     }
   }
 
   void check_shapes(const PlanContext& ctx, const Inputs& in) const {
-    for (const Input input : {kX, kW, kR}) {
+    for (const CellInput input : {kCellX, kCellW, kCellR}) {
       if (in[input].rank() == 3) continue;
       fail(name(ctx, input), " has shape ", in[input].shape, ". Give it three axes",
-           input != kX    ? "."
-           : batch_first_ ? ": batch, steps, features."
-                          : ": steps, batch, features.");
+           input != kCellX ? "."
+           : batch_first_  ? ": batch, steps, features."
+                           : ": steps, batch, features.");
     }
-    const int64_t hidden = in[kR].shape[2];
-    const int64_t features = in[kW].shape[2];
+    const int64_t hidden = in[kCellR].shape[2];
+    const int64_t features = in[kCellW].shape[2];
     if (hidden == 0)
-      fail(name(ctx, kR), " has shape ", in[kR].shape, ". Give the cell at least one unit.");
+      fail(name(ctx, kCellR), " has shape ", in[kCellR].shape,
+           ". Give the cell at least one unit.");
     if (hidden_size_ && *hidden_size_ != hidden) {
       fail("hidden_size is ", *hidden_size_, ", which does not match the ", hidden, " of R (shape ",
-           in[kR].shape, "). Set it to ", hidden, ".");
+           in[kCellR].shape, "). Set it to ", hidden, ".");
     }
-    if (in[kX].shape[2] != features) {
-      fail("X has ", in[kX].shape[2], " features (shape ", in[kX].shape, ") but W expects ",
-           features, " (shape ", in[kW].shape, "). Feed ", features,
-           " features per step, or export the model with input_size=", in[kX].shape[2], ".");
+    if (in[kCellX].shape[2] != features) {
+      fail("X has ", in[kCellX].shape[2], " features (shape ", in[kCellX].shape, ") but W expects ",
+           features, " (shape ", in[kCellW].shape, "). Feed ", features,
+           " features per step, or export the model with input_size=", in[kCellX].shape[2], ".");
     }
-    const auto expect = [&](Input input, const Shape& shape, std::string_view mend) {
+    const auto expect = [&](CellInput input, const Shape& shape, std::string_view mend) {
       if (!in[input] || in[input].shape == shape) return;
       fail(name(ctx, input), " has shape ", in[input].shape, " but must have ", shape,
-           ", as X has shape ", in[kX].shape, " and the cell ", hidden, " units in ",
+           ", as X has shape ", in[kCellX].shape, " and the cell ", hidden, " units in ",
            layout_.directions, " direction(s). ", mend);
     };
     const int64_t rows = layout_.gates() * hidden;
-    const int64_t batch = in[kX].shape[batch_first_ ? 0 : 1];
+    const int64_t batch = in[kCellX].shape[batch_first_ ? 0 : 1];
     constexpr std::string_view kExport = "Export the model again.";
-    expect(kW, {layout_.directions, rows, features}, kExport);
-    expect(kR, {layout_.directions, rows, hidden}, kExport);
-    expect(kB, {layout_.directions, 2 * rows}, kExport);
-    expect(kP, {layout_.directions, 3 * hidden}, kExport);
-    expect(kLengths, {batch}, "Give one length for each batch row.");
-    for (const Input input : {kInitialH, kInitialC}) {
+    expect(kCellW, {layout_.directions, rows, features}, kExport);
+    expect(kCellR, {layout_.directions, rows, hidden}, kExport);
+    expect(kCellBias, {layout_.directions, 2 * rows}, kExport);
+    expect(kCellPeepholes, {layout_.directions, 3 * hidden}, kExport);
+    expect(kCellLengths, {batch}, "Give one length for each batch row.");
+    for (const CellInput input : {kCellInitialH, kCellInitialC}) {
       expect(input,
              batch_first_ ? Shape{batch, layout_.directions, hidden}
                           : Shape{layout_.directions, batch, hidden},
@@ -171,19 +235,30 @@ class Cell final : public OnnxCell {
 
 template <CellKind kKind>
 OpDef row(std::string_view type) {
+  using enum InputRole;
   const bool lstm = kKind == CellKind::kLstm;
   return {.type = type,
           .make = [](AttributeReader& attributes) -> std::unique_ptr<Op> {
             return std::make_unique<Cell>(attributes, kKind);
           },
+          .kind = OpKind::kRecurrence,
+          .roles = lstm ? InputRoles{kData, kFactor, kFactor, kParameter, kRowLengths, kFirstState,
+                                     kFirstState, kParameter}
+                        : InputRoles{kData, kFactor, kFactor, kParameter, kRowLengths, kFirstState},
           .min_inputs = 3,
-          .max_inputs = lstm ? kInputs : kInitialC,
+          .max_inputs = lstm ? kCellInputs : kCellInitialC,
           .max_outputs = lstm ? 3 : 2,
-          .gradients = kAllInputs & ~(InputMask{1} << kLengths),
+          .gradients = kAllInputs & ~(InputMask{1} << kCellLengths),
           .saved_outputs = 1};
 }
 
 }  // namespace
+
+bool is_cell(const Node& node) { return node.is("LSTM") || node.is("GRU") || node.is("RNN"); }
+
+int sequence_axis(const Node& cell) { return AttributeReader(cell).flag("layout") ? 1 : 0; }
+
+std::size_t count_states(const Node& cell) { return cell.is("LSTM") ? 2 : 1; }
 
 void add_onnx_cells(OpTable& table) {
   table.insert(table.end(), {row<CellKind::kLstm>("LSTM"), row<CellKind::kGru>("GRU"),

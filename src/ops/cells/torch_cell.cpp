@@ -103,6 +103,8 @@ class TorchCell final : public Op {
     for (int input = 0; input < kTorchInputs; ++input) gradients.set(input, d[input]);
   }
 
+  int follow_axis(const AxisQuery& /*query*/) const override { return kUntracedAxis; }
+
  private:
   bool is_lstm() const { return layout_.kind() == CellKind::kLstm; }
   Operand swap_batch(const Operand& x) const {
@@ -171,13 +173,18 @@ class TorchCell final : public Op {
 }  // namespace
 
 void add_torch_cell(OpTable& table) {
-  table.push_back({.type = "TorchCell",
-                   .make = make<TorchCell>,
-                   .max_inputs = kTorchInputs,
-                   .max_outputs = 3,
-                   .gradients = kAllInputs & ~(InputMask{1} << kBatchSizes),
-                   .saved_outputs = 1,
-                   .internal = true});
+  using enum InputRole;
+  table.push_back(
+      {.type = "TorchCell",
+       .make = make<TorchCell>,
+       .kind = OpKind::kRecurrence,
+       .roles = {kData, kSetting, kFirstState, kFirstState, kFactor, kFactor, kParameter,
+                 kParameter, kFactor, kFactor, kFactor, kParameter, kParameter, kFactor},
+       .max_inputs = kTorchInputs,
+       .max_outputs = 3,
+       .gradients = kAllInputs & ~(InputMask{1} << kBatchSizes),
+       .saved_outputs = 1,
+       .internal = true});
 }
 
 }  // namespace recurra

@@ -40,6 +40,8 @@ class If final : public Op {
     for (int index = 0; index < then_.captures; ++index) gradients.set(1 + index, outputs[index]);
   }
 
+  int follow_axis(const AxisQuery& /*query*/) const override { return kUntracedAxis; }
+
  private:
   const Body& taken(PlanContext& ctx) const {
     condition_view(ctx, 0);
@@ -60,7 +62,9 @@ class If final : public Op {
 }  // namespace
 
 void add_branch_ops(OpTable& table) {
-  table.push_back(moving_op<If>("If", 1, kAnyCount, kAllInputs & ~kFirstInput, kAnyCount));
+  using enum InputRole;
+  table.push_back(moving_op<If>("If", OpKind::kControl, {kSetting, kData}, 1, kAnyCount,
+                                kAllInputs & ~kFirstInput, kAnyCount));
 }
 
 }  // namespace recurra

@@ -7,7 +7,9 @@
 #include "ops/arguments.h"
 #include "ops/control/iteration.h"
 #include "ops/control/loop_gradient.h"
+#include "ops/control/loop_stream.h"
 #include "ops/control/registry.h"
+#include "ops/control/scan_stream.h"
 #include "ops/tensor/registry.h"
 
 namespace recurra {
@@ -170,6 +172,19 @@ class Looping final : public Op {
     plan_loop_gradient(ctx, gradients, form_);
   }
 
+  int follow_axis(const AxisQuery& query) const override { return follow_scan_axis(query, form_); }
+
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    if (!form_.counted) return stream_scan(ctx, node, form_);
+    stream_loop(ctx, node, form_);
+    return true;
+  }
+
+  void expose_state(Graph& graph, Node& node) const override {
+    if (form_.counted) return expose_loop_state(graph, node, form_);
+    expose_outputs(graph, node, 0, form_.body.outputs());
+  }
+
  private:
   LoopForm form_;
 };
@@ -177,8 +192,10 @@ class Looping final : public Op {
 }  // namespace
 
 void add_loop_ops(OpTable& table) {
-  table.push_back(moving_op<Looping<read_loop>>("Loop", 0, kAnyCount, kAllInputs, kAnyCount));
-  table.push_back(moving_op<Looping<read_scan>>("Scan", 0, kAnyCount, kAllInputs, kAnyCount));
+  table.push_back(moving_op<Looping<read_loop>>("Loop", OpKind::kControl, {InputRole::kData}, 0,
+                                                kAnyCount, kAllInputs, kAnyCount));
+  table.push_back(moving_op<Looping<read_scan>>("Scan", OpKind::kControl, {InputRole::kData}, 0,
+                                                kAnyCount, kAllInputs, kAnyCount));
 }
 
 }  // namespace recurra

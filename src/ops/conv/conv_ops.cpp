@@ -2,6 +2,8 @@
 #include "ops/conv/convolution.h"
 #include "ops/conv/fused_conv.h"
 #include "ops/conv/registry.h"
+#include "ops/shapes.h"
+#include "ops/window/window_stream.h"
 
 namespace recurra {
 namespace {
@@ -45,6 +47,29 @@ class Conv : public Op {
     }
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.input == 0 && query.axis == 0, 0);
+  }
+
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    if (ctx.time_axis(node, 0) < 2) return false;
+    const Window window = slide(ctx.type(node.inputs[0]).shape, ctx.type(node.inputs[1]).shape);
+    if (!kTransposed) {
+      stream_window(ctx, node, window_, window, Padding::kZeros);
+    } else if (window_.keeps_size() || !output_sizes_.empty()) {
+      ctx.refuse(node, "its pads in time are not explicit");
+    } else {
+      stream_transposed_window(ctx, node, window);
+    }
+    return true;
+  }
+
+  std::optional<std::vector<ProductWork>> products(const TypedNode& node) const final {
+    const Shape& w = node.input(1).shape;
+    return one_product(node, (kTransposed ? node.input(0) : node.output(0)).shape,
+                       static_cast<double>(sub_shape(w, 1, w.rank()).elements()));
+  }
+
  protected:
   static Operand run(PlanContext& ctx, Convolution& conv) {
     return kTransposed ? plan_transposed_convolution(ctx, conv) : plan_convolution(ctx, conv);
@@ -70,17 +95,16 @@ class Conv : public Op {
       fail("B has shape ", bias.shape, ". Give it one value for each of the ", outputs,
            " output channels.");
     }
-    const std::span<const int64_t> kernel(w.shape.begin() + 2, w.shape.end());
-    return {.x = x,
-            .w = w,
-            .groups = groups_,
-            .window = kTransposed
-                          ? window_.slide_back(x.shape, kernel, output_padding_, output_sizes_)
-                          : window_.slide(x.shape, kernel),
-            .bias = bias};
+    return {.x = x, .w = w, .groups = groups_, .window = slide(x.shape, w.shape), .bias = bias};
   }
 
  private:
+  Window slide(const Shape& x, const Shape& w) const {
+    const std::span<const int64_t> kernel(w.begin() + 2, w.end());
+    return kTransposed ? window_.slide_back(x, kernel, output_padding_, output_sizes_)
+                       : window_.slide(x, kernel);
+  }
+
   WindowAttributes window_;
   int64_t groups_;
   std::vector<int64_t> output_padding_;
@@ -141,6 +165,10 @@ class FusedConv final : public Conv<kTransposed> {
     ctx.set_output(0, activate(ctx, sum, slopes));
   }
 
+  // Streams are made before the fusions.
+  int follow_axis(const AxisQuery& /*query*/) const override { return kUntracedAxis; }
+  bool stream(StreamContext& /*ctx*/, const Node& /*node*/) const override { return false; }
+
  private:
   Operand activate(PlanContext& ctx, const Operand& x, const Operand& slopes) const {
     const double a = activation_.a;
@@ -160,18 +188,25 @@ class FusedConv final : public Conv<kTransposed> {
 }  // namespace
 
 void add_conv_ops(OpTable& table) {
+  using enum InputRole;
   table.push_back({.type = "Conv",
                    .make = make<Conv<false>>,
+                   .kind = OpKind::kProduct,
+                   .roles = {kFactor, kFactor, kParameter},
                    .min_inputs = 2,
                    .max_inputs = 3,
                    .gradients = kAllInputs});
   table.push_back({.type = "ConvTranspose",
                    .make = make<Conv<true>>,
+                   .kind = OpKind::kProduct,
+                   .roles = {kFactor, kFactor, kParameter},
                    .min_inputs = 2,
                    .max_inputs = 3,
                    .gradients = kAllInputs});
   OpDef fused{.type = "FusedConv",
               .make = make<FusedConv<false>>,
+              .kind = OpKind::kProduct,
+              .roles = {kFactor, kFactor, kParameter, kParameter, kShift, kGain},
               .min_inputs = 2,
               .max_inputs = kConvInputCount,
               .internal = true};

@@ -48,6 +48,8 @@ class FoldFrames final : public Op {
              });
   }
 
+  int follow_axis(const AxisQuery& query) const override { return keep_if(query.axis == 0, 0); }
+
  private:
   void fold(const float* frame, float* to) const {
     for (const double sign : signs_) {
@@ -67,7 +69,11 @@ class FoldFrames final : public Op {
 }  // namespace
 
 void add_fold_frames_ops(OpTable& table) {
-  table.push_back({.type = "FoldFrames", .make = make<FoldFrames>, .internal = true});
+  table.push_back({.type = "FoldFrames",
+                   .make = make<FoldFrames>,
+                   .kind = OpKind::kOther,
+                   .roles = {InputRole::kData},
+                   .internal = true});
 }
 
 }  // namespace recurra

@@ -1,8 +1,23 @@
+#include "ops/math/batch_norm.h"
+
 #include <algorithm>
 
 #include "ops/arguments.h"
 #include "ops/math/registry.h"
 #include "ops/math/terms.h"
+
+namespace recurra {
+
+bool gathers_statistics(const Node& node) {
+  if (node.type != "BatchNormalization" || !node.domain.empty()) return false;
+  // Before opset 14, asking for statistics is what selects training.
+  if (node.opset < 14) return forward_arity(node).outputs > 1;
+  const auto mode = node.attributes.find("training_mode");
+  const auto* flag = mode == node.attributes.end() ? nullptr : std::get_if<int64_t>(&mode->second);
+  return flag != nullptr && *flag != 0;
+}
+
+}  // namespace recurra
 
 namespace recurra::math {
 namespace {
@@ -51,10 +66,10 @@ class BatchNormalization final : public Op {
   explicit BatchNormalization(AttributeReader& attributes)
       : epsilon_(attributes.get<double>("epsilon", 1e-5F)),
         momentum_(attributes.get<double>("momentum", 0.9F)),
-        spatial_(attributes.opset() >= 9 || attributes.flag("spatial", true)) {
+        spatial_(attributes.opset() >= 9 || attributes.flag("spatial", true)),
+        training_(gathers_statistics(attributes.node())) {
     const int outputs = forward_arity(attributes.node()).outputs;
-    // Before opset 14, asking for statistics is what selects training.
-    training_ = attributes.opset() < 14 ? outputs > 1 : attributes.flag("training_mode");
+    if (attributes.opset() >= 14) attributes.flag("training_mode");
     if (attributes.opset() >= 14 && outputs > (training_ ? 3 : 1)) {
       fail("the node has ", outputs, " outputs. Give it one, or up to three with training_mode.");
     }
@@ -103,6 +118,12 @@ class BatchNormalization final : public Op {
     set_gradient(gradients, kX, dx * (in.parameter(kScale) * inverse));
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    if (query.output != 0) return kMixedAxis;
+    if (query.input != kX) return query.axis + 1;
+    return keep_if(!training_, query.axis);
+  }
+
  private:
   struct Statistics {
     Term mean;
@@ -124,8 +145,11 @@ class BatchNormalization final : public Op {
 }  // namespace
 
 void add_batch_norm_ops(OpTable& table) {
+  using enum InputRole;
   table.push_back({.type = "BatchNormalization",
                    .make = make<BatchNormalization>,
+                   .kind = OpKind::kNormalization,
+                   .roles = {kData, kParameter, kParameter, kStatistic},
                    .min_inputs = 5,
                    .max_inputs = 5,
                    .max_outputs = 5,

@@ -24,6 +24,7 @@ struct BinaryRule {
   Types types;
   Term (*output)(Term a, Term b);
   Pair (*gradients)(B) = nullptr;
+  InputRoles roles = {InputRole::kData};
 };
 
 template <Primitive kPrimitive>
@@ -42,12 +43,12 @@ Term prelu(Term x, Term slope) {
 
 // clang-format off
 constexpr BinaryRule kBinaryRules[] = {
-    {"Add", kNumbers, plain<kAdd>, [](B v) { return Pair{v.g, v.g}; }},
+    {"Add", kNumbers, plain<kAdd>, [](B v) { return Pair{v.g, v.g}; }, {InputRole::kShift}},
     {"Sub", kNumbers, plain<kSub>, [](B v) { return Pair{v.g, -v.g}; }},
-    {"Mul", kNumbers, plain<kMul>, [](B v) { return Pair{v.g * v.b, v.g * v.a}; }},
+    {"Mul", kNumbers, plain<kMul>, [](B v) { return Pair{v.g * v.b, v.g * v.a}; }, {InputRole::kGain}},
     {"Div", kNumbers, plain<kDiv>, [](B v) { return Pair{v.g / v.b, -v.g * (v.y / v.b)}; }},
     {"PRelu", kNumbers, prelu,
-     [](B v) { return Pair{select(v.a > 0, v.g, v.g * v.b), select(v.a > 0, 0, v.g * v.a)}; }},
+     [](B v) { return Pair{select(v.a > 0, v.g, v.g * v.b), select(v.a > 0, 0, v.g * v.a)}; }, {InputRole::kData, InputRole::kParameter}},
     {"Equal", kAll, plain<kEqual>},
     {"Less", kNumbers, plain<kLess>},
     {"LessOrEqual", kNumbers, plain<kLessOrEqual>},
@@ -160,11 +161,11 @@ class BitShift final : public ElementwiseOp {
 void add_binary_ops(OpTable& table) {
   for (const BinaryRule& rule : kBinaryRules) {
     const InputMask gradients = rule.gradients != nullptr ? kAllInputs : kNoInputs;
-    table.push_back(formula_row(rule.type, make<Binary>, 2, 2, gradients));
+    table.push_back(elementwise_row(rule.type, make<Binary>, 2, 2, gradients, rule.roles));
   }
-  table.push_back(formula_row("Pow", make<Pow>, 2, 2, kAllInputs));
-  table.push_back(formula_row("Mod", make<Mod>, 2, 2, kAllInputs));
-  table.push_back(formula_row("BitShift", make<BitShift>, 2, 2, kNoInputs));
+  table.push_back(elementwise_row("Pow", make<Pow>, 2, 2, kAllInputs));
+  table.push_back(elementwise_row("Mod", make<Mod>, 2, 2, kAllInputs));
+  table.push_back(elementwise_row("BitShift", make<BitShift>, 2, 2, kNoInputs));
 }
 
 }  // namespace recurra::math

@@ -36,13 +36,19 @@ class CastLike final : public Op {
     if (!gradients.wants(0) || !is_float(gradients.input(1).dtype)) return;
     gradients.set(0, ctx.cast(gradients.of_output(0), gradients.input(0).dtype));
   }
+
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.input == 0, query.axis);
+  }
 };
 
 }  // namespace
 
 void add_cast_ops(OpTable& table) {
-  table.push_back(formula_row("Cast", make<Cast>, 1, 1, kFirstInput));
-  table.push_back(formula_row("CastLike", make<CastLike>, 2, 2, kFirstInput));
+  using enum InputRole;
+  table.push_back(elementwise_row("Cast", make<Cast>, 1, 1, kFirstInput, {kSource}));
+  table.push_back(formula_row("CastLike", make<CastLike>, OpKind::kOther, {kSource, kTypeOnly}, 2,
+                              2, kFirstInput));
 }
 
 }  // namespace recurra::math

@@ -8,6 +8,7 @@
 #include "ops/math/elementwise.h"
 #include "ops/math/lanes.h"
 #include "ops/math/registry.h"
+#include "ops/stream_context.h"
 
 namespace recurra::math {
 namespace {
@@ -63,7 +64,7 @@ class Cumulative final : public Op {
       : reverse_(attributes.flag("reverse")), exclusive_(attributes.flag("exclusive")) {}
 
   void plan(PlanContext& ctx) const override {
-    const Direction direction = {find_axis(ctx), reverse_, exclusive_};
+    const Direction direction = {given_axis(ctx), reverse_, exclusive_};
     Formula formula(ctx);
     const Term x = require(Types::kNumbers, formula.input(0));
     ctx.set_output(
@@ -72,7 +73,7 @@ class Cumulative final : public Op {
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
     if (!gradients.wants(0)) return;
-    const int axis = find_axis(ctx);
+    const int axis = given_axis(ctx);
     Formula formula(ctx);
     const Term g = formula.load(gradients.of_output(0));
     if (!kProduct) {
@@ -87,8 +88,38 @@ class Cumulative final : public Op {
     set_gradient(gradients, 0, running_product(x, {axis, reverse_, true}) * after);
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    const Tensor* along = query.node.constant(1);
+    if (along == nullptr) return kUntracedAxis;
+    return keep_if(query.input == 0 && query.axis != query.first_input_axis(to_ints(*along).at(0)),
+                   query.axis);
+  }
+
+  // Each chunk goes on from the total so far.
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    if (ctx.time_axis(node, 0) < 0) return false;
+    const ValueId x = node.inputs[0];
+    const int axis = normalize_axis(ctx.fixed_ints(node, 1).at(0), ctx.type(x).shape.rank());
+    if (axis != ctx.time_axis(node, 0)) return false;
+    if (reverse_) ctx.refuse_look_ahead(node, "it runs backwards, so it looks ahead");
+    ctx.set_timing(node.outputs[0], ctx.exact_frames(node, 0));
+
+    Graph& graph = ctx.step();
+    const Carried total = ctx.carry({.name = ctx.state_name(node, kProduct ? "product" : "sum"),
+                                     .like = x,
+                                     .axis = axis,
+                                     .frames = 1},
+                                    kProduct ? ctx.scalar(1, ctx.type(x).dtype) : kNoValue);
+    const ValueId joined = graph.add_node("Concat", {total.value, x}, {{"axis", int64_t{axis}}});
+    const ValueId totals = graph.add_node(node.type, {joined, node.inputs[1]});
+    ctx.set_next(total, ctx.slice(totals, axis, -1));
+    const ValueId own = exclusive_ ? ctx.slice(totals, axis, 0, -1) : ctx.slice(totals, axis, 1);
+    ctx.emit({.type = "Identity", .inputs = {own}, .outputs = node.outputs});
+    return true;
+  }
+
  private:
-  static int find_axis(PlanContext& ctx) {
+  static int given_axis(PlanContext& ctx) {
     return normalize_axis(single_int(ctx, 1, "axis"), ctx.view(0).rank());
   }
 
@@ -123,6 +154,10 @@ class LogCumSumExp final : public Op {
     set_gradient(gradients, 0, share(x) * running_sum(g, back, share(totals(x, true))));
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.axis != query.first_input_axis(axis_), query.axis);
+  }
+
  private:
   static double log_add_exp(double a, double b) {
     if (std::isnan(a) || std::isnan(b)) return a + b;
@@ -143,9 +178,13 @@ class LogCumSumExp final : public Op {
 }  // namespace
 
 void add_cumulative_ops(OpTable& table) {
-  table.push_back(formula_row("CumSum", make<Cumulative<false>>, 2, 2, kFirstInput));
-  table.push_back(formula_row("CumProd", make<Cumulative<true>>, 2, 2, kFirstInput));
-  table.push_back(formula_row("LogCumSumExp", make<LogCumSumExp>, 1, 1, kFirstInput));
+  using enum InputRole;
+  table.push_back(formula_row("CumSum", make<Cumulative<false>>, OpKind::kOther, {kData, kSetting},
+                              2, 2, kFirstInput));
+  table.push_back(formula_row("CumProd", make<Cumulative<true>>, OpKind::kOther, {kData, kSetting},
+                              2, 2, kFirstInput));
+  table.push_back(
+      formula_row("LogCumSumExp", make<LogCumSumExp>, OpKind::kOther, {kData}, 1, 1, kFirstInput));
 }
 
 }  // namespace recurra::math

@@ -23,6 +23,7 @@ class ElementwiseOp : public Op {
 
   void plan(PlanContext& ctx) const final;
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const final;
+  int follow_axis(const AxisQuery& query) const final { return query.broadcast(); }
 };
 
 /// An input that the node may lack.
@@ -31,14 +32,23 @@ inline Term optional_input(Terms x, std::size_t index) {
 }
 
 /// A row for an op of one output that is written as a Formula, which rounds float16 itself.
-inline OpDef formula_row(std::string_view type, decltype(OpDef::make) make_op, int min_inputs,
-                         int max_inputs, InputMask gradients) {
+inline OpDef formula_row(std::string_view type, decltype(OpDef::make) make_op, OpKind kind,
+                         InputRoles roles, int min_inputs, int max_inputs, InputMask gradients) {
   return {.type = type,
           .make = make_op,
+          .kind = kind,
+          .roles = roles,
           .min_inputs = min_inputs,
           .max_inputs = max_inputs,
           .gradients = gradients,
           .keeps_half = true};
+}
+
+/// The same for an ElementwiseOp.
+inline OpDef elementwise_row(std::string_view type, decltype(OpDef::make) make_op, int min_inputs,
+                             int max_inputs, InputMask gradients,
+                             InputRoles roles = {InputRole::kData}) {
+  return formula_row(type, make_op, OpKind::kElementwise, roles, min_inputs, max_inputs, gradients);
 }
 
 /// The entry for a node in a table from which its row was made.

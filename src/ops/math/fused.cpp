@@ -1,7 +1,5 @@
 #include "ops/math/fused.h"
 
-#include <set>
-
 #include "ops/math/elementwise.h"
 #include "ops/math/registry.h"
 #include "ops/table.h"
@@ -46,6 +44,8 @@ class Elementwise final : public Op {
     ctx.set_output(0, formula.result(terms[body_->outputs[0]]));
   }
 
+  int follow_axis(const AxisQuery& query) const override { return query.broadcast(); }
+
  private:
   /// Has an error name the model's own node.
   void naming(const Node& node, FunctionRef<void()> action) const {
@@ -65,25 +65,14 @@ class Elementwise final : public Op {
   std::vector<Member> members_;
 };
 
-std::set<std::string_view> find_elementwise_types() {
-  OpTable rows;
-  add_unary_ops(rows);
-  add_binary_ops(rows);
-  add_variadic_ops(rows);
-  std::set<std::string_view> types = {"Cast"};
-  for (const OpDef& row : rows) types.insert(row.type);
-  return types;
-}
-
 }  // namespace
 
 bool is_elementwise(const Node& node) {
-  static const std::set<std::string_view> kTypes = find_elementwise_types();
-  return node.is(node.type) && node.output(0) != kNoValue && kTypes.contains(node.type);
+  return node.is(node.type) && node.output(0) != kNoValue && kind_of(node) == OpKind::kElementwise;
 }
 
 void add_fused_ops(OpTable& table) {
-  table.push_back(formula_row(kElementwiseOp, make<Elementwise>, 1, kAnyCount, kNoInputs));
+  table.push_back(elementwise_row(kElementwiseOp, make<Elementwise>, 1, kAnyCount, kNoInputs));
   table.back().internal = true;
 }
 

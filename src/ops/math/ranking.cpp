@@ -55,6 +55,11 @@ class ArgExtreme final : public Op {
     ctx.set_output(0, keep_axis_ ? y : y.indexed(axis, 0));
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    const int along = query.first_input_axis(axis_);
+    return keep_if(query.axis != along, query.axis < along ? query.axis : query.broadcast());
+  }
+
  private:
   int64_t axis_;
   bool keep_axis_;
@@ -113,6 +118,10 @@ class TopK final : public Op {
                  });
     });
     gradients.set(0, ctx.cast(of_x, x.dtype));
+  }
+
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.input == 0 && query.axis != query.first_input_axis(axis_), query.axis);
   }
 
  private:
@@ -177,9 +186,13 @@ class TopK final : public Op {
 }  // namespace
 
 void add_ranking_ops(OpTable& table) {
-  table.push_back(formula_row("ArgMax", make<ArgExtreme<Reduction::kMax>>, 1, 1, kNoInputs));
-  table.push_back(formula_row("ArgMin", make<ArgExtreme<Reduction::kMin>>, 1, 1, kNoInputs));
-  table.push_back(formula_row("TopK", make<TopK>, 1, 2, kFirstInput));
+  using enum InputRole;
+  table.push_back(formula_row("ArgMax", make<ArgExtreme<Reduction::kMax>>, OpKind::kOther, {kData},
+                              1, 1, kNoInputs));
+  table.push_back(formula_row("ArgMin", make<ArgExtreme<Reduction::kMin>>, OpKind::kOther, {kData},
+                              1, 1, kNoInputs));
+  table.push_back(
+      formula_row("TopK", make<TopK>, OpKind::kOther, {kData, kSetting}, 1, 2, kFirstInput));
   table.back().max_outputs = 2;
 }
 

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "ops/math/elementwise.h"
 #include "ops/math/registry.h"
 
@@ -103,13 +105,26 @@ class Reduce final : public Op {
     set_gradient(gradients, 0, rule_->gradient({x, axes, y, g}));
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    if (query.input != 0) return kMixedAxis;
+    const Tensor* given = query.node.constant(1);
+    if (given == nullptr && query.node.has_input(1)) return kUntracedAxis;
+    const AxisSet axes =
+        reduced_axes(given != nullptr ? to_ints(*given) : axes_, query.from().rank());
+    const int dropped = keep_axes_ ? 0 : std::popcount(axes & axes_from(0, query.axis));
+    return keep_if(!has_axis(axes, query.axis), query.axis - dropped);
+  }
+
  private:
   AxisSet find_axes(PlanContext& ctx, bool from_input) const {
     if (from_input && !is_integer(ctx.view(1).dtype)) {
       fail("axes has element type ", ctx.view(1).dtype, ". Cast it to int64.");
     }
-    const std::vector<int64_t> axes = from_input ? ctx.ints(1) : axes_;
-    return axes.empty() && empty_means_none_ ? 0 : to_axis_set(axes, ctx.view(0).rank());
+    return reduced_axes(from_input ? ctx.ints(1) : axes_, ctx.view(0).rank());
+  }
+
+  AxisSet reduced_axes(const std::vector<int64_t>& axes, int rank) const {
+    return axes.empty() && empty_means_none_ ? 0 : to_axis_set(axes, rank);
   }
 
   const ReduceRule* rule_;
@@ -121,8 +136,10 @@ class Reduce final : public Op {
 }  // namespace
 
 void add_reduce_ops(OpTable& table) {
+  using enum InputRole;
   for (const ReduceRule& rule : kReduceRules) {
-    table.push_back(formula_row(rule.type, make<Reduce>, 1, 2, kFirstInput));
+    table.push_back(
+        formula_row(rule.type, make<Reduce>, OpKind::kOther, {kData, kSetting}, 1, 2, kFirstInput));
   }
 }
 

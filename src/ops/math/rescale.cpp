@@ -31,6 +31,10 @@ class LpNormalization final : public Op {
     set_gradient(gradients, 0, (g - (p_ == 2 ? y * along : times_sign(along, y))) * factor);
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.axis != query.first_input_axis(axis_), query.axis);
+  }
+
  private:
   /// x = scaled * scale, with no scaled element above 1, so that the norm cannot overflow.
   struct Parts {
@@ -75,6 +79,10 @@ class MeanVarianceNormalization final : public Op {
     set_gradient(gradients, 0, of_x / (parts.deviation + epsilon_));
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(!has_axis(to_axis_set(axes_, query.from().rank()), query.axis), query.axis);
+  }
+
  private:
   struct Parts {
     AxisSet axes;
@@ -95,9 +103,10 @@ class MeanVarianceNormalization final : public Op {
 }  // namespace
 
 void add_rescale_ops(OpTable& table) {
-  table.push_back(formula_row("LpNormalization", make<LpNormalization>, 1, 1, kFirstInput));
-  table.push_back(
-      formula_row("MeanVarianceNormalization", make<MeanVarianceNormalization>, 1, 1, kFirstInput));
+  table.push_back(formula_row("LpNormalization", make<LpNormalization>, OpKind::kNormalization,
+                              {InputRole::kData}, 1, 1, kFirstInput));
+  table.push_back(formula_row("MeanVarianceNormalization", make<MeanVarianceNormalization>,
+                              OpKind::kNormalization, {InputRole::kData}, 1, 1, kFirstInput));
 }
 
 }  // namespace recurra::math

@@ -21,6 +21,9 @@ class SoftmaxAxes {
     const int axis = normalize_axis(axis_, shape.rank());
     return flattens_ ? axes_from(axis, shape.rank()) : 1U << axis;
   }
+  int follow(const AxisQuery& query) const {
+    return keep_if(!has_axis(of(query.from()), query.axis), query.axis);
+  }
 
  private:
   bool flattens_;
@@ -54,6 +57,8 @@ class Softmax final : public Op {
     const AxisSet axes = axes_.of(y.shape());
     set_gradient(gradients, 0, kLog ? g - exp(y) * sum(g, axes) : y * (g - sum(g * y, axes)));
   }
+
+  int follow_axis(const AxisQuery& query) const override { return axes_.follow(query); }
 
  private:
   static Term by_formula(Term x, AxisSet axes) {
@@ -114,6 +119,8 @@ class Hardmax final : public Op {
   // The output is flat wherever it is continuous.
   void plan_gradient(PlanContext& /*ctx*/, const Gradients& /*gradients*/) const override {}
 
+  int follow_axis(const AxisQuery& query) const override { return axes_.follow(query); }
+
  private:
   SoftmaxAxes axes_;
 };
@@ -121,9 +128,12 @@ class Hardmax final : public Op {
 }  // namespace
 
 void add_softmax_ops(OpTable& table) {
-  table.push_back(formula_row("Softmax", make<Softmax<false>>, 1, 1, kFirstInput));
-  table.push_back(formula_row("LogSoftmax", make<Softmax<true>>, 1, 1, kFirstInput));
-  table.push_back(formula_row("Hardmax", make<Hardmax>, 1, 1, kFirstInput));
+  table.push_back(formula_row("Softmax", make<Softmax<false>>, OpKind::kOther, {InputRole::kData},
+                              1, 1, kFirstInput));
+  table.push_back(formula_row("LogSoftmax", make<Softmax<true>>, OpKind::kOther, {InputRole::kData},
+                              1, 1, kFirstInput));
+  table.push_back(
+      formula_row("Hardmax", make<Hardmax>, OpKind::kOther, {InputRole::kData}, 1, 1, kFirstInput));
 }
 
 }  // namespace recurra::math

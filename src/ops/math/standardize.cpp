@@ -172,6 +172,10 @@ class OverLastAxes final : public Standardizer {
     read_stash_type(attributes);
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.broadcast() < query.first_input_axis(axis_), query.broadcast());
+  }
+
  private:
   Layout arrange(const Layout& in) const override {
     const Shape shape = in.x.shape();
@@ -197,6 +201,11 @@ class OverChannels final : public Standardizer {
     read_stash_type(attributes);
     groups_ = attributes.require<int64_t>("num_groups");
     if (groups_ < 1) fail("the attribute num_groups is ", groups_, ". Make it 1 or more.");
+  }
+
+  int follow_axis(const AxisQuery& query) const override {
+    if (kGrouped) return keep_if(query.input == 0 && query.axis == 0, 0);
+    return query.input != 0 ? 1 : keep_if(query.axis < 2, query.axis);
   }
 
  private:
@@ -230,6 +239,11 @@ class OverListedAxes final : public Standardizer {
   explicit OverListedAxes(AttributeReader& attributes)
       : Standardizer(attributes), axes_(attributes.require<std::vector<int64_t>>("axes")) {}
 
+  int follow_axis(const AxisQuery& query) const override {
+    const AxisSet axes = to_axis_set(axes_, query.node.input(0).shape.rank());
+    return keep_if(!has_axis(axes, query.broadcast()), query.broadcast());
+  }
+
  private:
   Layout arrange(const Layout& in) const override {
     return {in.x, in.scale, in.bias, to_axis_set(axes_, in.x.shape().rank())};
@@ -241,13 +255,18 @@ class OverListedAxes final : public Standardizer {
 }  // namespace
 
 void add_standardize_ops(OpTable& table) {
-  table.push_back(formula_row("LayerNormalization", make<OverLastAxes<true>>, 2, 3, kAllInputs));
+  using enum InputRole;
+  table.push_back(formula_row("LayerNormalization", make<OverLastAxes<true>>,
+                              OpKind::kNormalization, {kData, kParameter}, 2, 3, kAllInputs));
   table.back().max_outputs = 3;
-  table.push_back(formula_row("RMSNormalization", make<OverLastAxes<false>>, 2, 2, kAllInputs));
-  table.push_back(formula_row("GroupNormalization", make<OverChannels<true>>, 3, 3, kAllInputs));
-  table.push_back(
-      formula_row("InstanceNormalization", make<OverChannels<false>>, 3, 3, kAllInputs));
-  table.push_back(formula_row(kStandardizeOp, make<OverListedAxes>, 1, 3, kNoInputs));
+  table.push_back(formula_row("RMSNormalization", make<OverLastAxes<false>>, OpKind::kNormalization,
+                              {kData, kParameter}, 2, 2, kAllInputs));
+  table.push_back(formula_row("GroupNormalization", make<OverChannels<true>>,
+                              OpKind::kNormalization, {kData, kParameter}, 3, 3, kAllInputs));
+  table.push_back(formula_row("InstanceNormalization", make<OverChannels<false>>,
+                              OpKind::kNormalization, {kData, kParameter}, 3, 3, kAllInputs));
+  table.push_back(formula_row(kStandardizeOp, make<OverListedAxes>, OpKind::kNormalization,
+                              {kData, kParameter}, 1, 3, kNoInputs));
   table.back().internal = true;
 }
 

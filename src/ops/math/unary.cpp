@@ -244,12 +244,12 @@ std::unique_ptr<Op> make_geglu(AttributeReader& attributes) {
 void add_unary_ops(OpTable& table) {
   for (const UnaryRule& rule : kUnaryRules) {
     const InputMask gradients = rule.gradient != nullptr ? kFirstInput : kNoInputs;
-    table.push_back(formula_row(rule.type, make<Unary>, 1, 1, gradients));
+    table.push_back(elementwise_row(rule.type, make<Unary>, 1, 1, gradients));
   }
-  table.push_back(formula_row("IsInf", make<IsInf>, 1, 1, kNoInputs));
-  table.push_back(formula_row("Gelu", make<Gelu>, 1, 1, kFirstInput));
-  table.push_back(formula_row("SwiGLU", make_swiglu, 2, 2, kAllInputs));
-  table.push_back(formula_row("GeGLU", make_geglu, 2, 2, kAllInputs));
+  table.push_back(elementwise_row("IsInf", make<IsInf>, 1, 1, kNoInputs));
+  table.push_back(elementwise_row("Gelu", make<Gelu>, 1, 1, kFirstInput));
+  table.push_back(elementwise_row("SwiGLU", make_swiglu, 2, 2, kAllInputs));
+  table.push_back(elementwise_row("GeGLU", make_geglu, 2, 2, kAllInputs));
 }
 
 }  // namespace recurra::math

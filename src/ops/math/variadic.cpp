@@ -100,12 +100,12 @@ class Clip final : public ElementwiseOp {
 }  // namespace
 
 void add_variadic_ops(OpTable& table) {
-  table.push_back(formula_row("Sum", make<Sum<false>>, 1, kAnyCount, kAllInputs));
-  table.push_back(formula_row("Mean", make<Sum<true>>, 1, kAnyCount, kAllInputs));
-  table.push_back(formula_row("Max", make<Extreme<Primitive::kMax>>, 1, kAnyCount, kAllInputs));
-  table.push_back(formula_row("Min", make<Extreme<Primitive::kMin>>, 1, kAnyCount, kAllInputs));
-  table.push_back(formula_row("Where", make<Where>, 3, 3, kAllInputs & ~kFirstInput));
-  table.push_back(formula_row("Clip", make<Clip>, 1, 3, kAllInputs));
+  table.push_back(elementwise_row("Sum", make<Sum<false>>, 1, kAnyCount, kAllInputs));
+  table.push_back(elementwise_row("Mean", make<Sum<true>>, 1, kAnyCount, kAllInputs));
+  table.push_back(elementwise_row("Max", make<Extreme<Primitive::kMax>>, 1, kAnyCount, kAllInputs));
+  table.push_back(elementwise_row("Min", make<Extreme<Primitive::kMin>>, 1, kAnyCount, kAllInputs));
+  table.push_back(elementwise_row("Where", make<Where>, 3, 3, kAllInputs & ~kFirstInput));
+  table.push_back(elementwise_row("Clip", make<Clip>, 1, 3, kAllInputs));
 }
 
 }  // namespace recurra::math

@@ -26,6 +26,10 @@ std::string expand(const std::string& term, int count) {
   return labels;
 }
 
+std::string labels_of(const std::string& term, const Shape& shape) {
+  return expand(term, shape.rank() + 1 - static_cast<int>(term.size()));
+}
+
 class Einsum final : public Op {
  public:
   explicit Einsum(AttributeReader& attributes)
@@ -81,6 +85,33 @@ class Einsum final : public Op {
     }
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    const std::string labels = labels_of(inputs_[query.input], query.from());
+    const std::size_t found = labels_of(output_, query.to()).find(labels.at(query.axis));
+    return keep_if(
+        found != std::string::npos && std::ranges::count(labels, labels[query.axis]) == 1,
+        static_cast<int>(found));
+  }
+
+  // With more than two factors, the work depends on the order.
+  std::optional<std::vector<ProductWork>> products(const TypedNode& node) const override {
+    if (inputs_.size() != 2) {
+      return inputs_.size() == 1 ? std::optional(std::vector<ProductWork>{}) : std::nullopt;
+    }
+    const std::string kept = labels_of(output_, node.output(0).shape);
+    const std::string left = labels_of(inputs_[0], node.input(0).shape);
+    const std::string right = labels_of(inputs_[1], node.input(1).shape);
+    double depth = 1;
+    for (std::size_t axis = 0; axis < left.size(); ++axis) {
+      const char label = left[axis];
+      if (left.find(label) == axis && right.find(label) != std::string::npos &&
+          kept.find(label) == std::string::npos) {
+        depth *= static_cast<double>(node.input(0).shape.begin()[axis]);
+      }
+    }
+    return one_product(node, node.output(0).shape, depth);
+  }
+
  private:
   struct Bound {
     std::vector<std::string> labels;
@@ -116,7 +147,7 @@ class Einsum final : public Op {
       if (!input) refuse("lacks input ", index);
       require_same_dtype(ctx.view(0).dtype, input.dtype);
       const int spare = input.rank() + 1 - static_cast<int>(inputs_[index].size());
-      const std::string labels = expand(inputs_[index], spare);
+      const std::string labels = labels_of(inputs_[index], input.shape);
       if (std::ssize(labels) != input.rank()) {
         refuse("does not fit input ", index, ", of shape ", input.shape);
       }
@@ -150,6 +181,8 @@ class Einsum final : public Op {
 void add_einsum_ops(OpTable& table) {
   table.push_back({.type = "Einsum",
                    .make = make<Einsum>,
+                   .kind = OpKind::kProduct,
+                   .roles = {InputRole::kFactor},
                    .max_inputs = kMaxOperands,
                    .gradients = kAllInputs});
 }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "ops/arguments.h"
@@ -21,7 +22,22 @@ bool is_transposed_matrix(const Operand& x) {
   return x.rank() == 2 && x.strides[0] == 1 && x.strides[1] > 1;
 }
 
-struct MatMul final : Op {
+struct Multiplying : Op {
+  int follow_axis(const AxisQuery& query) const final {
+    if (query.input == 2) return query.broadcast();
+    const int last = query.from().rank() - 1;
+    if (query.axis == (query.input == 0 ? last : std::max(last - 1, 0))) return kMixedAxis;
+    if (query.input == 1 && query.axis == last) return query.to().rank() - 1;
+    // A vector for the other factor takes an axis away, after this one.
+    return query.broadcast() + (query.node.input(1 - query.input).shape.rank() == 1 ? 1 : 0);
+  }
+
+  std::optional<std::vector<ProductWork>> products(const TypedNode& node) const final {
+    return one_product(node, node.output(0).shape, static_cast<double>(node.input(0).shape.back()));
+  }
+};
+
+struct MatMul final : Multiplying {
   void plan(PlanContext& ctx) const override {
     ctx.set_output(0, plan_product(ctx, ctx.view(0), ctx.view(1)));
   }
@@ -51,7 +67,7 @@ struct MatMul final : Op {
 };
 
 // MatMul, then Add of the third input.
-struct MatMulAdd final : Op {
+struct MatMulAdd final : Multiplying {
   void plan(PlanContext& ctx) const override {
     const Operand a = ctx.view(0);
     const Operand b = ctx.view(1);
@@ -110,8 +126,22 @@ class Gemm final : public Op {
     }
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    if (query.input == 2) return query.broadcast();
+    if (query.input == 1) return keep_if((query.axis == 1) != transpose_b_, query.to().rank() - 1);
+    const int inner = inner_axis(query.from());
+    return keep_if(query.axis != inner, std::min(query.axis, query.from().rank() - 2));
+  }
+
+  std::optional<std::vector<ProductWork>> products(const TypedNode& node) const override {
+    const Shape& a = node.input(0).shape;
+    return one_product(node, node.output(0).shape, static_cast<double>(a[inner_axis(a)]));
+  }
+
  private:
   static bool is_count(double factor) { return factor >= 0 && factor == std::floor(factor); }
+  /// The axis of A that is summed over.
+  int inner_axis(const Shape& a) const { return a.rank() - (transpose_a_ && a.rank() > 1 ? 2 : 1); }
   Operand left(const Operand& a) const {
     return transpose_a_ && a.rank() > 1 ? transposed_matrices(a) : a;
   }
@@ -127,18 +157,25 @@ class Gemm final : public Op {
 }  // namespace
 
 void add_matmul_ops(OpTable& table) {
+  using enum InputRole;
   table.push_back({.type = "MatMul",
                    .make = make<MatMul>,
+                   .kind = OpKind::kProduct,
+                   .roles = {kFactor},
                    .min_inputs = 2,
                    .max_inputs = 2,
                    .gradients = kAllInputs});
   table.push_back({.type = "Gemm",
                    .make = make<Gemm>,
+                   .kind = OpKind::kProduct,
+                   .roles = {kFactor, kFactor, kParameter},
                    .min_inputs = 2,
                    .max_inputs = 3,
                    .gradients = kAllInputs});
   table.push_back({.type = "MatMulAdd",
                    .make = make<MatMulAdd>,
+                   .kind = OpKind::kProduct,
+                   .roles = {kFactor, kFactor, kShift},
                    .min_inputs = 3,
                    .max_inputs = 3,
                    .internal = true});

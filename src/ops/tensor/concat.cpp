@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/arguments.h"
+#include "ops/stream_context.h"
 #include "ops/tensor/registry.h"
 
 namespace recurra {
@@ -62,6 +63,48 @@ class Concat final : public Op {
     }
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.axis != query.first_input_axis(axis_), query.axis);
+  }
+
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    const int axis = normalize_axis(axis_, ctx.type(node.inputs[0]).shape.rank());
+    const auto timed =
+        std::ranges::find_if(node.inputs, [&](ValueId v) { return ctx.timing(v).has_frames(); });
+    if (ctx.timing(*timed).at.axis != axis) return false;
+    Timing time = ctx.plain_frames(node, static_cast<int>(timed - node.inputs.begin()));
+    Node streamed = node;
+    streamed.inputs.assign(node.inputs.begin(), timed);
+    Node as_padding{.type = node.type, .inputs = {*timed}, .outputs = node.outputs};
+    for (auto other = node.inputs.begin(); other != node.inputs.end(); ++other) {
+      if (other != timed && ctx.timing(*other).kind != Timing::Kind::kFixed) {
+        ctx.refuse(node, "it joins parts of the sequence along time");
+      }
+    }
+
+    // What comes before the frames is padding, unless it is a history that the model carries.
+    int64_t before = 0;
+    bool is_carried = false;
+    bool is_zero = true;
+    for (const ValueId value : streamed.inputs) {
+      before += ctx.type(value).shape[axis];
+      is_carried = is_carried || ctx.timing(value).from_state;
+      is_zero = is_zero && ctx.is_zero(value);
+    }
+    time.lead += before;
+    ctx.set_frames(node, node.outputs[0], time);
+    if (is_carried || before == 0) {
+      ctx.emit(node);
+      return true;
+    }
+    const ValueId initial =
+        is_zero ? kNoValue : ctx.step().add_node("Concat", streamed.inputs, node.attributes);
+    streamed.inputs.assign(timed, node.inputs.end());
+    streamed.inputs[0] = ctx.with_history(as_padding, *timed, before, initial);
+    ctx.emit(std::move(streamed));
+    return true;
+  }
+
  private:
   int64_t axis_;
 };
@@ -95,6 +138,10 @@ class Split final : public Op {
       parts.push_back(part ? part : ctx.full(0, data.dtype, data.sliced(axis, 0, size).shape));
     }
     gradients.set(0, concatenate(ctx, parts, axis));
+  }
+
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.keeps_size(), query.axis);
   }
 
  private:
@@ -157,6 +204,10 @@ struct TileOp final : Op {
     gradients.set(0, sum);
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.keeps_size(), query.axis);
+  }
+
  private:
   static Shape with_copies(Shape shape, int axis, int64_t copies) {
     shape.insert(axis, copies);
@@ -168,9 +219,12 @@ struct TileOp final : Op {
 }  // namespace
 
 void add_concat_ops(OpTable& table) {
-  table.push_back(moving_op<Concat>("Concat", 1, kAnyCount, kAllInputs));
-  table.push_back(moving_op<Split>("Split", 1, 2, kFirstInput, kAnyCount));
-  table.push_back(moving_op<TileOp>("Tile", 2, 2));
+  using enum OpKind;
+  using enum InputRole;
+  table.push_back(moving_op<Concat>("Concat", kMove, {kSource}, 1, kAnyCount, kAllInputs));
+  table.push_back(
+      moving_op<Split>("Split", kView, {kSource, kSetting}, 1, 2, kFirstInput, kAnyCount));
+  table.push_back(moving_op<TileOp>("Tile", kMove, {kSource, kRepeats}, 2, 2));
 }
 
 }  // namespace recurra

@@ -4,6 +4,7 @@
 #include "ops/shapes.h"
 #include "ops/tensor/registry.h"
 #include "ops/tensor/selection.h"
+#include "ops/tensor/time_bounds.h"
 
 namespace recurra {
 namespace {
@@ -30,6 +31,24 @@ class Gather final : public Gathering {
  public:
   explicit Gather(AttributeReader& attributes) : axis_(attributes.get<int64_t>("axis", 0)) {}
 
+  int follow_axis(const AxisQuery& query) const override {
+    const int along = query.first_input_axis(axis_);
+    if (query.input == 1) return along + query.axis;
+    return keep_if(query.axis != along, query.axis < along ? query.axis : query.broadcast());
+  }
+
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    if (normalize_axis(axis_, ctx.type(node.inputs[0]).shape.rank()) != ctx.time_axis(node, 0))
+      return false;
+    ctx.plain_frames(node, 0);
+    if (ctx.type(node.inputs[1]).shape.elements() != 1) return false;
+    const TimeBound index = read_bound(ctx, node, 1, 0);
+    if (!index.from_end)
+      ctx.refuse(node, "it takes frame ", index.offset, " of the whole sequence");
+    emit_latest(ctx, node, index.offset, index.offset - 1);
+    return true;
+  }
+
  private:
   Selection select(PlanContext& ctx, Access access) const override {
     return Selection::along_axis(ctx, axis_, access);
@@ -43,6 +62,10 @@ class GatherElements final : public Gathering {
   explicit GatherElements(AttributeReader& attributes)
       : axis_(attributes.get<int64_t>("axis", 0)) {}
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.axis != query.first_input_axis(axis_), query.axis);
+  }
+
  private:
   Selection select(PlanContext& ctx, Access /*access*/) const override {
     return Selection::of_elements(ctx, axis_);
@@ -55,6 +78,12 @@ class GatherND final : public Gathering {
  public:
   explicit GatherND(AttributeReader& attributes)
       : batch_axes_(attributes.opset() >= 12 ? attributes.get<int64_t>("batch_dims", 0) : 0) {}
+
+  int follow_axis(const AxisQuery& query) const override {
+    if (query.input == 1) return keep_if(query.axis < query.from().rank() - 1, query.axis);
+    if (query.axis < batch_axes_) return query.axis;
+    return keep_if(query.axis >= batch_axes_ + query.node.input(1).shape.back(), query.broadcast());
+  }
 
  private:
   Selection select(PlanContext& ctx, Access access) const override {
@@ -73,6 +102,11 @@ class ReverseSequence final : public Gathering {
       fail("time_axis is ", time_axis_, " and batch_axis is ", batch_axis,
            ". Make one 0 and the other 1.");
     }
+  }
+
+  int follow_axis(const AxisQuery& query) const override {
+    return query.input == 1 ? static_cast<int>(1 - time_axis_)
+                            : keep_if(query.axis != time_axis_, query.axis);
   }
 
  private:
@@ -112,10 +146,17 @@ class ReverseSequence final : public Gathering {
 }  // namespace
 
 void add_gather_ops(OpTable& table) {
-  table.push_back(moving_op<Gather>("Gather", 2, 2));
-  table.push_back(moving_op<GatherElements>("GatherElements", 2, 2));
-  table.push_back(moving_op<GatherND>("GatherND", 2, 2));
-  table.push_back(moving_op<ReverseSequence>("ReverseSequence", 2, 2));
+  using enum OpKind;
+  using enum InputRole;
+  for (OpDef row :
+       {moving_op<Gather>("Gather", kMove, {kTable, kIndices}, 2, 2),
+        moving_op<GatherElements>("GatherElements", kMove, {kSource, kAlignedIndices}, 2, 2),
+        moving_op<GatherND>("GatherND", kMove, {kSource, kAlignedIndices}, 2, 2)}) {
+    row.chains_gradient = true;
+    table.push_back(row);
+  }
+  table.push_back(
+      moving_op<ReverseSequence>("ReverseSequence", kMove, {kSource, kRowLengths}, 2, 2));
 }
 
 }  // namespace recurra

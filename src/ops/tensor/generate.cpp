@@ -11,7 +11,12 @@
 namespace recurra {
 namespace {
 
-class ShapeOf final : public Op {
+/// Makes its output of a shape or of a few numbers, so no axis passes through.
+struct Generating : Op {
+  int follow_axis(const AxisQuery& /*query*/) const final { return kMixedAxis; }
+};
+
+class ShapeOf final : public Generating {
  public:
   explicit ShapeOf(AttributeReader& attributes) {
     if (attributes.opset() < 15) return;
@@ -34,13 +39,13 @@ class ShapeOf final : public Op {
   int64_t end_ = Shape::kMaxRank;
 };
 
-struct Size final : Op {
+struct Size final : Generating {
   void plan(PlanContext& ctx) const override {
     ctx.set_output(0, ctx.constant(ints_tensor({ctx.view(0).elements()}).reshaped({})));
   }
 };
 
-class Constant final : public Op {
+class Constant final : public Generating {
  public:
   explicit Constant(AttributeReader& attributes) {
     if (const auto tensor = attributes.find<Tensor>("value")) {
@@ -63,7 +68,7 @@ class Constant final : public Op {
   Tensor value_;
 };
 
-class ConstantOfShape final : public Op {
+class ConstantOfShape final : public Generating {
  public:
   explicit ConstantOfShape(AttributeReader& attributes)
       : value_(attributes.get("value", scalar_tensor(0, DType::kFloat32))) {
@@ -82,7 +87,7 @@ class ConstantOfShape final : public Op {
   Tensor value_;
 };
 
-class Range final : public Op {
+class Range final : public Generating {
  public:
   explicit Range(AttributeReader& attributes) {
     if (attributes.opset() >= 27) attributes.ignore("stash_type");
@@ -140,7 +145,7 @@ class Range final : public Op {
   }
 };
 
-class EyeLike final : public Op {
+class EyeLike final : public Generating {
  public:
   explicit EyeLike(AttributeReader& attributes) : diagonal_(attributes.get<int64_t>("k", 0)) {
     if (const auto code = attributes.find<int64_t>("dtype")) dtype_ = dtype_from_onnx(*code);
@@ -197,6 +202,11 @@ class OneHot final : public Op {
              });
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    const int along = normalize_axis(axis_, query.to().rank());
+    return keep_if(query.input == 0, query.axis < along ? query.axis : query.axis + 1);
+  }
+
  private:
   int64_t axis_;
   bool counts_from_end_;
@@ -205,13 +215,17 @@ class OneHot final : public Op {
 }  // namespace
 
 void add_generator_ops(OpTable& table) {
-  table.push_back(moving_op<ShapeOf>("Shape", 1, 1, kNoInputs));
-  table.push_back(moving_op<Size>("Size", 1, 1, kNoInputs));
-  table.push_back(moving_op<Constant>("Constant", 0, 0, kNoInputs));
-  table.push_back(moving_op<ConstantOfShape>("ConstantOfShape", 1, 1, kNoInputs));
-  table.push_back(moving_op<Range>("Range", 3, 3, kNoInputs));
-  table.push_back(moving_op<EyeLike>("EyeLike", 1, 1, kNoInputs));
-  table.push_back(moving_op<OneHot>("OneHot", 3, 3, kNoInputs));
+  using enum OpKind;
+  using enum InputRole;
+  table.push_back(moving_op<ShapeOf>("Shape", kMeasure, {kTypeOnly}, 1, 1, kNoInputs));
+  table.push_back(moving_op<Size>("Size", kMeasure, {kTypeOnly}, 1, 1, kNoInputs));
+  table.push_back(moving_op<Constant>("Constant", kOther, {}, 0, 0, kNoInputs));
+  table.push_back(
+      moving_op<ConstantOfShape>("ConstantOfShape", kOther, {kRepeats}, 1, 1, kNoInputs));
+  table.push_back(moving_op<Range>("Range", kOther, {kSetting}, 3, 3, kNoInputs));
+  table.push_back(moving_op<EyeLike>("EyeLike", kOther, {kTypeOnly}, 1, 1, kNoInputs));
+  table.push_back(
+      moving_op<OneHot>("OneHot", kOther, {kIndices, kSetting, kData}, 3, 3, kNoInputs));
 }
 
 }  // namespace recurra

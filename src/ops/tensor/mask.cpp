@@ -28,6 +28,10 @@ class Trilu final : public Op {
     gradients.set(0, triangle(ctx, gradients.of_output(0), static_cast<bool>(gradients.input(1))));
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.input == 0 && query.axis < query.from().rank() - 2, query.axis);
+  }
+
  private:
   Operand triangle(PlanContext& ctx, const Operand& data, bool has_diagonal) const {
     if (has_diagonal) scalar_view(ctx, 1);
@@ -73,6 +77,8 @@ struct NonZero final : Op {
                        }
                      });
   }
+
+  int follow_axis(const AxisQuery& /*query*/) const override { return kMixedAxis; }
 };
 
 class Compress final : public Op {
@@ -122,6 +128,11 @@ class Compress final : public Op {
     gradients.set(0, kept.spread(gradient));
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.input == 0 && axis_ && query.axis != query.first_input_axis(*axis_),
+                   query.axis);
+  }
+
  private:
   struct Layout {
     /// The input's, flattened if there is no axis.
@@ -144,9 +155,11 @@ class Compress final : public Op {
 }  // namespace
 
 void add_mask_ops(OpTable& table) {
-  table.push_back(moving_op<Trilu>("Trilu", 1, 2));
-  table.push_back(moving_op<NonZero>("NonZero", 1, 1, kNoInputs));
-  table.push_back(moving_op<Compress>("Compress", 2, 2));
+  using enum OpKind;
+  using enum InputRole;
+  table.push_back(moving_op<Trilu>("Trilu", kOther, {kData, kSetting}, 1, 2));
+  table.push_back(moving_op<NonZero>("NonZero", kOther, {kData}, 1, 1, kNoInputs));
+  table.push_back(moving_op<Compress>("Compress", kMove, {kSource, kIndices}, 2, 2));
 }
 
 }  // namespace recurra

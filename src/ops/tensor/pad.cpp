@@ -3,6 +3,7 @@
 
 #include "ops/arguments.h"
 #include "ops/shapes.h"
+#include "ops/stream_context.h"
 #include "ops/tensor/registry.h"
 
 namespace recurra {
@@ -134,6 +135,50 @@ class Pad final : public Op {
     gradients.set(0, result);
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    if (!query.keeps_size()) return kMixedAxis;
+    const auto pads = pads_.constant(query.node);
+    const auto axes = axes_.constant(query.node);
+    if (!pads || !axes) return query.axis;
+    const int index = find_axis(*axes, std::ssize(*pads) / 2, query.axis, query.from().rank());
+    return keep_if(index < 0 || (*pads)[index] == 0, query.axis);
+  }
+
+  // What is padded before the first frame becomes a history.
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    if (ctx.time_axis(node, 0) < 0) return false;
+    std::vector<int64_t> pads = pads_.fixed(ctx, node);
+    const ValueId x = node.inputs[0];
+    const int64_t count = std::ssize(pads) / 2;
+    const int index =
+        find_axis(axes_.fixed(ctx, node), count, ctx.time_axis(node, 0), ctx.type(x).shape.rank());
+    if (index < 0 || (pads[index] == 0 && pads[count + index] == 0)) return false;
+    Timing time = ctx.plain_frames(node, 0);
+    ctx.require_fixed(node, 1);
+    const int64_t history = std::max<int64_t>(pads[index], 0);
+    time.lead += pads[index];
+    ctx.set_frames(node, node.outputs[0], time);
+
+    ValueId initial = node.input(2);
+    if (mode_ == Mode::kEdge) {
+      initial = ctx.slice(x, time.at.axis, 0, 1);
+    } else if (mode_ != Mode::kConstant && history > 0) {
+      ctx.refuse_look_ahead(node, "its mode pads the start with later frames, and so looks ahead");
+    } else if (value_ != 0) {
+      initial = ctx.scalar(value_, ctx.type(x).dtype);
+    }
+    Node streamed = node;
+    streamed.inputs[0] = ctx.with_history(node, x, history, initial);
+    pads[index] -= history;
+    if (std::ranges::all_of(pads, [](int64_t pad) { return pad == 0; })) {
+      streamed = {.type = "Identity", .inputs = {streamed.inputs[0]}, .outputs = node.outputs};
+    } else {
+      pads_.replace(ctx.step(), streamed, pads);
+    }
+    ctx.emit(std::move(streamed));
+    return true;
+  }
+
  private:
   Frame find_frame(PlanContext& ctx) const {
     const Shape shape = ctx.view(0).shape;
@@ -183,6 +228,10 @@ class Pad final : public Op {
 
 }  // namespace
 
-void add_pad_ops(OpTable& table) { table.push_back(moving_op<Pad>("Pad", 1, 4, 0b101)); }
+void add_pad_ops(OpTable& table) {
+  using enum InputRole;
+  table.push_back(
+      moving_op<Pad>("Pad", OpKind::kMove, {kSource, kSetting, kSource, kSetting}, 1, 4, 0b101));
+}
 
 }  // namespace recurra

@@ -9,10 +9,12 @@ inline constexpr int kEarlierGradients = 1;
 
 /// The row of an op that only moves elements, and so takes every element type as it is.
 template <class T>
-OpDef moving_op(std::string_view type, int min_inputs, int max_inputs,
-                InputMask gradients = kFirstInput, int max_outputs = 1) {
+OpDef moving_op(std::string_view type, OpKind kind, InputRoles roles, int min_inputs,
+                int max_inputs, InputMask gradients = kFirstInput, int max_outputs = 1) {
   return {.type = type,
           .make = make<T>,
+          .kind = kind,
+          .roles = roles,
           .min_inputs = min_inputs,
           .max_inputs = max_inputs,
           .max_outputs = max_outputs,

@@ -4,20 +4,70 @@
 
 #include "ops/arguments.h"
 #include "ops/shapes.h"
+#include "ops/stream_context.h"
 #include "ops/tensor/registry.h"
 
 namespace recurra {
 namespace {
 
-struct Reshaping : Op {
+struct Restoring : Op {
   // `set` restores the input's shape, and sums over what was broadcast.
   void plan_gradient(PlanContext& /*ctx*/, const Gradients& gradients) const final {
     gradients.set(0, gradients.of_output(0));
   }
 };
 
-struct Identity final : Reshaping {
+class Reshaping : public Restoring {
+ public:
+  // An axis of one position leaves no mark on a reshape.
+  int follow_axis(const AxisQuery& query) const override {
+    const int64_t size = query.from()[query.axis];
+    if (query.input != 0 || size < 2) return kUntracedAxis;
+    const auto at = reshaped_position(query.from(), query.to(), {query.axis}, size);
+    return at && query.to()[at->axis] == size ? at->axis : kMixedAxis;
+  }
+
+  // Time may be merged with other axes, and come apart from them again.
+  bool stream(StreamContext& ctx, const Node& node) const final {
+    if (ctx.time_axis(node, 0) < 0) return false;
+    ctx.require_frames_alone(node);
+    const ValueId from = node.inputs[0];
+    const ValueId to = node.outputs[0];
+    Timing time = ctx.timing(from);
+    std::optional<AxisPosition> first;
+    for (const Probe& probe : ctx.probes()) {
+      const auto at = time.frames(probe) < 2
+                          ? std::nullopt
+                          : reshaped_position(probe.types[from].shape, probe.types[to].shape,
+                                              time.at, time.frames(probe));
+      if (!at || (first && at != first)) {
+        ctx.refuse(node, "it mixes time with other axes, making ", probe.types[to].shape, " of ",
+                   probe.types[from].shape);
+      }
+      first = at;
+    }
+    time.at = first.value();
+    ctx.set_timing(to, time);
+    ctx.emit(for_chunks(ctx, node));
+    return true;
+  }
+
+ protected:
+  /// The output's shape, with its time axis open.
+  static std::vector<int64_t> open_shape(const StreamContext& ctx, const Node& node) {
+    const Shape shape =
+        resized(ctx.type(node.outputs[0]).shape, ctx.timing(node.outputs[0]).at.axis, -1);
+    return {shape.begin(), shape.end()};
+  }
+
+ private:
+  virtual Node for_chunks(StreamContext& /*ctx*/, const Node& node) const { return node; }
+};
+
+struct Identity final : Restoring {
   void plan(PlanContext& ctx) const override { ctx.set_output(0, ctx.view(0)); }
+
+  int follow_axis(const AxisQuery& query) const override { return query.axis; }
 };
 
 class Reshape final : public Reshaping {
@@ -51,6 +101,11 @@ class Reshape final : public Reshaping {
            "export it again with dynamic axes.");
     }
     ctx.set_output(0, ctx.reshape(data, shape));
+  }
+
+  void open_length(StreamContext& ctx, Graph& graph, Node& node) const override {
+    shape_.replace(graph, node, open_shape(ctx, node));
+    node.attributes.erase("allowzero");
   }
 
  private:
@@ -105,6 +160,15 @@ class Squeeze final : public Reshaping {
   }
 
  private:
+  // Without axes, it would drop the time axis of a chunk of one frame.
+  Node for_chunks(StreamContext& ctx, const Node& node) const override {
+    if (!axes_.fixed(ctx, node).empty()) return node;
+    ctx.result().is_specialised = true;
+    return {.type = "Reshape",
+            .inputs = {node.inputs[0], ctx.ints(open_shape(ctx, node))},
+            .outputs = node.outputs};
+  }
+
   ListArgument axes_;
 };
 
@@ -125,24 +189,30 @@ class Unsqueeze final : public Reshaping {
   ListArgument axes_;
 };
 
-struct Expand final : Reshaping {
+struct Expand final : Restoring {
   void plan(PlanContext& ctx) const override {
     const Operand data = ctx.view(0);
     const Shape shape = broadcast_shapes(data.shape, shape_input(ctx, 1));
     shape.elements();
     ctx.set_output(0, data.broadcast_to(shape));
   }
+
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.input == 0, query.broadcast());
+  }
 };
 
 }  // namespace
 
 void add_reshape_ops(OpTable& table) {
-  table.push_back(moving_op<Identity>("Identity", 1, 1));
-  table.push_back(moving_op<Reshape>("Reshape", 1, 2));
-  table.push_back(moving_op<Flatten>("Flatten", 1, 1));
-  table.push_back(moving_op<Squeeze>("Squeeze", 1, 2));
-  table.push_back(moving_op<Unsqueeze>("Unsqueeze", 1, 2));
-  table.push_back(moving_op<Expand>("Expand", 2, 2));
+  using enum OpKind;
+  using enum InputRole;
+  table.push_back(moving_op<Identity>("Identity", kView, {kSource}, 1, 1));
+  table.push_back(moving_op<Reshape>("Reshape", kReshape, {kSource, kNewShape}, 1, 2));
+  table.push_back(moving_op<Flatten>("Flatten", kReshape, {kSource}, 1, 1));
+  table.push_back(moving_op<Squeeze>("Squeeze", kReshape, {kSource, kSetting}, 1, 2));
+  table.push_back(moving_op<Unsqueeze>("Unsqueeze", kReshape, {kSource, kSetting}, 1, 2));
+  table.push_back(moving_op<Expand>("Expand", kView, {kSource, kRepeats}, 2, 2));
 }
 
 }  // namespace recurra

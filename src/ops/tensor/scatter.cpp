@@ -108,6 +108,10 @@ class ScatterElements final : public Scattering {
   explicit ScatterElements(AttributeReader& attributes)
       : Scattering(attributes), axis_(attributes.get<int64_t>("axis", 0)) {}
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.axis != query.first_input_axis(axis_), query.axis);
+  }
+
  private:
   Selection select(PlanContext& ctx, Reduction /*reduction*/) const override {
     return Selection::of_elements(ctx, axis_);
@@ -120,6 +124,12 @@ class ScatterND final : public Scattering {
  public:
   using Scattering::Scattering;
 
+  int follow_axis(const AxisQuery& query) const override {
+    const Shape& indices = query.node.input(1).shape;
+    if (query.input == 0) return keep_if(query.axis >= indices.back(), query.axis);
+    return keep_if(query.input == kUpdates && query.axis >= indices.rank() - 1, query.broadcast());
+  }
+
  private:
   Selection select(PlanContext& ctx, Reduction reduction) const override {
     using enum Selection::Access;
@@ -130,10 +140,14 @@ class ScatterND final : public Scattering {
 }  // namespace
 
 void add_scatter_ops(OpTable& table) {
+  using enum OpKind;
+  using enum InputRole;
   constexpr InputMask kDataAndUpdates = 0b101;
-  table.push_back(moving_op<ScatterElements>("Scatter", 3, 3, kDataAndUpdates));
-  table.push_back(moving_op<ScatterElements>("ScatterElements", 3, 3, kDataAndUpdates));
-  table.push_back(moving_op<ScatterND>("ScatterND", 3, 3, kDataAndUpdates));
+  constexpr InputRoles kRoles = {kData, kAlignedIndices, kData};
+  table.push_back(moving_op<ScatterElements>("Scatter", kOther, kRoles, 3, 3, kDataAndUpdates));
+  table.push_back(
+      moving_op<ScatterElements>("ScatterElements", kOther, kRoles, 3, 3, kDataAndUpdates));
+  table.push_back(moving_op<ScatterND>("ScatterND", kOther, kRoles, 3, 3, kDataAndUpdates));
 }
 
 }  // namespace recurra

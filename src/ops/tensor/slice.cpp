@@ -8,6 +8,7 @@
 #include "ops/arguments.h"
 #include "ops/shapes.h"
 #include "ops/tensor/registry.h"
+#include "ops/tensor/time_bounds.h"
 
 namespace recurra {
 namespace {
@@ -24,6 +25,23 @@ Operand slice_axis(const Operand& data, int64_t axis, int64_t start, int64_t end
   end = step > 0 ? std::clamp<int64_t>(end, 0, size) : std::clamp<int64_t>(end, -1, size - 1);
   const int64_t length = std::max<int64_t>(step > 0 ? end - start : start - end, 0);
   return data.sliced(axis, start, ceil_div(length, std::abs(step)), step);
+}
+
+// A slice whose bounds on other axes follow the length would move as the chunks do.
+void require_steady_bounds(StreamContext& ctx, const Node& node, int time_index) {
+  const std::span<const Probe> probes = ctx.probes();
+  for (const ValueId value : {node.input(1), node.input(2)}) {
+    if (ctx.timing(value).kind == Timing::Kind::kFixed) continue;
+    const auto others = [&](const Probe& probe) {
+      std::vector<int64_t> bounds = to_ints(probe.values[value]);
+      bounds.at(time_index) = 0;
+      return bounds;
+    };
+    if (std::ranges::any_of(probes,
+                            [&](const Probe& p) { return others(p) != others(probes[0]); })) {
+      ctx.refuse(node, "what it takes depends on the sequence's length");
+    }
+  }
 }
 
 class Slice final : public Op {
@@ -56,7 +74,66 @@ class Slice final : public Op {
     gradients.set(0, result);
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    if (!query.keeps_size()) return kMixedAxis;
+    const auto axes = axes_.constant(query.node);
+    const auto steps = steps_.constant(query.node);
+    if (!axes || !steps) return query.axis;
+    const int index = find_axis(*axes, std::ssize(*steps), query.axis, query.from().rank());
+    const bool reverses = index >= 0 && index < std::ssize(*steps) && (*steps)[index] < 0;
+    return keep_if(!reverses || query.from()[query.axis] == 1, query.axis);
+  }
+
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    const int index = time_index(ctx, node);
+    if (index < 0) return false;
+    Timing time = ctx.plain_frames(node, 0);
+    if (const auto steps = steps_.fixed(ctx, node); !steps.empty() && steps[index] != 1) {
+      if (steps[index] < 0) ctx.refuse_look_ahead(node, "it reverses time, and so looks ahead");
+      ctx.refuse(node, "it skips frames");
+    }
+    const auto bound = [&](const ListArgument& list) {
+      return list.input() < 0 ? constant_bound(list.fixed(ctx, node)[index])
+                              : read_bound(ctx, node, list.input(), index);
+    };
+    const TimeBound start = bound(starts_);
+    const TimeBound end = bound(ends_);
+    require_steady_bounds(ctx, node, index);
+    // With one probe the length is fixed, and either way of counting says the same.
+    if (!end.from_end && ctx.probes().size() > 1)
+      ctx.refuse(node, "it takes the sequence's first ", end.offset, " frames");
+    if (start.from_end) {
+      emit_latest(ctx, node, start.offset, end.offset);
+      return true;
+    }
+    time.lead -= start.offset;
+    ctx.set_frames(node, node.outputs[0], time);
+    ctx.emit(node);
+    return true;
+  }
+
+  // The end is then counted from the sequence's end.
+  void open_length(StreamContext& ctx, Graph& graph, Node& node) const override {
+    const int index = time_index(ctx, node);
+    if (index < 0) return;
+    std::vector<int64_t> ends = ends_.fixed(ctx, node);
+    if (ends[index] < 0) return;
+    const int64_t frames = ctx.timing(node.inputs[0]).frames(ctx.probes()[0]);
+    ends[index] = ends[index] < frames ? ends[index] - frames : INT32_MAX;
+    ends_.replace(graph, node, ends,
+                  ends_.input() < 0 ? DType::kInt64 : ctx.type(node.inputs[ends_.input()]).dtype);
+  }
+
  private:
+  /// The place of the time axis in the lists, or -1.
+  int time_index(StreamContext& ctx, const Node& node) const {
+    const int axis = ctx.time_axis(node, 0);
+    if (axis < 0) return -1;
+    const int64_t count = starts_.input() < 0 ? std::ssize(starts_.fixed(ctx, node))
+                                              : ctx.type(node.inputs[1]).shape.elements();
+    return find_axis(axes_.fixed(ctx, node), count, axis, ctx.type(node.inputs[0]).shape.rank());
+  }
+
   SliceBounds bounds(PlanContext& ctx) const {
     const auto optional = [&](const ListArgument& list) {
       return Shape(list.find(ctx).value_or(std::vector<int64_t>{}));
@@ -118,6 +195,10 @@ Operand slice(Operand data, const SliceBounds& bounds) {
   return data;
 }
 
-void add_slice_ops(OpTable& table) { table.push_back(moving_op<Slice>("Slice", 1, 5)); }
+void add_slice_ops(OpTable& table) {
+  using enum InputRole;
+  table.push_back(moving_op<Slice>("Slice", OpKind::kView, {kSource, kSetting}, 1, 5));
+  table.back().chains_gradient = true;
+}
 
 }  // namespace recurra

@@ -20,6 +20,12 @@ class Transpose final : public Op {
     gradients.set(0, gradients.of_output(0).transposed(inverse(permutation(ctx))));
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    const int rank = query.from().rank();
+    if (perm_.empty()) return rank - 1 - query.axis;
+    return find_axis(perm_, rank, query.axis, rank);
+  }
+
  private:
   Shape permutation(const PlanContext& ctx) const {
     const Shape shape = ctx.view(0).shape;
@@ -58,6 +64,8 @@ class BlockMove : public Op {
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const final {
     gradients.set(0, move(ctx, gradients.of_output(0), !to_space_));
   }
+
+  int follow_axis(const AxisQuery& query) const final { return keep_if(query.axis == 0, 0); }
 
  private:
   static constexpr int64_t kLargestBlock = 1 << 24;
@@ -102,9 +110,11 @@ struct SpaceToDepth final : BlockMove {
 }  // namespace
 
 void add_transpose_ops(OpTable& table) {
-  table.push_back(moving_op<Transpose>("Transpose", 1, 1));
-  table.push_back(moving_op<DepthToSpace>("DepthToSpace", 1, 1));
-  table.push_back(moving_op<SpaceToDepth>("SpaceToDepth", 1, 1));
+  using enum OpKind;
+  using enum InputRole;
+  table.push_back(moving_op<Transpose>("Transpose", kView, {kSource}, 1, 1));
+  table.push_back(moving_op<DepthToSpace>("DepthToSpace", kMove, {kSource}, 1, 1));
+  table.push_back(moving_op<SpaceToDepth>("SpaceToDepth", kMove, {kSource}, 1, 1));
 }
 
 }  // namespace recurra

@@ -191,6 +191,11 @@ class ClassLoss final : public Op {
     gradients.set(0, dx);
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    const bool has_rows = query.input < 2 && query.axis == 0 && query.output == 0;
+    return keep_if(has_rows && options_.reduction == LossReduction::kNone, 0);
+  }
+
  private:
   struct Bound {
     ClassOptions options;
@@ -254,9 +259,12 @@ class ClassLoss final : public Op {
 };
 
 template <bool kSoftmax>
-OpDef row(std::string_view type, bool internal) {
+OpDef class_loss_row(std::string_view type, bool internal) {
+  using enum InputRole;
   return {.type = type,
           .make = make<ClassLoss<kSoftmax>>,
+          .kind = OpKind::kOther,
+          .roles = {kData, kIndices, kData},
           .min_inputs = 2,
           .max_inputs = internal ? 4 : 3,
           .max_outputs = internal || kSoftmax ? 2 : 1,
@@ -268,10 +276,10 @@ OpDef row(std::string_view type, bool internal) {
 }  // namespace
 
 void add_class_loss_ops(OpTable& table) {
-  table.push_back(row<true>("CrossEntropyLoss", true));
-  table.push_back(row<false>("NllLoss", true));
-  table.push_back(row<true>("SoftmaxCrossEntropyLoss", false));
-  table.push_back(row<false>("NegativeLogLikelihoodLoss", false));
+  table.push_back(class_loss_row<true>("CrossEntropyLoss", true));
+  table.push_back(class_loss_row<false>("NllLoss", true));
+  table.push_back(class_loss_row<true>("SoftmaxCrossEntropyLoss", false));
+  table.push_back(class_loss_row<false>("NegativeLogLikelihoodLoss", false));
 }
 
 }  // namespace recurra

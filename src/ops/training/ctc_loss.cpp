@@ -224,6 +224,10 @@ class CtcLoss final : public Op {
     gradients.set(0, dx);
   }
 
+  int follow_axis(const AxisQuery& /*query*/) const override {
+    return options_.reduction == LossReduction::kNone ? kUntracedAxis : kMixedAxis;
+  }
+
  private:
   /// Checks the four inputs, and appends them to `reads`.
   CtcOptions bind(PlanContext& ctx, const Operand& input_lengths, const Operand& label_lengths,
@@ -264,8 +268,11 @@ class CtcLoss final : public Op {
 }  // namespace
 
 void add_ctc_loss_ops(OpTable& table) {
+  using enum InputRole;
   table.push_back({.type = "CtcLoss",
                    .make = make<CtcLoss>,
+                   .kind = OpKind::kOther,
+                   .roles = {kData, kIndices, kRowLengths},
                    .min_inputs = 2,
                    .max_inputs = 4,
                    .max_outputs = 2,

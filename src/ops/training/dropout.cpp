@@ -106,6 +106,10 @@ class Dropout final : public Op {
                          : plan_masked(ctx, dy, gradients.output(kSavedMask), scale));
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.input == 0, query.axis);
+  }
+
  private:
   static constexpr int kSavedMask = 2;
   static constexpr int kSavedScale = 3;
@@ -171,8 +175,11 @@ void activate_dropout(Graph& graph) {
 }
 
 void add_dropout_ops(OpTable& table) {
+  using enum InputRole;
   table.push_back({.type = "Dropout",
                    .make = make<Dropout>,
+                   .kind = OpKind::kOther,
+                   .roles = {kData, kSetting},
                    .max_inputs = 3,
                    .max_outputs = 2,
                    .gradients = kFirstInput,

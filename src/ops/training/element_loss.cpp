@@ -134,6 +134,11 @@ class ElementLoss final : public Op {
     }
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    if (reduction_ != LossReduction::kNone || query.output != 0) return kMixedAxis;
+    return query.from() == query.to() ? query.axis : kUntracedAxis;
+  }
+
  private:
   static constexpr int kSavedDivisor = 2;
   using Loop = void (*)(const StepArgs&, int64_t, LossReduction);
@@ -150,9 +155,12 @@ class ElementLoss final : public Op {
 };
 
 template <class Term>
-OpDef row(std::string_view type, InputMask gradients) {
+OpDef element_loss_row(std::string_view type, InputMask gradients) {
+  using enum InputRole;
   return {.type = type,
           .make = make<ElementLoss<Term>>,
+          .kind = OpKind::kOther,
+          .roles = {kData},
           .max_inputs = 3,
           .max_outputs = 2,
           .gradients = gradients,
@@ -164,10 +172,10 @@ OpDef row(std::string_view type, InputMask gradients) {
 
 void add_element_loss_ops(OpTable& table) {
   constexpr InputMask kPredictionAndTarget = 0b11;
-  table.push_back(row<SquaredError>("MseLoss", kPredictionAndTarget));
-  table.push_back(row<AbsoluteError>("L1Loss", kPredictionAndTarget));
-  table.push_back(row<BinaryCrossEntropy>("BceLoss", kFirstInput));
-  table.push_back(row<LogitCrossEntropy>("BceWithLogitsLoss", kFirstInput));
+  table.push_back(element_loss_row<SquaredError>("MseLoss", kPredictionAndTarget));
+  table.push_back(element_loss_row<AbsoluteError>("L1Loss", kPredictionAndTarget));
+  table.push_back(element_loss_row<BinaryCrossEntropy>("BceLoss", kFirstInput));
+  table.push_back(element_loss_row<LogitCrossEntropy>("BceWithLogitsLoss", kFirstInput));
 }
 
 }  // namespace recurra

@@ -3,6 +3,7 @@
 #include "ops/shapes.h"
 #include "ops/window/registry.h"
 #include "ops/window/separable_pool.h"
+#include "ops/window/window_stream.h"
 
 namespace recurra {
 namespace {
@@ -26,6 +27,14 @@ class Sliding {
   }
   static Operand restored(const Operand& y, const Operand& /*x*/) { return y; }
 
+  bool stream(StreamContext& ctx, const Node& node, Padding padding) const {
+    if (ctx.time_axis(node, 0) < 2) return false;
+    const Shape& x = ctx.type(node.inputs[0]).shape;
+    stream_window(ctx, node, window_, window_.slide(x, window_.kernel_shape(), ceil_mode_),
+                  padding);
+    return true;
+  }
+
  private:
   WindowAttributes window_;
   bool ceil_mode_;
@@ -45,6 +54,10 @@ struct Global {
   static Operand restored(Operand y, const Operand& x) {
     while (y.rank() < x.rank()) y = y.unsqueezed(y.rank());
     return y;
+  }
+
+  static bool stream(StreamContext& /*ctx*/, const Node& /*node*/, Padding /*padding*/) {
+    return false;
   }
 };
 
@@ -68,6 +81,8 @@ class MaxRule {
                           const Operand& dy, const Window& window) {
     return plan_maxima_gradient(ctx, x, dy, window);
   }
+
+  static Padding padding() { return Padding::kLowest; }
 
  private:
   bool column_major_;
@@ -94,6 +109,10 @@ class MeanRule {
     }
     const double share = static_cast<double>(dy.elements()) / static_cast<double>(x.elements());
     return ctx.apply("Mul", {dy, ctx.scalar(share, dy.dtype)}).broadcast_to(x.shape);
+  }
+
+  Padding padding() const {
+    return pooling_ == Pooling::kMean ? Padding::kUncounted : Padding::kZeros;
   }
 
  private:
@@ -138,6 +157,8 @@ class LpRule {
         times_sign(power(abs(input), p_ - 1) * spread_sums(shares, window), input));
   }
 
+  static Padding padding() { return Padding::kZeros; }
+
  private:
   double p_;
 };
@@ -159,6 +180,15 @@ class Pool final : public Op {
         rule_.gradient(ctx, x, Place::spatial(ctx, gradients.output(0)),
                        Place::spatial(ctx, gradients.of_output(0)), place_.window(x));
     gradients.set(0, ctx.reshape(dx, gradients.input(0).shape));
+  }
+
+  // The indices of maxima count through all the axes.
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.axis < 2 && query.output == 0, query.axis);
+  }
+
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    return place_.stream(ctx, node, rule_.padding());
   }
 
  private:
@@ -193,6 +223,10 @@ class Lrn final : public Op {
     set_gradient(gradients, 0, reshape(dx, gradients.input(0).shape));
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.axis != 1, query.axis);
+  }
+
  private:
   // [batch, 1, channels, positions], so that the channels are a spatial axis.
   static Operand as_line(PlanContext& ctx, const Operand& x) {
@@ -216,25 +250,26 @@ class Lrn final : public Op {
   double bias_;
 };
 
+template <class T>
+OpDef pool_row(std::string_view type, int max_outputs = 1) {
+  return {.type = type,
+          .make = make<T>,
+          .kind = OpKind::kOther,
+          .roles = {InputRole::kData},
+          .max_outputs = max_outputs,
+          .gradients = kFirstInput};
+}
+
 }  // namespace
 
 void add_pool_ops(OpTable& table) {
-  table.push_back({.type = "MaxPool",
-                   .make = make<Pool<Sliding, MaxRule>>,
-                   .max_outputs = 2,
-                   .gradients = kFirstInput});
-  table.push_back(
-      {.type = "AveragePool", .make = make<Pool<Sliding, MeanRule>>, .gradients = kFirstInput});
-  table.push_back(
-      {.type = "LpPool", .make = make<Pool<Sliding, LpRule>>, .gradients = kFirstInput});
-  table.push_back(
-      {.type = "GlobalMaxPool", .make = make<Pool<Global, MaxRule>>, .gradients = kFirstInput});
-  table.push_back({.type = "GlobalAveragePool",
-                   .make = make<Pool<Global, MeanRule>>,
-                   .gradients = kFirstInput});
-  table.push_back(
-      {.type = "GlobalLpPool", .make = make<Pool<Global, LpRule>>, .gradients = kFirstInput});
-  table.push_back({.type = "LRN", .make = make<Lrn>, .gradients = kFirstInput});
+  table.push_back(pool_row<Pool<Sliding, MaxRule>>("MaxPool", 2));
+  table.push_back(pool_row<Pool<Sliding, MeanRule>>("AveragePool"));
+  table.push_back(pool_row<Pool<Sliding, LpRule>>("LpPool"));
+  table.push_back(pool_row<Pool<Global, MaxRule>>("GlobalMaxPool"));
+  table.push_back(pool_row<Pool<Global, MeanRule>>("GlobalAveragePool"));
+  table.push_back(pool_row<Pool<Global, LpRule>>("GlobalLpPool"));
+  table.push_back(pool_row<Lrn>("LRN"));
 }
 
 }  // namespace recurra

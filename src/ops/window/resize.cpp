@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ops/arguments.h"
+#include "ops/shapes.h"
 #include "ops/window/registry.h"
 #include "ops/window/resampling.h"
 
@@ -78,8 +79,29 @@ class Resize final : public Op {
     gradients.set(0, dx);
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    return keep_if(query.keeps_size() && !resamples(query), query.axis);
+  }
+
  private:
   enum Policy : std::uint8_t { kStretch, kNotLarger, kNotSmaller };
+
+  // A crop moves positions without changing the size, and so does a scale near 1 on a short axis.
+  bool resamples(const AxisQuery& query) const {
+    const auto constant = [&](int input) {
+      const Tensor* given = query.node.constant(input);
+      return given != nullptr ? to_doubles(*given) : std::vector<double>{};
+    };
+    const int rank = query.from().rank();
+    const int64_t count = axes_.empty() ? rank : std::ssize(axes_);
+    const int index = find_axis(axes_, count, query.axis, rank);
+    if (index < 0) return false;
+    const std::vector<double> scales = scales_.empty() ? constant(modern_ ? 2 : 1) : scales_;
+    if (index < std::ssize(scales) && scales[index] != 1) return true;
+    if (sampling_.coordinates != Sampling::kTfCropAndResize) return false;
+    const std::vector<double> roi = constant(1);
+    return std::ssize(roi) != 2 * count || roi[index] != 0 || roi[count + index] != 1;
+  }
 
   std::vector<ResizeAxis> listed_axes(const Shape& x) const {
     std::vector<ResizeAxis> axes;
@@ -164,10 +186,19 @@ class Resize final : public Op {
 }  // namespace
 
 void add_resize_ops(OpTable& table) {
-  table.push_back(
-      {.type = "Resize", .make = make<Resize>, .max_inputs = 4, .gradients = kFirstInput});
-  table.push_back(
-      {.type = "Upsample", .make = make<Resize>, .max_inputs = 2, .gradients = kFirstInput});
+  using enum InputRole;
+  table.push_back({.type = "Resize",
+                   .make = make<Resize>,
+                   .kind = OpKind::kOther,
+                   .roles = {kData, kSetting, kSetting, kNewShape},
+                   .max_inputs = 4,
+                   .gradients = kFirstInput});
+  table.push_back({.type = "Upsample",
+                   .make = make<Resize>,
+                   .kind = OpKind::kOther,
+                   .roles = {kData, kSetting},
+                   .max_inputs = 2,
+                   .gradients = kFirstInput});
 }
 
 }  // namespace recurra

@@ -60,6 +60,8 @@ class WindowAttributes {
 
   /// Empty if the node has none.
   const std::vector<int64_t>& kernel_shape() const { return kernel_shape_; }
+  /// Whether the pads follow from the input's size, as auto_pad's SAME has them.
+  bool keeps_size() const { return auto_pad_ >= AutoPad::kSameUpper; }
   /// The window of a convolution or a pool over `x`. Throws if it does not fit.
   Window slide(const Shape& x, std::span<const int64_t> kernel, bool ceil_mode = false) const;
   /// The window of the convolution whose transpose takes `x`: its outputs are x's positions.
@@ -72,7 +74,6 @@ class WindowAttributes {
   enum class AutoPad : std::uint8_t { kNotSet, kValid, kSameUpper, kSameLower };
 
   Window axes(const Shape& x, std::span<const int64_t> kernel) const;
-  bool keeps_size() const { return auto_pad_ >= AutoPad::kSameUpper; }
   void split_padding(WindowAxis& axis, int64_t total) const;
 
   AutoPad auto_pad_ = AutoPad::kNotSet;

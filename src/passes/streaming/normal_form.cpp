@@ -5,20 +5,10 @@
 
 #include "ir/traversal.h"
 #include "ops/attribute_reader.h"
-#include "passes/node_kind.h"
+#include "ops/table.h"
 
 namespace recurra {
 namespace {
-
-// Gives a Loop that stacks nothing an output of one element a trip, so that the probes count them.
-void count_trips(Node& loop) {
-  Graph body = *AttributeReader(loop).require<Subgraph>("body");
-  if (std::ssize(body.outputs) + 1 == std::ssize(body.inputs) - count_captures(loop)) {
-    body.outputs.push_back(body.add_constant(scalar_tensor(0, DType::kBool)));
-  }
-  loop.outputs.resize(body.outputs.size() - 1, kNoValue);
-  loop.attributes["body"] = std::make_shared<const Graph>(std::move(body));
-}
 
 void append_branch(Graph& graph, const Node& choice, bool condition) {
   const auto branch =
@@ -48,23 +38,7 @@ void append_branch(Graph& graph, const Node& choice, bool condition) {
 
 void expose_recurrences(Graph& graph) {
   remove_dead_nodes(graph);
-  for (Node& node : graph.nodes) {
-    if (is_cell(node)) {
-      node.outputs.resize(1 + count_states(node), kNoValue);
-    } else if (node.is("Loop")) {
-      count_trips(node);
-    } else if (node.is("Scan")) {
-      node.outputs.resize(AttributeReader(node).require<Subgraph>("body")->outputs.size(),
-                          kNoValue);
-    } else {
-      continue;
-    }
-    for (std::size_t output = is_cell(node) ? 1 : 0; output < node.outputs.size(); ++output) {
-      if (node.outputs[output] == kNoValue) {
-        node.outputs[output] = graph.add_value(message(node.type, ":", graph.values.size()));
-      }
-    }
-  }
+  for (Node& node : graph.nodes) make_op(node)->expose_state(graph, node);
 }
 
 void inline_branches(Graph& graph, const std::map<std::size_t, bool>& conditions) {

@@ -9,7 +9,7 @@
 // rules expect.
 namespace recurra {
 
-/// Drops dead nodes, then gives every cell, Loop and Scan the outputs that hold its final state.
+/// Drops dead nodes, then gives every recurrence the outputs that hold its final state.
 void expose_recurrences(Graph& graph);
 
 /// Replaces some If nodes, given by index with their conditions, by the branches that those choose.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "ops/stream_context.h"
 #include "passes/simplify.h"
 
 namespace recurra {
@@ -14,15 +15,6 @@ struct GraphOracle {
   /// The type of every value, for inputs of these types; for zeros, where that depends on data.
   std::function<std::vector<TensorType>(const Graph&, std::span<const TensorType>)> infer_types;
   Evaluator evaluate;
-};
-
-/// A graph as it would be at one sequence length.
-struct Probe {
-  /// The length, in the units that all probes of the graph share.
-  int64_t units = 1;
-  std::vector<TensorType> types;
-  /// Defined for the values that follow from constants and shapes alone.
-  std::vector<Tensor> values;
 };
 
 /// Throws what a call with such inputs would.

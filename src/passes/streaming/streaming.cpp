@@ -5,8 +5,9 @@
 #include <utility>
 
 #include "base/interrupt.h"
+#include "ops/table.h"
+#include "passes/streaming/frame_rules.h"
 #include "passes/streaming/normal_form.h"
-#include "passes/streaming/stream_builder.h"
 
 namespace recurra {
 namespace {
@@ -20,67 +21,70 @@ constexpr int64_t kProbeUnits[] = {5, 6, 11};
 constexpr int64_t kUnitFrames[] = {1, 16, 240, 7680};
 constexpr int64_t kMostUnitFrames = int64_t{1} << 20;
 
-void check_outputs(StreamBuilder& builder) {
-  const Graph& graph = builder.graph();
+void check_outputs(StreamContext& ctx) {
+  const Graph& graph = ctx.graph();
   const std::vector<int> producers = find_producers(graph);
   for (const ValueId value : graph.outputs) {
-    const Timing& time = builder.timing(value);
+    const Timing& time = ctx.timing(value);
     const std::string name = quote(graph.values[value].name);
     if (time.kind == Kind::kLength) {
-      builder.refuse(graph.nodes[producers[value]], "the output ", name,
-                     " depends on the sequence's length");
+      ctx.refuse(graph.nodes[producers[value]], "the output ", name,
+                 " depends on the sequence's length");
     }
     if (time.lead + time.trail != 0) {
-      builder.refuse(graph.nodes[producers[value]], "the output ", name, " has ",
-                     time.lead + time.trail, " frames of padding, which every chunk would repeat");
+      ctx.refuse(graph.nodes[producers[value]], "the output ", name, " has ",
+                 time.lead + time.trail, " frames of padding, which every chunk would repeat");
     }
-    const Shape& shape = builder.type(value).shape;
-    if (time.has_frames() &&
-        shape[time.at.axis] != time.frames(builder.probes()[0]) * time.at.inner) {
+    const Shape& shape = ctx.type(value).shape;
+    if (time.has_frames() && shape[time.at.axis] != time.frames(ctx.probes()[0]) * time.at.inner) {
       // With one row, [rows * frames, ...] is in order.
-      throw SizeDependentError(builder.refusal(
+      throw SizeDependentError(ctx.refusal(
           graph.nodes[producers[value]],
           message("the output ", name,
                   " interleaves time with another axis, so chunks cannot be put together")));
     }
-    builder.result().output_time_axes.push_back(time.has_frames() ? time.at.axis : -1);
+    ctx.result().output_time_axes.push_back(time.has_frames() ? time.at.axis : -1);
   }
   // A history would take in the frames past a row's length.
   const auto is_history = [](const AddedState& state) { return state.axis >= 0; };
-  for (const Node& node : builder.step().nodes) {
-    if (is_cell(node) && node.input(kCellLengths) != kNoValue &&
-        builder.timing(node.outputs[1]).kind == Kind::kLatest &&
-        std::ranges::any_of(builder.result().states, is_history)) {
-      builder.refuse(node, "it takes sequence_lens, which the model's convolutions cannot follow");
+  if (std::ranges::none_of(ctx.result().states, is_history)) return;
+  const auto is_carried = [&](ValueId value) { return ctx.timing(value).kind == Kind::kLatest; };
+  for (const Node& node : ctx.step().nodes) {
+    if (kind_of(node) != OpKind::kRecurrence || std::ranges::none_of(node.outputs, is_carried))
+      continue;
+    for (std::size_t input = 0; input < node.inputs.size(); ++input) {
+      if (roles_of(node)[input] == InputRole::kRowLengths && node.inputs[input] != kNoValue) {
+        ctx.refuse(node, "it takes sequence_lens, which the model's convolutions cannot follow");
+      }
     }
   }
 }
 
 // Applies the rules to the nodes that no settled If feeds, and gives those Ifs' conditions by
 // index. The probes know the shapes behind an If, so one walk settles a whole chain of them.
-std::map<std::size_t, bool> apply_rules(StreamBuilder& builder) {
-  const Graph& graph = builder.graph();
+std::map<std::size_t, bool> apply_rules(StreamContext& ctx) {
+  const Graph& graph = ctx.graph();
   std::map<std::size_t, bool> conditions;
   std::vector<bool> is_behind(graph.values.size());
   const auto behind = [&](ValueId value) { return value != kNoValue && is_behind[value]; };
-  const auto opaque = [&](ValueId value) { return builder.timing(value).is_opaque; };
+  const auto opaque = [&](ValueId value) { return ctx.timing(value).is_opaque; };
   for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
     check_interrupt();
     const Node& node = graph.nodes[index];
     const bool is_opaque = std::ranges::any_of(node.inputs, opaque);
-    if (node.is("If") && builder.timing(node.inputs[0]).kind == Kind::kFixed &&
-        builder.probes()[0].values[node.inputs[0]].defined()) {
-      conditions[index] = builder.fixed_ints(node, 0).at(0) != 0;
+    if (node.is("If") && ctx.timing(node.inputs[0]).kind == Kind::kFixed &&
+        ctx.probes()[0].values[node.inputs[0]].defined()) {
+      conditions[index] = ctx.fixed_ints(node, 0).at(0) != 0;
     } else if (std::ranges::none_of(node.inputs, behind) ||
-               (is_any_of(node, {"Shape", "Size"}) && !is_opaque)) {
-      stream_node(builder, node);
+               (kind_of(node) == OpKind::kMeasure && !is_opaque)) {
+      stream_node(ctx, node);
       continue;
     }
     // Until the branches are inlined, all that is known of these is that they may vary.
     for (const ValueId value : node.outputs) {
       if (value == kNoValue) continue;
       is_behind[value] = true;
-      builder.set_timing(value, {.kind = Kind::kLatest, .is_opaque = is_opaque});
+      ctx.set_timing(value, {.kind = Kind::kLatest, .is_opaque = is_opaque});
     }
   }
   return conditions;
@@ -99,11 +103,11 @@ class Streamer {
       try {
         while (unit_frames <= kMostUnitFrames) {
           try {
-            StreamBuilder builder = trace(unit_frames, kProbeUnits);
-            check_outputs(builder);
-            check_loops(builder);
-            builder.result().is_specialised |= is_specialised_;
-            return std::move(builder.result());
+            StreamContext ctx = trace(unit_frames, kProbeUnits);
+            check_outputs(ctx);
+            check_loops(ctx);
+            ctx.result().is_specialised |= is_specialised_;
+            return std::move(ctx.result());
           } catch (const NeedsLongerUnit& need) {
             unit_frames *= std::min(need.factor, kMostUnitFrames + 1);
           }
@@ -120,15 +124,9 @@ class Streamer {
   // An export for one length has it written into its reshapes and slices.
   void open_length(int64_t length) {
     constexpr int64_t kWhole[] = {1};
-    StreamBuilder builder = trace(length, kWhole);
+    StreamContext ctx = trace(length, kWhole);
     for (Node& node : graph_.nodes) {
-      const Timing& time = builder.timing(node.output(0));
-      if (node.is("Slice") && time.has_frames()) open_slice(builder, graph_, node);
-      if (!node.is("Reshape") || !time.has_frames()) continue;
-      Shape shape = builder.type(node.outputs[0]).shape;
-      shape[time.at.axis] = -1;
-      node.inputs[1] = graph_.add_constant(ints_tensor({shape.begin(), shape.end()}));
-      node.attributes.erase("allowzero");
+      if (ctx.timing(node.output(0)).has_frames()) make_op(node)->open_length(ctx, graph_, node);
     }
     expose_recurrences(graph_);
     is_specialised_ = true;
@@ -152,41 +150,40 @@ class Streamer {
   }
 
   // A Loop's condition may hold at the probed lengths and not at the shortest.
-  void check_loops(const StreamBuilder& builder) const {
+  void check_loops(const StreamContext& ctx) const {
     std::optional<Probe> shortest;
     for (const Node& node : graph_.nodes) {
-      if (!node.is("Loop") || !builder.timing(node.outputs.back()).has_frames()) continue;
-      if (!shortest) shortest = probe(builder.unit_frames(), 1);
+      if (!node.is("Loop") || !ctx.timing(node.outputs.back()).has_frames()) continue;
+      if (!shortest) shortest = probe(ctx.unit_frames(), 1);
       const ValueId stacked = node.outputs.back();
-      if (shortest->types[stacked].shape[0] != builder.timing(stacked).frames(*shortest)) {
-        builder.refuse(node, "it does not make a trip for each frame of a short chunk");
+      if (shortest->types[stacked].shape[0] != ctx.timing(stacked).frames(*shortest)) {
+        ctx.refuse(node, "it does not make a trip for each frame of a short chunk");
       }
     }
   }
 
-  StreamBuilder start(int64_t unit_frames, std::span<const int64_t> lengths) const {
+  StreamContext start(int64_t unit_frames, std::span<const int64_t> lengths) const {
     std::vector<Probe> probes;
     for (const int64_t units : lengths) probes.push_back(probe(unit_frames, units));
-    StreamBuilder builder(graph_, std::move(probes), unit_frames);
+    StreamContext ctx(graph_, std::move(probes), unit_frames);
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       const StreamedInput& input = inputs_[i];
-      builder.set_timing(
-          graph_.inputs[i],
-          input.time_axis < 0
-              ? Timing{.from_state = input.is_state}
-              : Timing{.kind = Kind::kFrames, .at = {input.time_axis}, .rate = unit_frames});
+      ctx.set_timing(graph_.inputs[i], input.time_axis < 0 ? Timing{.from_state = input.is_state}
+                                                           : Timing{.kind = Kind::kFrames,
+                                                                    .at = {input.time_axis},
+                                                                    .rate = unit_frames});
     }
-    return builder;
+    return ctx;
   }
 
   // Applies the rules to every node. Each If whose condition is settled is inlined first.
-  StreamBuilder trace(int64_t unit_frames, std::span<const int64_t> lengths) {
+  StreamContext trace(int64_t unit_frames, std::span<const int64_t> lengths) {
     while (true) {
-      StreamBuilder builder = start(unit_frames, lengths);
-      const std::map<std::size_t, bool> conditions = apply_rules(builder);
-      if (conditions.empty()) return builder;
+      StreamContext ctx = start(unit_frames, lengths);
+      const std::map<std::size_t, bool> conditions = apply_rules(ctx);
+      if (conditions.empty()) return ctx;
       inline_branches(graph_, conditions);
-      is_specialised_ = is_specialised_ || builder.result().is_specialised;
+      is_specialised_ = is_specialised_ || ctx.result().is_specialised;
     }
   }
 

@@ -18,33 +18,6 @@ struct StreamedInput {
   bool is_state = false;
 };
 
-/// State that the pass adds. It starts as zeros.
-struct AddedState {
-  std::string name;
-  DType dtype = DType::kUndefined;
-  /// It has the shape of this value of `StreamingGraph::whole`...
-  ValueId like = kNoValue;
-  /// ...with `frames` along `axis`, unless that is -1.
-  int axis = -1;
-  int64_t frames = 0;
-  /// It only says which elements of the state before it have left their initial value.
-  bool is_flag = false;
-};
-
-struct StreamingGraph {
-  /// Takes a chunk. The added states follow the source's inputs, and their next values its outputs.
-  Graph step;
-  /// The whole-sequence graph, for any length.
-  Graph whole;
-  std::vector<AddedState> states;
-  /// A chunk's length must be a multiple of this, because of strides in time.
-  int64_t chunk_multiple = 1;
-  /// The time axis of each of the source's outputs, or -1.
-  std::vector<int> output_time_axes;
-  /// The graphs are right only for the input sizes that the pass was given.
-  bool is_specialised = false;
-};
-
 /// A refusal that may be the fault of the sizes given for the axes other than time.
 class SizeDependentError : public Error {
  public:

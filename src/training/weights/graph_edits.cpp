@@ -84,14 +84,6 @@ Tensor make_input(Graph& graph, ValueId constant) {
   return std::exchange(graph.values[constant].constant, {}).clone();
 }
 
-bool gathers_statistics(const Node& node) {
-  if (!node.is("BatchNormalization")) return false;
-  const auto mode = node.attributes.find("training_mode");
-  if (mode == node.attributes.end()) return node.output(1) != kNoValue;
-  const auto* flag = std::get_if<int64_t>(&mode->second);
-  return flag != nullptr && *flag != 0;
-}
-
 void chain_statistics(Graph& graph) {
   std::map<ValueId, ValueId> latest;
   for (Node& node : graph.nodes) {

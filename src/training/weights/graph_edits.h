@@ -6,6 +6,7 @@
 
 #include "ir/graph.h"
 #include "onnx/writer.h"
+#include "ops/math/batch_norm.h"
 
 namespace recurra {
 
@@ -20,12 +21,6 @@ void hoist_constants(Graph& graph, const std::set<std::string>& names);
 
 /// Turns a constant into the graph's last input, and gives a copy of its elements.
 Tensor make_input(Graph& graph, ValueId constant);
-
-/// Whether the node is a BatchNormalization that uses its batch's statistics.
-bool gathers_statistics(const Node& node);
-/// Such a node reads its running mean here and its running variance next. Outputs 1 and 2 update
-/// them.
-inline constexpr int kRunningMeanInput = 3;
 
 /// Where several such nodes share a statistic, as those of a layer that is applied twice do, makes
 /// each go on from the update of the one before.

@@ -8,7 +8,7 @@
 
 #include "base/interrupt.h"
 #include "ir/traversal.h"
-#include "passes/node_kind.h"
+#include "ops/table.h"
 #include "training/weights/graph_edits.h"
 
 namespace recurra {
@@ -38,10 +38,10 @@ struct Trace {
   std::vector<Origin> origins;
 };
 
-bool moves_elements(const Node& node) {
-  return is_any_of(node, {"Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten",
-                          "Slice", "Split", "Concat", "Cast", "Expand", "Tile", "Gather", "Pad"});
-}
+bool moves_elements(const Node& node) { return is_source(roles_of(node)[0]); }
+bool adds(const Node& node) { return roles_of(node)[0] == InputRole::kShift; }
+bool scales(const Node& node) { return roles_of(node)[0] == InputRole::kGain; }
+bool normalizes(const Node& node) { return kind_of(node) == OpKind::kNormalization; }
 
 /// For what use alone cannot tell from a buffer: a free vector that scales or shifts.
 bool is_named_as_weight(std::string_view name) {
@@ -66,9 +66,8 @@ bool looks_learned(const Origin& origin, double initial_value) {
 }
 
 /// The role of a constant that is added to data, or multiplies it.
-Role elementwise_role(const Node& node, const Origin& origin, Place place) {
+Role elementwise_role(bool adds, const Origin& origin, Place place) {
   const Tensor& tensor = origin.constant->second.tensor;
-  const bool adds = node.type == "Add";
   const bool is_bias = adds && place.stage == Stage::kWeighted;
   // A layer of one output has a bias of one element, but never a scalar.
   if (tensor.shape().rank() == 0 || (tensor.elements() == 1 && !is_bias)) return Role::kFixed;
@@ -83,10 +82,6 @@ Role elementwise_role(const Node& node, const Origin& origin, Place place) {
                                                                             : Role::kFixed;
 }
 
-bool is_product(const Node& node) {
-  return is_any_of(node, {"MatMul", "Einsum", "Gemm", "Conv", "ConvTranspose"});
-}
-
 /// For each value, whether a product or a cell depends on it, other than through an output.
 std::vector<bool> find_layer_inputs(const Graph& graph) {
   std::vector<bool> reaches(graph.values.size());
@@ -97,7 +92,7 @@ std::vector<bool> find_layer_inputs(const Graph& graph) {
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const bool passes_on = std::ranges::any_of(
         node->outputs, [&](ValueId value) { return value != kNoValue && reaches[value]; });
-    if (!passes_on && !is_product(*node) && !is_cell(*node)) continue;
+    if (!passes_on && !roles_of(*node).has(InputRole::kFactor)) continue;
     for (const ValueId value : node->inputs) {
       if (value != kNoValue) reaches[value] = !is_output[value];
     }
@@ -106,26 +101,26 @@ std::vector<bool> find_layer_inputs(const Graph& graph) {
 }
 
 Role role_of(const Node& node, int input, const Origin& origin, Place place) {
-  if (is_cell(node)) {
-    if (input == kCellInitialH || input == kCellInitialC)
+  switch (const InputRole role = roles_of(node)[input]) {
+    case InputRole::kFactor:
+      return Role::kMatrix;
+    case InputRole::kParameter:
+      return Role::kVector;
+    case InputRole::kFirstState:
       return origin.uniform ? Role::kFixed : Role::kVector;
-    if (input == kCellW || input == kCellR) return Role::kMatrix;
-    return input == kCellBias || input == kCellPeepholes ? Role::kVector : Role::kFixed;
+    case InputRole::kTable: {
+      // A zero initial state is gathered when a packed batch is sorted.
+      const bool is_state = origin.uniform && origin.constant->second.tensor.shape().rank() > 2;
+      return is_state ? Role::kFixed : Role::kMatrix;
+    }
+    case InputRole::kStatistic:
+      return gathers_statistics(node) ? Role::kStatistic : Role::kFixed;
+    case InputRole::kShift:
+    case InputRole::kGain:
+      return elementwise_role(role == InputRole::kShift, origin, place);
+    default:
+      return Role::kFixed;
   }
-  if (is_any_of(node, {"MatMul", "Einsum"})) return Role::kMatrix;
-  if (is_any_of(node, {"Gemm", "Conv", "ConvTranspose"})) {
-    return input < 2 ? Role::kMatrix : Role::kVector;
-  }
-  if (node.type == "Gather") {
-    // A zero initial state is gathered when a packed batch is sorted.
-    const bool is_state = origin.uniform && origin.constant->second.tensor.shape().rank() > 2;
-    return input == 0 && !is_state ? Role::kMatrix : Role::kFixed;
-  }
-  if (gathers_statistics(node) && input >= kRunningMeanInput) return Role::kStatistic;
-  if (node.type == "PRelu" || node.type.ends_with("Normalization")) {
-    return input == 1 || input == 2 ? Role::kVector : Role::kFixed;
-  }
-  return is_any_of(node, {"Add", "Mul"}) ? elementwise_role(node, origin, place) : Role::kFixed;
 }
 
 class Tracer {
@@ -174,7 +169,7 @@ class Tracer {
   }
 
   Trace trace_node(const Node& node, std::span<const Trace> inputs, bool precedes_layer) {
-    if (is_any_of(node, {"Shape", "Size"})) return {};
+    if (kind_of(node) == OpKind::kMeasure) return {};
     if (has_subgraph(node)) {
       const int64_t captures = count_captures(node);
       for_each_subgraph(
@@ -192,7 +187,7 @@ class Tracer {
       for (const Origin& origin : input.origins) {
         // In arithmetic on weights, a uniform tensor is a scale or a zero state.
         if (origin.uniform && !moves_elements(node)) {
-          if (node.type != "Add") record(origin, Role::kFixed, "");
+          if (!adds(node)) record(origin, Role::kFixed, "");
         } else if (result.origins.size() < kMostOrigins &&
                    std::ranges::none_of(result.origins, [&](const Origin& seen) {
                      return seen.constant == origin.constant && seen.node == origin.node &&
@@ -222,7 +217,7 @@ class Tracer {
     }
     bool has_weight = false;
     for (int index = 0; index < std::ssize(inputs); ++index) {
-      const int slot = is_any_of(node, {"Add", "Mul"}) ? 0 : index;
+      const int slot = adds(node) || scales(node) ? 0 : index;
       for (const Origin& origin : inputs[index].origins) {
         const Role role = role_of(node, index, origin, place);
         has_weight = has_weight || is_weight(role);
@@ -231,7 +226,7 @@ class Tracer {
     }
     result.stage = stage_after(node, inputs, stage, has_weight);
     // Two norms in a row are two layers, though neither has a weight that tells them apart.
-    if (node.type.ends_with("Normalization") && has_weight) {
+    if (normalizes(node) && has_weight) {
       const auto next = message("norm ", norm_layers_.size());
       result.layer = norm_layers_.emplace(result.layer, next).first->second;
     }
@@ -241,17 +236,16 @@ class Tracer {
   static Stage stage_after(const Node& node, std::span<const Trace> inputs, Stage before,
                            bool has_weight) {
     if (has_weight) {
-      if (node.type == "Mul")
-        return before == Stage::kNormalised ? Stage::kWeighted : Stage::kScaled;
-      return is_product(node) || node.type == "Add" ? Stage::kWeighted : Stage::kOther;
+      if (scales(node)) return before == Stage::kNormalised ? Stage::kWeighted : Stage::kScaled;
+      return kind_of(node) == OpKind::kProduct || adds(node) ? Stage::kWeighted : Stage::kOther;
     }
+    // The pattern of a normalisation that is spelled out.
     const bool of_data_alone = std::ranges::all_of(inputs, &Trace::is_data);
-    if (node.type == "Reciprocal" || node.type.ends_with("Normalization") ||
-        (of_data_alone && node.type == "Div") ||
-        (of_data_alone && node.type == "Mul" && before == Stage::kNormalised)) {
+    if (node.type == "Reciprocal" || normalizes(node) || (of_data_alone && node.type == "Div") ||
+        (of_data_alone && scales(node) && before == Stage::kNormalised)) {
       return Stage::kNormalised;
     }
-    return moves_elements(node) || node.type == "Add" ? before : Stage::kOther;
+    return moves_elements(node) || adds(node) ? before : Stage::kOther;
   }
 
   static void record(const Origin& origin, Role role, std::string purpose) {

@@ -1,12 +1,11 @@
-// A Loop that takes one frame on each trip, which is how Keras's recurrent layers may be exported.
+#include "ops/control/loop_stream.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "ir/traversal.h"
 #include "ops/attribute_reader.h"
 #include "ops/operand.h"
-#include "passes/streaming/stream_builder.h"
+#include "ops/table.h"
 
 namespace recurra {
 namespace {
@@ -27,11 +26,11 @@ enum class Role : std::uint8_t {
 
 class LoopBody {
  public:
-  LoopBody(StreamBuilder& builder, const Node& loop)
-      : builder_(&builder),
+  LoopBody(StreamContext& ctx, const Node& loop, const LoopForm& form)
+      : ctx_(&ctx),
         loop_(&loop),
-        body_(AttributeReader(loop).require<Subgraph>("body")),
-        carried_(loop.inputs.size() - kFirstCarried - count_captures(loop)),
+        body_(form.body.graph),
+        carried_(form.carried),
         producers_(find_producers(*body_)),
         roles_(body_->values.size(), Role::kConstant) {}
 
@@ -39,13 +38,13 @@ class LoopBody {
     assign_inputs();
     for (const Node& node : body_->nodes) assign_outputs(node);
     if (role(body_->outputs[0]) == Role::kData) refuse("it stops when its data says so");
-    if (const Tensor* most = builder_->graph().constant(loop_->input(0))) {
+    if (const Tensor* most = ctx_->graph().constant(loop_->input(0))) {
       if (to_ints(*most).at(0) < kEndOfAnySequence) refuse("it has a fixed number of trips");
     }
     Node streamed = *loop_;
     for (std::size_t i = 0; i < loop_->outputs.size(); ++i) {
       if (i < carried_ && role(body_->inputs[kFirstCarried + i]) != Role::kData) {
-        builder_->set_timing(loop_->outputs[i], {.kind = Kind::kLength, .is_opaque = true});
+        ctx_->set_timing(loop_->outputs[i], {.kind = Kind::kLength, .is_opaque = true});
         if (role(body_->outputs[1 + i]) == Role::kData)
           refuse("it mixes its data with the sequence's length");
         continue;
@@ -53,17 +52,17 @@ class LoopBody {
       if (role(body_->outputs[1 + i]) > Role::kData)
         refuse("its results depend on the trip's number");
       if (i < carried_) {
-        builder_->carry_output(streamed, kFirstCarried + i, i, message("state", i));
+        ctx_->carry_output(streamed, kFirstCarried + i, i, message("state", i));
       } else {
-        builder_->set_frames(*loop_, loop_->outputs[i], {.kind = Kind::kFrames, .rate = rate_});
-        if (builder_->timing(loop_->outputs[i]).trail != 0) refuse("it has more trips than frames");
+        ctx_->set_frames(*loop_, loop_->outputs[i], {.kind = Kind::kFrames, .rate = rate_});
+        if (ctx_->timing(loop_->outputs[i]).trail != 0) refuse("it has more trips than frames");
       }
     }
-    builder_->emit(std::move(streamed));
+    ctx_->emit(std::move(streamed));
   }
 
  private:
-  [[noreturn]] void refuse(std::string_view cause) const { builder_->refuse(*loop_, cause); }
+  [[noreturn]] void refuse(std::string_view cause) const { ctx_->refuse(*loop_, cause); }
   Role role(ValueId value) const { return value == kNoValue ? Role::kConstant : roles_[value]; }
 
   // The value of the outer graph behind one of the body's inputs.
@@ -74,8 +73,7 @@ class LoopBody {
   bool is_counter(std::size_t input) const {
     const ValueId start = loop_->inputs[input];
     const int producer = producers_[body_->outputs[input - 1]];
-    if (producer < 0 || !is_integer(builder_->type(start).dtype) || !builder_->is_zero(start))
-      return false;
+    if (producer < 0 || !is_integer(ctx_->type(start).dtype) || !ctx_->is_zero(start)) return false;
     const Node& next = body_->nodes[producer];
     const Tensor* step = body_->constant(next.input(1));
     return next.is("Add") && next.inputs[0] == body_->inputs[input] && step != nullptr &&
@@ -86,16 +84,17 @@ class LoopBody {
     roles_[body_->inputs[0]] = Role::kTrip;
     roles_[body_->inputs[1]] = Role::kControl;
     for (std::size_t input = 0; input < loop_->inputs.size(); ++input) {
-      const Kind kind = builder_->timing(loop_->inputs[input]).kind;
+      const Kind kind = ctx_->timing(loop_->inputs[input]).kind;
       const bool is_captured = input >= kFirstCarried + carried_;
       if (kind == Kind::kLatest || (kind == Kind::kFrames && !is_captured)) {
-        refuse("it starts from a value of the whole sequence, so it looks ahead");
+        ctx_->refuse_look_ahead(*loop_,
+                                "it starts from a value of the whole sequence, so it looks ahead");
       }
       if (input < kFirstCarried) continue;
       Role& found = roles_[body_->inputs[input]];
       if (kind == Kind::kFrames) {
         found = Role::kSequence;
-        rate_ = builder_->exact_frames(*loop_, static_cast<int>(input)).rate;
+        rate_ = ctx_->exact_frames(*loop_, static_cast<int>(input)).rate;
       } else if (kind == Kind::kLength) {
         found = Role::kControl;
       } else if (!is_captured) {
@@ -109,10 +108,10 @@ class LoopBody {
         role(node.inputs[1]) != Role::kTrip)
       return false;
     const ValueId sequence = outer(node.inputs[0]);
-    const Timing& time = builder_->timing(sequence);
+    const Timing& time = ctx_->timing(sequence);
     const auto axis = AttributeReader(node).get<int64_t>("axis", 0);
     return time.rate == rate_ &&
-           time.at.axis == normalize_axis(axis, builder_->type(sequence).shape.rank());
+           time.at.axis == normalize_axis(axis, ctx_->type(sequence).shape.rank());
   }
 
   void assign_outputs(const Node& node) {
@@ -122,7 +121,8 @@ class LoopBody {
       result = std::max(result, role(value));
       has_data = has_data || role(value) == Role::kData;
     }
-    const bool keeps_number = is_reshape(node) || node.is("Identity") || node.is("Cast");
+    const bool keeps_number =
+        kind_of(node) == OpKind::kReshape || node.is("Identity") || node.is("Cast");
     if (takes_current_frame(node)) {
       result = Role::kData;
     } else if (result == Role::kSequence) {
@@ -137,7 +137,7 @@ class LoopBody {
     }
   }
 
-  StreamBuilder* builder_;
+  StreamContext* ctx_;
   const Node* loop_;
   Subgraph body_;
   std::size_t carried_;
@@ -148,6 +148,17 @@ class LoopBody {
 
 }  // namespace
 
-void stream_loop(StreamBuilder& builder, const Node& node) { LoopBody(builder, node).stream(); }
+void stream_loop(StreamContext& ctx, const Node& node, const LoopForm& form) {
+  LoopBody(ctx, node, form).stream();
+}
+
+void expose_loop_state(Graph& graph, Node& node, const LoopForm& form) {
+  if (form.stacked.empty()) {
+    Graph body = *form.body.graph;
+    body.outputs.push_back(body.add_constant(scalar_tensor(0, DType::kBool)));
+    node.attributes["body"] = std::make_shared<const Graph>(std::move(body));
+  }
+  expose_outputs(graph, node, 0, form.carried + std::max<std::size_t>(form.stacked.size(), 1));
+}
 
 }  // namespace recurra

@@ -1,12 +1,30 @@
-#include "passes/streaming/stream_builder.h"
+#include "ops/stream_context.h"
 
 #include <algorithm>
 #include <utility>
+
 #include "ir/traversal.h"
+#include "ops/table.h"
 
 namespace recurra {
+namespace {
 
-StreamBuilder::StreamBuilder(const Graph& graph, std::vector<Probe> probes, int64_t unit_frames)
+bool is_shape(InputRole role) {
+  return role == InputRole::kNewShape || role == InputRole::kRepeats;
+}
+
+}  // namespace
+
+void expose_outputs(Graph& graph, Node& node, std::size_t first, std::size_t count) {
+  node.outputs.resize(count, kNoValue);
+  for (std::size_t output = first; output < count; ++output) {
+    if (node.outputs[output] == kNoValue) {
+      node.outputs[output] = graph.add_value(message(node.type, ":", graph.values.size()));
+    }
+  }
+}
+
+StreamContext::StreamContext(const Graph& graph, std::vector<Probe> probes, int64_t unit_frames)
     : result_{.step = graph, .whole = graph},
       probes_(std::move(probes)),
       unit_frames_(unit_frames),
@@ -14,24 +32,30 @@ StreamBuilder::StreamBuilder(const Graph& graph, std::vector<Probe> probes, int6
   result_.step.nodes.clear();
 }
 
-const Timing& StreamBuilder::timing(ValueId value) const {
+const Timing& StreamContext::timing(ValueId value) const {
   static constexpr Timing kOmitted;
   return value == kNoValue ? kOmitted : timings_[value];
 }
 
-void StreamBuilder::set_timing(ValueId value, const Timing& timing) {
+int StreamContext::time_axis(const Node& node, int input) const {
+  const Timing& time = timing(node.input(input));
+  return time.has_frames() ? time.at.axis : -1;
+}
+
+void StreamContext::set_timing(ValueId value, const Timing& timing) {
   if (value != kNoValue) timings_[value] = timing;
 }
 
-void StreamBuilder::set_frames(const Node& node, ValueId value, Timing timing) {
+void StreamContext::set_frames(const Node& node, ValueId value, Timing timing) {
   if (value == kNoValue) return;
   const auto extra_in = [&](const Probe& probe) {
     return probe.types[value].shape[timing.at.axis] - timing.rate * probe.units;
   };
   const int64_t extra = extra_in(probes_[0]);
   if (timing.lead < 0) {
-    refuse(node, "it looks ahead by ", -timing.lead, timing.lead == -1 ? " frame" : " frames",
-           "; a causal layer pads the start of time alone, by all that it consumes");
+    refuse_look_ahead(node, "it looks ahead by ", -timing.lead,
+                      timing.lead == -1 ? " frame" : " frames",
+                      "; a causal layer pads the start of time alone, by all that it consumes");
   }
   if (extra < 0 ||
       std::ranges::any_of(probes_, [&](const Probe& p) { return extra_in(p) != extra; })) {
@@ -43,7 +67,7 @@ void StreamBuilder::set_frames(const Node& node, ValueId value, Timing timing) {
   timings_[value] = timing;
 }
 
-std::vector<int64_t> StreamBuilder::fixed_ints(const Node& node, int input) {
+std::vector<int64_t> StreamContext::fixed_ints(const Node& node, int input) {
   const ValueId value = node.input(input);
   if (value == kNoValue) return {};
   if (timing(value).kind != Timing::Kind::kFixed || !probes_[0].values[value].defined()) {
@@ -54,16 +78,49 @@ std::vector<int64_t> StreamBuilder::fixed_ints(const Node& node, int input) {
   return to_ints(probes_[0].values[value]);
 }
 
-void StreamBuilder::require_fixed(const Node& node, int first) const {
+void StreamContext::require_fixed(const Node& node, int first) const {
   for (std::size_t input = first; input < node.inputs.size(); ++input) {
-    if (timing(node.inputs[input]).kind != Timing::Kind::kFixed) {
-      refuse(node, "its input ", quote(graph().values[node.inputs[input]].name),
-             " depends on the whole sequence");
+    const Timing::Kind kind = timing(node.inputs[input]).kind;
+    if (kind == Timing::Kind::kFixed) continue;
+    throw Error(refusal(node,
+                        message("its input ", quote(graph().values[node.inputs[input]].name),
+                                " depends on the whole sequence"),
+                        kind != Timing::Kind::kLength));
+  }
+}
+
+int StreamContext::find_input(const Node& node, Timing::Kind kind) const {
+  const InputRoles& roles = roles_of(node);
+  for (int input = 0; input < std::ssize(node.inputs); ++input) {
+    if (reads_elements(node, input) && timing(node.inputs[input]).kind == kind &&
+        !(kind == Timing::Kind::kLength && is_shape(roles[input]))) {
+      return input;
+    }
+  }
+  return -1;
+}
+
+void StreamContext::require_frames_alone(const Node& node) const {
+  const auto name = [&](int input) { return quote(graph().values[node.inputs[input]].name); };
+  if (const int input = find_input(node, Timing::Kind::kLatest); input >= 0) {
+    refuse_look_ahead(node, "its input ", name(input),
+                      " comes from the sequence's end, so it looks ahead");
+  }
+  if (const int input = find_input(node, Timing::Kind::kLength); input >= 0) {
+    refuse(node, "its input ", name(input),
+           " depends on the sequence's length or on positions in it");
+  }
+  const InputRoles& roles = roles_of(node);
+  for (int input = 0; input < std::ssize(node.inputs); ++input) {
+    if (is_shape(roles[input]) && node.inputs[input] != kNoValue &&
+        !probes_[0].values[node.inputs[input]].defined()) {
+      refuse(node, "its shape ", name(input),
+             " depends on data, so time cannot be followed through it");
     }
   }
 }
 
-Timing StreamBuilder::plain_frames(const Node& node, int input) const {
+Timing StreamContext::plain_frames(const Node& node, int input) const {
   const ValueId value = node.inputs[input];
   const Timing& found = timing(value);
   for (const Probe& probe : probes_) {
@@ -74,14 +131,14 @@ Timing StreamBuilder::plain_frames(const Node& node, int input) const {
   return found;
 }
 
-Timing StreamBuilder::exact_frames(const Node& node, int input) const {
+Timing StreamContext::exact_frames(const Node& node, int input) const {
   Timing time = plain_frames(node, input);
   if (time.lead + time.trail != 0) refuse(node, "it recurs over padding in time");
   time.is_uniform = false;
   return time;
 }
 
-bool StreamBuilder::is_zero(ValueId value) const {
+bool StreamContext::is_zero(ValueId value) const {
   if (value == kNoValue) return true;
   if (value >= std::ssize(timings_) || !probes_[0].values[value].defined()) return false;
   const Tensor& known = probes_[0].values[value];
@@ -89,24 +146,26 @@ bool StreamBuilder::is_zero(ValueId value) const {
   return std::ranges::all_of(bytes, [](char byte) { return byte == 0; });
 }
 
-std::string StreamBuilder::refusal(const Node& node, std::string_view cause) const {
+std::string StreamContext::refusal(const Node& node, std::string_view cause,
+                                   bool looks_ahead) const {
   return message(describe(graph(), node), " cannot stream: ", cause,
-                 ". Export a causal model, or run whole sequences with Session.run.");
+                 looks_ahead ? ". Export a causal model, or run" : ". Run",
+                 " whole sequences with Session.run.");
 }
 
-ValueId StreamBuilder::ints(const std::vector<int64_t>& values) {
+ValueId StreamContext::ints(const std::vector<int64_t>& values) {
   return step().add_constant(ints_tensor(values));
 }
 
-ValueId StreamBuilder::scalar(double number, DType dtype) {
+ValueId StreamContext::scalar(double number, DType dtype) {
   return step().add_constant(scalar_tensor(number, dtype));
 }
 
-ValueId StreamBuilder::slice(ValueId value, int axis, int64_t start, int64_t end) {
+ValueId StreamContext::slice(ValueId value, int axis, int64_t start, int64_t end) {
   return step().add_node("Slice", {value, ints({start}), ints({end}), ints({axis})});
 }
 
-Carried StreamBuilder::carry(AddedState state, ValueId initial) {
+Carried StreamContext::carry(AddedState state, ValueId initial) {
   Graph& graph = step();
   const auto add = [&](const AddedState& added) {
     graph.inputs.push_back(graph.add_value(added.name));
@@ -128,7 +187,7 @@ Carried StreamBuilder::carry(AddedState state, ValueId initial) {
   return carried;
 }
 
-ValueId StreamBuilder::with_history(const Node& node, ValueId value, int64_t frames,
+ValueId StreamContext::with_history(const Node& node, ValueId value, int64_t frames,
                                     ValueId initial, std::string_view role) {
   if (frames == 0) return value;
   const Timing& time = timing(node.inputs[0]);
@@ -144,7 +203,7 @@ ValueId StreamBuilder::with_history(const Node& node, ValueId value, int64_t fra
   return joined;
 }
 
-void StreamBuilder::carry_output(Node& node, std::size_t input, std::size_t output,
+void StreamContext::carry_output(Node& node, std::size_t input, std::size_t output,
                                  std::string_view role) {
   set_timing(node.outputs[output], {.kind = Timing::Kind::kLatest});
   if (timing(node.input(input)).from_state) return;
@@ -155,7 +214,7 @@ void StreamBuilder::carry_output(Node& node, std::size_t input, std::size_t outp
   node.inputs[input] = state.value;
 }
 
-std::string StreamBuilder::state_name(const Node& node, std::string_view role) const {
+std::string StreamContext::state_name(const Node& node, std::string_view role) const {
   std::string name = message(graph().values[first_output(node)].name, ":", role);
   while (result_.step.find_value(name) != kNoValue) name += "_";
   return name;

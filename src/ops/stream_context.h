@@ -2,13 +2,50 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
-#include "passes/streaming/axis_flow.h"
-#include "passes/streaming/streaming.h"
+#include "base/error.h"
+#include "ops/description.h"
 
 namespace recurra {
+
+/// A graph as it would be at one sequence length.
+struct Probe {
+  /// The length, in the units that all probes of the graph share.
+  int64_t units = 1;
+  std::vector<TensorType> types;
+  /// Defined for the values that follow from constants and shapes alone.
+  std::vector<Tensor> values;
+};
+
+/// State that streaming adds. It starts as zeros.
+struct AddedState {
+  std::string name;
+  DType dtype = DType::kUndefined;
+  /// It has the shape of this value of `StreamingGraph::whole`...
+  ValueId like = kNoValue;
+  /// ...with `frames` along `axis`, unless that is -1.
+  int axis = -1;
+  int64_t frames = 0;
+  /// It only says which elements of the state before it have left their initial value.
+  bool is_flag = false;
+};
+
+struct StreamingGraph {
+  /// Takes a chunk. The added states follow the source's inputs, and their next values its outputs.
+  Graph step;
+  /// The whole-sequence graph, for any length.
+  Graph whole;
+  std::vector<AddedState> states;
+  /// A chunk's length must be a multiple of this, because of strides in time.
+  int64_t chunk_multiple = 1;
+  /// The time axis of each of the source's outputs, or -1.
+  std::vector<int> output_time_axes;
+  /// The graphs are right only for the input sizes that they were made with.
+  bool is_specialised = false;
+};
 
 /// How a value depends on time.
 struct Timing {
@@ -53,12 +90,12 @@ struct Carried {
   std::size_t output;
 };
 
-/// What the rules of the streaming pass share: the facts about the values seen so far, and the
+/// What an op streams with: the facts about the values seen so far, and the
 /// graph that takes a chunk. Every value keeps its id, and the shape that it has for a whole
 /// sequence as long as the chunk.
-class StreamBuilder {
+class StreamContext {
  public:
-  StreamBuilder(const Graph& graph, std::vector<Probe> probes, int64_t unit_frames);
+  StreamContext(const Graph& graph, std::vector<Probe> probes, int64_t unit_frames);
 
   const Graph& graph() const { return result_.whole; }
   std::span<const Probe> probes() const { return probes_; }
@@ -67,6 +104,8 @@ class StreamBuilder {
   const TensorType& type(ValueId value) const { return probes_[0].types[value]; }
   /// kFixed for an omitted value.
   const Timing& timing(ValueId value) const;
+  /// The time axis of an input, or -1 if it has no frames.
+  int time_axis(const Node& node, int input) const;
   void set_timing(ValueId value, const Timing& timing);
   /// Sets a value's frames, of which at most `lead` extra ones are right; the rest trail.
   void set_frames(const Node& node, ValueId value, Timing timing);
@@ -74,16 +113,27 @@ class StreamBuilder {
   std::vector<int64_t> fixed_ints(const Node& node, int input);
   /// Throws unless the inputs from `first` on are kFixed.
   void require_fixed(const Node& node, int first) const;
+  /// For a node that treats each frame on its own. Throws if it also reads what follows from the
+  /// sequence's end or length.
+  void require_frames_alone(const Node& node) const;
+  /// The first input whose elements the node reads with this timing, or -1. A length that decides
+  /// only a shape does not count, since the probes check that.
+  int find_input(const Node& node, Timing::Kind kind) const;
   /// The timing of an input whose time axis is not merged with another.
   Timing plain_frames(const Node& node, int input) const;
   /// The same for a recurrence, which must see each frame once: none that the next chunk repeats.
   Timing exact_frames(const Node& node, int input) const;
   bool is_zero(ValueId value) const;
 
-  std::string refusal(const Node& node, std::string_view cause) const;
+  std::string refusal(const Node& node, std::string_view cause, bool looks_ahead = false) const;
   template <class... Parts>
   [[noreturn]] void refuse(const Node& node, const Parts&... cause) const {
     throw Error(refusal(node, message(cause...)));
+  }
+  /// Only for a node whose results depend on later frames: it advises a causal model.
+  template <class... Parts>
+  [[noreturn]] void refuse_look_ahead(const Node& node, const Parts&... cause) const {
+    throw Error(refusal(node, message(cause...), true));
   }
 
   void emit(Node node) { result_.step.nodes.push_back(std::move(node)); }
@@ -113,22 +163,7 @@ class StreamBuilder {
   std::vector<Timing> timings_;
 };
 
-// The rules for ops that work along time. Each emits the node's streaming form and sets its
-// outputs' timings, or returns false if the node does not work along the time axis.
-bool stream_window(StreamBuilder& builder, const Node& node);
-bool stream_pad(StreamBuilder& builder, const Node& node);
-bool stream_concat(StreamBuilder& builder, const Node& node);
-bool stream_slice(StreamBuilder& builder, const Node& node);
-bool stream_gather(StreamBuilder& builder, const Node& node);
-bool stream_cell(StreamBuilder& builder, const Node& node);
-bool stream_scan(StreamBuilder& builder, const Node& node);
-bool stream_cumsum(StreamBuilder& builder, const Node& node);
-void stream_loop(StreamBuilder& builder, const Node& node);
-
-/// For a graph of one fixed length: makes a Slice in time count its end from the sequence's end.
-void open_slice(StreamBuilder& builder, Graph& graph, Node& node);
-
-/// The rule for any node.
-void stream_node(StreamBuilder& builder, const Node& node);
+/// Gives the node this many outputs, and a value to each from `first` on that it omits.
+void expose_outputs(Graph& graph, Node& node, std::size_t first, std::size_t count);
 
 }  // namespace recurra
