@@ -113,7 +113,7 @@ def test_a_batch_whose_gradient_alone_is_not_finite_is_left_out():
 
 
 def test_statistics_and_carried_state_move_on_with_every_step():
-    body = "y, m, v = BatchNormalization<training_mode=1>(x, w3, v3, u3, u1x3)"
+    body = "y, m, v = BatchNormalization<training_mode=1>(x, w3, v3, u3, {1.,2.,.5})"
     x = np.random.default_rng(0).standard_normal((6, 3))
     cases = [
         (sequence_model(body, inputs="float[B,3] x"), {}, ({"x": x}, x)),
