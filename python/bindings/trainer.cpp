@@ -13,7 +13,6 @@
 #include "bindings.h"
 #include "engine_call.h"
 #include "files.h"
-#include "training/shape_probe.h"
 
 namespace recurra::python {
 namespace {
@@ -98,17 +97,6 @@ std::tuple<Trainer, ArraysByName> resume(nb::handle path, const Options& options
   return {std::move(trainer), to_arrays(attachments)};
 }
 
-/// Gives the judged tensor's shape, if planning finds it, and the first cell's batch size.
-std::tuple<std::optional<std::vector<int64_t>>, int64_t> probe(
-    const Trainer& self, const std::map<std::string, std::vector<int64_t>>& sizes) {
-  std::map<std::string, Shape> shapes;
-  for (const auto& [name, dims] : sizes) shapes[name] = Shape(dims);
-  const EngineCall call;
-  const auto [judged, cell_batch] = probe_shapes(self, shapes);
-  if (judged.dtype == DType::kUndefined) return {std::nullopt, cell_batch};
-  return {std::vector(judged.shape.begin(), judged.shape.end()), cell_batch};
-}
-
 }  // namespace
 
 void bind_trainer(nb::module_& module) {
@@ -177,7 +165,6 @@ void bind_trainer(nb::module_& module) {
            })
       .def("flush", &Trainer::flush, without_gil)
       .def("pending_steps", &Trainer::pending_steps, without_gil)
-      .def("probe", &probe)
       .def("reset_state", &Trainer::reset_state, without_gil)
       .def("set_optimizer", &Trainer::set_optimizer, without_gil)
       .def("options", &Trainer::options, without_gil)

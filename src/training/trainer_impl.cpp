@@ -258,7 +258,8 @@ LossValue Trainer::Impl::evaluate(const Feeds& feeds, const Target& target, bool
   return {outcome.loss, outcome.terms};
 }
 
-ShapeProbe Trainer::Impl::probe(const std::map<std::string, Shape>& shapes) const {
+std::vector<TensorType> Trainer::Impl::planned_types(
+    const std::map<std::string, Shape>& shapes) const {
   const std::vector<TensorInfo>& declared = model.inputs();
   Feeds feeds;
   for (const auto& [name, shape] : shapes) {
@@ -269,18 +270,7 @@ ShapeProbe Trainer::Impl::probe(const std::map<std::string, Shape>& shapes) cons
   std::vector<Tensor> inputs;
   gather_inputs(feeds, {}, true, inputs);
   inputs.resize(graph.inputs.size());  // the graph here has no loss, and so takes no target
-  const std::vector<TensorType> types = infer_types(graph, types_of(inputs), settings_);
-  ShapeProbe result = {types[model.judged()]};
-  if (const auto cell = std::ranges::find_if(graph.nodes, is_cell); cell != graph.nodes.end()) {
-    const Shape& x = types[cell->inputs[kCellX]].shape;
-    if (x.rank() == 3) result.cell_batch = x[1 - sequence_axis(*cell)];
-  }
-  return result;
-}
-
-ShapeProbe probe_shapes(const Trainer& trainer, const std::map<std::string, Shape>& shapes) {
-  const std::lock_guard lock(trainer.impl().mutex);
-  return trainer.impl().probe(shapes);
+  return infer_types(graph, types_of(inputs), settings_);
 }
 
 }  // namespace recurra

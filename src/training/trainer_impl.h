@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -9,7 +10,6 @@
 #include "recurra/trainer.h"
 #include "training/carried_state.h"
 #include "training/optimizer.h"
-#include "training/shape_probe.h"
 #include "training/training_step.h"
 #include "training/weights/trainable_model.h"
 
@@ -33,8 +33,8 @@ class Trainer::Impl {
   bool is_running() const { return running_; }
   void require_idle() const;
 
-  /// What feeds of these shapes would make, found by planning alone. Throws what a step would.
-  ShapeProbe probe(const std::map<std::string, Shape>& shapes) const;
+  /// The types of `graph`'s values for such feeds, by planning alone. Throws what a step would.
+  std::vector<TensorType> planned_types(const std::map<std::string, Shape>& shapes) const;
 
   /// Recursive, so that a signal's handler can write a checkpoint in the middle of a step.
   std::recursive_mutex mutex;

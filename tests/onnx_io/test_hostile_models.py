@@ -267,7 +267,7 @@ def test_an_omitted_input_is_found_beyond_a_shape_that_depends_on_data():
     body = 'at = NonZero(x) y = RNN<hidden_size=2>("", w1x2x2, u1x2x2, x)'
     trainer = recurra.Trainer(sequence_model(body, "y;int64[] at", inputs="float[2] x"))
     with pytest.raises(recurra.Error, match=r"RNN node.*input 0 is required"):
-        trainer._engine.probe({"x": [2]})
+        trainer.fit({"x": np.ones(2, np.float32)}, np.ones(2, np.float32), batch_size=2)
 
 
 def test_saving_is_quick_however_often_a_field_is_repeated():

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,15 +13,30 @@ from numpy.typing import NDArray
 
 from recurra import _core
 from recurra._core import Error
-from recurra._training.batch_axes import BatchAxis, find_layout, find_target_axis
 from recurra._training.group import Group
 from recurra._training.targets import TargetParts, as_array
 
 Batch: TypeAlias = tuple[dict[str, NDArray[Any]], TargetParts]
+BatchAxis: TypeAlias = int | Mapping[str, int] | None
 _Column: TypeAlias = tuple[NDArray[Any], int | None]
 
 _PART_NAMES = ("target", "mask", "input_lengths", "target_lengths")
 _SAMPLED_ELEMENTS = 1 << 16
+
+
+def _given_axis(given: BatchAxis, name: str, shape: Sequence[int]) -> int | None:
+    axis = given.get(name) if isinstance(given, Mapping) else given
+    if axis is None:
+        return None
+    # One number serves all arrays, those of one axis or none, such as lengths, included.
+    if not shape or (len(shape) == 1 and not isinstance(given, Mapping)):
+        return None
+    if not isinstance(axis, Integral) or not -len(shape) <= int(axis) < len(shape):
+        raise Error(
+            f"the batch axis of {name!r} is {axis!r}, but it has shape {list(shape)}. Give the "
+            "number of one of its axes."
+        )
+    return int(axis) % len(shape)
 
 
 class Batches:
@@ -40,9 +56,15 @@ class Batches:
         if not isinstance(feeds, Mapping):
             raise Error("the feeds are not a mapping. Give a dict from input names to arrays.")
         arrays = {name: as_array(f"the input {name!r}", value) for name, value in feeds.items()}
-        shapes = {name: array.shape for name, array in arrays.items()}
+        by_name = batch_axis if isinstance(batch_axis, Mapping) else {}
+        for unknown in sorted(by_name.keys() - {*arrays, "target"}):
+            raise Error(f"batch_axis names {unknown!r}. Use the feeds' names, or 'target'.")
+        described = [
+            _core.DataArray(name, array.shape, _given_axis(batch_axis, name, array.shape))
+            for name, array in arrays.items()
+        ]
         target = () if parts[0] is None else as_array("the target", parts[0]).shape
-        layout = find_layout(engine, shapes, target, batch_axis, window)
+        layout = _core.DataLayout(engine, described, target, batch_axis is not None, window)
         self._loss = engine.options().loss.name
         self._feeds = {name: (array, layout.axes.get(name)) for name, array in arrays.items()}
         self._parts: dict[str, _Column] = {}
@@ -50,7 +72,8 @@ class Batches:
             if part is not None:
                 array = as_array(f"the {name}", part)
                 shape = array.shape[:1] if self._loss == "ctc" else array.shape
-                self._parts[name] = (array, find_target_axis(layout, name, shape, batch_axis))
+                given = _core.DataArray(name, shape, _given_axis(by_name, "target", shape))
+                self._parts[name] = (array, layout.target_axis(given))
 
         self._group, self._window = group, window
         self._own = layout.samples
