@@ -35,6 +35,8 @@ _KERNEL_TESTS = (
 )
 _WHEEL_TESTS = "tests/packaging/test_python_packages.py"
 _ACCEPTANCE_TESTS = 55
+# The CPU flag that each precision's dot-product kernels need.
+_DOT_PRODUCTS = {"avx512_bf16": "bf16", "avx512_vnni": "int8", "asimddp": "int8"}
 
 
 class NotApplicableError(Exception):
@@ -166,10 +168,22 @@ def acceptance() -> None:
 
 
 @stage
+def released() -> None:
+    """what each release stored, in ../shared/released, still opens and goes on as it did"""
+    checks = sorted(_shared().glob("released/*/check.py"))
+    if not checks:
+        raise StepError(f"{_shared()} has no released/*/check.py.")
+    build_extension()
+    for check in checks:
+        run(PYTHON, check)
+
+
+@stage
 def cpp() -> None:
     """the C++ tests"""
+    dots = ",".join(_DOT_PRODUCTS[flag] for flag in _cpu_flags() & _DOT_PRODUCTS.keys())
     for command in _cpp_tests("release"):
-        run(*command)
+        run(*command, env={"RECURRA_TEST_DOTS": dots})
 
 
 @stage
@@ -190,11 +204,11 @@ def symbols() -> None:
 
 @stage
 def avx512() -> None:
-    """the AVX-512 kernels' tiles and tails, compiled for AVX2"""
+    """the AVX-512 kernels' tiles, tails and dot products, compiled for AVX2"""
     if "avx2" not in _instruction_sets() or "avx512_bf16" in _cpu_flags():
         raise NotApplicableError("it is for CPUs that have AVX2, and lack some of AVX-512")
     for command in _cpp_tests("emulated"):
-        run(*command)
+        run(*command, env={"RECURRA_TEST_DOTS": "bf16,int8"})
     builds.build("emulated", "_core")
     built = shutil.ignore_patterns("_core.*", "__pycache__")
     shutil.copytree(ROOT / "python", builds.EMULATED_PACKAGES, ignore=built, dirs_exist_ok=True)
@@ -206,14 +220,14 @@ def qemu() -> None:
     """the C++ tests on x86-64 with AVX2 only and without AVX, and aarch64 with and without sdot"""
     need_system_package("qemu-user", "qemu-aarch64")
     cpus = (
-        ("x86_64", "Haswell,check=off"),
-        ("x86_64", "Nehalem"),
-        ("aarch64", "cortex-a72"),
-        ("aarch64", "neoverse-n1"),
+        ("x86_64", "Haswell,check=off", ""),
+        ("x86_64", "Nehalem", ""),
+        ("aarch64", "cortex-a72", ""),
+        ("aarch64", "neoverse-n1", "int8"),
     )
     commands = []
-    for architecture, cpu in cpus:
-        emulator = [f"qemu-{architecture}", "-cpu", cpu]
+    for architecture, cpu, dots in cpus:
+        emulator = [f"qemu-{architecture}", "-cpu", cpu, "-E", f"RECURRA_TEST_DOTS={dots}"]
         if architecture != HOST:
             emulator += ["-L", f"/usr/{architecture}-linux-gnu"]
         kind = "release" if architecture == HOST else "cross"

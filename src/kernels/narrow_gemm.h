@@ -15,6 +15,10 @@ struct NarrowGemmKernels {
   GemmKernels<float> int8_dot;
 };
 
+/// Whether the active instruction set can run the `_dot` kernels of this precision on this CPU.
+/// Defined in isa.cpp, the one file that asks the CPU anything.
+bool has_dot_product(Precision precision);
+
 /// The kernels for a model's constant weights of this depth. Shallow ones stay float32, as there is
 /// too little of them to pay for converting the activations.
 template <class T>

@@ -3,7 +3,9 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <random>
+#include <string_view>
 #include <vector>
 
 #include "kernels/isa.h"
@@ -76,14 +78,28 @@ TEST(Gemm, UnpackedFloat) { check_products(kernels<GemmKernels<float>>(), false,
 TEST(Gemm, PackedDouble) { check_products(kernels<GemmKernels<double>>(), true, 1e-14); }
 TEST(Gemm, UnpackedDouble) { check_products(kernels<GemmKernels<double>>(), false, 1e-14); }
 
+// Runs both kernels of a precision. `./dev test` lists in RECURRA_TEST_DOTS the dot products that
+// a CPU or a build has, so that one which the engine passes over is a failure.
+void check_narrow(Precision precision, std::string_view name, const GemmKernels<float>& plain,
+                  const GemmKernels<float>& dot, double tolerance) {
+  static_assert(sizeof(NarrowGemmKernels) == 4 * sizeof(GemmKernels<float>), "test the new one");
+  const GemmKernels<float>& chosen = gemm_for_weights<float>(precision, 512);
+  if (const char* const listed = std::getenv("RECURRA_TEST_DOTS")) {
+    const bool has_dot = std::string_view(listed).find(name) != std::string_view::npos;
+    ASSERT_EQ(&chosen, has_dot ? &dot : &plain);
+  }
+  check_products(plain, true, tolerance);
+  if (&chosen != &plain) check_products(chosen, true, tolerance);
+}
+
 // Each factor is off by at most 2^-9 in bf16, and by 1/126 and 1/254 of its range in int8.
 TEST(Gemm, Bf16) {
-  check_products(gemm_for_weights<float>(Precision::kBf16, 512), true, 6e-3);
-  check_products(kernels<NarrowGemmKernels>().bf16, true, 6e-3);
+  const auto& table = kernels<NarrowGemmKernels>();
+  check_narrow(Precision::kBf16, "bf16", table.bf16, table.bf16_dot, 6e-3);
 }
 TEST(Gemm, Int8) {
-  check_products(gemm_for_weights<float>(Precision::kInt8, 512), true, 2e-2);
-  check_products(kernels<NarrowGemmKernels>().int8, true, 2e-2);
+  const auto& table = kernels<NarrowGemmKernels>();
+  check_narrow(Precision::kInt8, "int8", table.int8, table.int8_dot, 2e-2);
 }
 
 }  // namespace
