@@ -1,11 +1,10 @@
-// Loop and Scan.
+#include "ops/control/loop.h"
 
 #include <algorithm>
 #include <cstring>
 
 #include "kernels/copy.h"
 #include "ops/arguments.h"
-#include "ops/control/iteration.h"
 #include "ops/control/loop_gradient.h"
 #include "ops/control/loop_stream.h"
 #include "ops/control/registry.h"
@@ -92,7 +91,41 @@ class LoopStep {
   std::vector<bool> started_;
 };
 
-/// Counts the carried and stacked values, and checks the body against the node.
+LoopForm read_loop(AttributeReader& attributes) {
+  LoopForm form{.body = Body(attributes, "body"), .counted = true};
+  fit_body(form, attributes.node(), 0);
+  return form;
+}
+
+class Loop final : public Op {
+ public:
+  explicit Loop(AttributeReader& attributes) : form_(read_loop(attributes)) {
+    if (form_.body.gradient) separate_lookups(form_);
+  }
+
+  void plan(PlanContext& ctx) const override { plan_interpreted_loop(ctx, form_); }
+
+  void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
+    plan_loop_gradient(ctx, gradients, form_);
+  }
+
+  int follow_axis(const AxisQuery& query) const override { return follow_scan_axis(query, form_); }
+
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    stream_loop(ctx, node, form_);
+    return true;
+  }
+
+  void expose_state(Graph& graph, Node& node) const override {
+    expose_loop_state(graph, node, form_);
+  }
+
+ private:
+  LoopForm form_;
+};
+
+}  // namespace
+
 void fit_body(LoopForm& form, const Node& node, int64_t scanned) {
   const GradientOf arity = forward_arity(node);
   const int own = arity.inputs - form.first_node_value() - form.body.captures;
@@ -109,93 +142,16 @@ void fit_body(LoopForm& form, const Node& node, int64_t scanned) {
   form.stacked.resize(results - form.carried);
 }
 
-std::vector<int64_t> read_per_tensor(AttributeReader& attributes, std::string_view name,
-                                     std::size_t count) {
-  const auto list = attributes.get(name, std::vector<int64_t>(count));
-  if (list.size() != count) fail(name, " is ", list, ". Give ", count, " values.");
-  return list;
+void plan_interpreted_loop(PlanContext& ctx, const LoopForm& form) {
+  const auto step = std::make_shared<LoopStep>(ctx, form);
+  ctx.dynamic_step(step->reads(), [step](const StepArgs& args, std::span<ReusedTensor> outputs) {
+    step->run(args, outputs);
+  });
 }
-
-void read_axes(AttributeReader& attributes, std::string_view name,
-               std::vector<LoopForm::TimeAxis>& times) {
-  const std::vector<int64_t> axes = read_per_tensor(attributes, name, times.size());
-  for (std::size_t i = 0; i < times.size(); ++i) times[i].axis = axes[i];
-}
-
-void read_directions(AttributeReader& attributes, std::string_view name,
-                     std::vector<LoopForm::TimeAxis>& times) {
-  const std::vector<int64_t> directions = read_per_tensor(attributes, name, times.size());
-  for (std::size_t i = 0; i < times.size(); ++i) {
-    if (directions[i] != 0 && directions[i] != 1)
-      fail(name, " is ", directions, ". Make each 0 or 1.");
-    times[i].reversed = directions[i] == 1;
-  }
-}
-
-LoopForm read_loop(AttributeReader& attributes) {
-  LoopForm form{.body = Body(attributes, "body"), .counted = true};
-  fit_body(form, attributes.node(), 0);
-  return form;
-}
-
-LoopForm read_scan(AttributeReader& attributes) {
-  LoopForm form{.body = Body(attributes, "body"), .batched = attributes.opset() < 9};
-  const auto scanned = attributes.require<int64_t>("num_scan_inputs");
-  if (scanned < 1) fail("num_scan_inputs is ", scanned, ". Give at least 1.");
-  fit_body(form, attributes.node(), scanned);
-  if (form.batched) {
-    read_directions(attributes, "directions", form.scanned);
-  } else {
-    read_axes(attributes, "scan_input_axes", form.scanned);
-    read_directions(attributes, "scan_input_directions", form.scanned);
-    read_axes(attributes, "scan_output_axes", form.stacked);
-    read_directions(attributes, "scan_output_directions", form.stacked);
-  }
-  return form;
-}
-
-template <LoopForm (*kRead)(AttributeReader&)>
-class Looping final : public Op {
- public:
-  explicit Looping(AttributeReader& attributes) : form_(kRead(attributes)) {
-    if (form_.body.gradient) separate_lookups(form_);
-  }
-
-  void plan(PlanContext& ctx) const override {
-    const auto step = std::make_shared<LoopStep>(ctx, form_);
-    ctx.dynamic_step(step->reads(), [step](const StepArgs& args, std::span<ReusedTensor> outputs) {
-      step->run(args, outputs);
-    });
-  }
-
-  void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
-    plan_loop_gradient(ctx, gradients, form_);
-  }
-
-  int follow_axis(const AxisQuery& query) const override { return follow_scan_axis(query, form_); }
-
-  bool stream(StreamContext& ctx, const Node& node) const override {
-    if (!form_.counted) return stream_scan(ctx, node, form_);
-    stream_loop(ctx, node, form_);
-    return true;
-  }
-
-  void expose_state(Graph& graph, Node& node) const override {
-    if (form_.counted) return expose_loop_state(graph, node, form_);
-    expose_outputs(graph, node, 0, form_.body.outputs());
-  }
-
- private:
-  LoopForm form_;
-};
-
-}  // namespace
 
 void add_loop_ops(OpTable& table) {
-  table.push_back(moving_op<Looping<read_loop>>("Loop", OpKind::kControl, {InputRole::kData}, 0,
-                                                kAnyCount, kAllInputs, kAnyCount));
-  table.push_back(moving_op<Looping<read_scan>>("Scan", OpKind::kControl, {InputRole::kData}, 0,
-                                                kAnyCount, kAllInputs, kAnyCount));
+  table.push_back(moving_op<Loop>("Loop", OpKind::kControl, {InputRole::kData}, 0, kAnyCount,
+                                  kAllInputs, kAnyCount));
 }
 
 }  // namespace recurra

@@ -6,5 +6,6 @@ namespace recurra {
 
 void add_branch_ops(OpTable& table);
 void add_loop_ops(OpTable& table);
+void add_scan_ops(OpTable& table);
 
 }  // namespace recurra
