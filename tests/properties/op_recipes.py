@@ -255,6 +255,46 @@ def cell(g, op):
     )
 
 
+@recipe("LinearAttention")
+def linear_attention(g, op):
+    value, keys = g.pick(rank=3), g.choose(1, 3, 8)
+    batch, steps, width = value.shape
+    rule, heads = g.choose("linear", "gated", "delta", "gated_delta"), math.gcd(width, 4)
+    query_heads = heads * g.between(1, 2)
+    decays, rates = heads * g.choose(1, keys), g.choose(1, heads)
+    g.add(
+        op,
+        g.weight(batch, steps, query_heads * keys),
+        g.weight(batch, steps, heads * keys),
+        value,
+        g.choose(None, g.fresh((batch, heads, keys, width // heads))),
+        g.add("Neg", g.add("Softplus", g.fresh((batch, steps, decays))))
+        if "gated" in rule
+        else None,
+        g.add("Sigmoid", g.fresh((batch, steps, rates))) if "delta" in rule else None,
+        outputs=g.between(2, 3),
+        q_num_heads=query_heads,
+        kv_num_heads=heads,
+        update_rule=rule,
+    )
+
+
+@recipe("CausalConvWithState")
+def causal_convolution(g, op):
+    x, taps, dilation = g.pick(rank=3), g.between(2, 4), g.between(1, 2)
+    batch, channels, _ = x.shape
+    g.add(
+        op,
+        x,
+        g.weight(channels, 1, taps),
+        g.choose(None, g.weight(channels)),
+        g.choose(None, g.fresh((batch, channels, (taps - 1) * dilation))),
+        outputs=2,
+        activation=g.choose("none", "silu"),
+        dilation=dilation,
+    )
+
+
 # Ops that move elements.
 
 

@@ -8,6 +8,7 @@ void add_cells_family(OpTable& table) {
   add_onnx_cells(table);
   add_cell_stack(table);
   add_torch_cell(table);
+  add_linear_attention(table);
 }
 
 }  // namespace recurra

@@ -6,6 +6,7 @@ namespace recurra {
 
 void add_conv_family(OpTable& table) {
   add_conv_ops(table);
+  add_causal_conv(table);
   add_fold_frames_ops(table);
 }
 
