@@ -43,6 +43,7 @@ template <class T>
 TileKernel find_arithmetic(Primitive primitive) {
   // clang-format off
   switch (primitive) {
+    case kCopy: return loop<T>([](T a) { return a; });
     case kNeg: return loop<T>([](T a) { return -a; });
     case kAdd: return loop<T>([](T a, T b) { return a + b; });
     case kSub: return loop<T>([](T a, T b) { return a - b; });

@@ -10,6 +10,7 @@ namespace recurra::math {
 /// int64 or uint64. A truth is 1 or 0 of that type.
 enum class Primitive : std::uint8_t {
   // Of one argument.
+  kCopy,
   kNeg,
   kAbs,
   kSqrt,
@@ -61,7 +62,8 @@ enum class Primitive : std::uint8_t {
 
 inline constexpr int kMaxArity = 3;
 
-/// One primitive's work on a block of rows. Strides count elements. `out` overlaps no argument.
+/// One primitive's work on a block of rows. Strides count elements. `out` overlaps no argument,
+/// unless it is the first or the third.
 struct ElementTile {
   std::int64_t rows;
   std::int64_t columns;
@@ -69,7 +71,7 @@ struct ElementTile {
   std::int64_t in_row_stride[kMaxArity];
   void* out;
   std::int64_t out_row_stride;
-  /// Bit i: argument i holds one element per row. Never set for all the arguments.
+  /// Bit i: argument i holds one element per row.
   unsigned repeated;
 };
 

@@ -23,26 +23,30 @@ constexpr int64_t kUnbufferedElements = 16384;
 constexpr int64_t kTransposedColumns = 96;
 constexpr int64_t kSmallPlane = 256;
 
-/// Gives each result but the last a slot of scratch, and returns how many slots there are. A slot
-/// is taken before the arguments' are released, as kernels do not work in place.
-int assign_slots(std::span<const Instruction> program, int* slots) {
+/// Gives each result that is no output a slot of scratch, and returns how many slots there are.
+/// Output i gets ~i. A slot is taken before the arguments' are released, as kernels do not work in
+/// place.
+int assign_slots(std::span<const Instruction> program, std::span<const int> results, int* slots) {
   const int count = static_cast<int>(program.size());
   int last_reader[TileLoop::kMaxSize];
   for (int i = 0; i < count; ++i) {
+    slots[i] = 0;
     for (const Argument& argument : program[i].arguments) {
       if (argument.kind == Kind::kResult) last_reader[argument.index] = i;
     }
   }
+  for (int output = 0; output < std::ssize(results); ++output) slots[results[output]] = ~output;
   std::bitset<TileLoop::kMaxSize> taken;
   int used = 0;
-  for (int i = 0; i + 1 < count; ++i) {
-    int slot = 0;
-    while (taken[slot]) ++slot;
-    taken[slot] = true;
-    slots[i] = slot;
-    used = std::max(used, slot + 1);
+  for (int i = 0; i < count; ++i) {
+    if (slots[i] >= 0) {
+      while (taken[slots[i]]) ++slots[i];
+      taken[slots[i]] = true;
+      used = std::max(used, slots[i] + 1);
+    }
     for (const Argument& argument : program[i].arguments) {
-      if (argument.kind == Kind::kResult && last_reader[argument.index] == i) {
+      if (argument.kind == Kind::kResult && last_reader[argument.index] == i &&
+          slots[argument.index] >= 0) {
         taken[slots[argument.index]] = false;
       }
     }
@@ -69,18 +73,19 @@ Choice choose_kernel(Primitive primitive, DType dtype, unsigned repeated, bool a
 
 }  // namespace
 
-TileLoop::TileLoop(std::span<const Instruction> program, DType dtype, const Shape& shape,
-                   std::vector<Shape> strides, bool accurate)
+TileLoop::TileLoop(std::span<const Instruction> program, std::span<const int> results, DType dtype,
+                   const Shape& shape, std::vector<Shape> strides, bool accurate)
     : strides_(std::move(strides)),
-      inputs_(static_cast<int>(strides_.size())),
+      operands_(static_cast<int>(strides_.size())),
+      inputs_(operands_ - static_cast<int>(results.size())),
       element_bytes_(size_of(dtype)) {
   merge_axes(shape);
+  find_scattered(program);
   choose_rows();
   int slots[kMaxSize];
-  int used = assign_slots(program, slots);
-  int scattered = 0;
-  for (int input = 0; input < inputs_; ++input) scattered += is_scattered(input) ? 1 : 0;
-  choose_tile(used + scattered);
+  int used = assign_slots(program, results, slots);
+  // Outputs that are read again must stay in the cache as scratch does.
+  choose_tile(std::max(used + static_cast<int>(scattered_.count()), program.size() > 1 ? 1 : 0));
   for (int input = 0; input < inputs_; ++input) {
     if (!is_scattered(input)) continue;
     gathers_.push_back({input, used++ * slot_bytes_, gather(input, tile_rows_, tile_columns_)});
@@ -109,15 +114,22 @@ void TileLoop::merge_axes(const Shape& shape) {
     for (int axis = 0; axis < rank; ++axis) merged[axis] = strides[kept[axis]];
     strides = merged;
   }
-  Shape& output = strides_.emplace_back(sizes_);
-  output[0] = 1;
-  for (int axis = 1; axis < sizes_.rank(); ++axis) {
-    output[axis] = output[axis - 1] * sizes_[axis - 1];
-  }
 }
 
-bool TileLoop::is_scattered(int input) const {
-  return strides_[input][0] != 0 && strides_[input][0] != 1;
+void TileLoop::find_scattered(std::span<const Instruction> program) {
+  if (sizes_[0] == 1) return;
+  for (int input = 0; input < inputs_; ++input) {
+    scattered_[input] = strides_[input][0] != 0 && strides_[input][0] != 1;
+  }
+  // A kernel needs one argument that runs along the row.
+  const auto runs = [&](const Argument& x) {
+    return x.kind == Kind::kResult || (x.kind == Kind::kInput && strides_[x.index][0] != 0);
+  };
+  for (const Instruction& instruction : program) {
+    if (std::ranges::any_of(instruction.arguments, runs)) continue;
+    scattered_[std::ranges::find(instruction.arguments, Kind::kInput, &Argument::kind)->index] =
+        true;
+  }
 }
 
 void TileLoop::choose_rows() {
@@ -156,13 +168,17 @@ void TileLoop::choose_tile(int scratch_tiles) {
 void TileLoop::add_calls(std::span<const Instruction> program, const int* slots, DType dtype,
                          bool accurate) {
   const auto in_scratch = [&](int64_t offset_bytes) {
-    return Place{inputs_ + 1, offset_bytes, tile_columns_};
+    return Place{operands_, offset_bytes, tile_columns_};
+  };
+  const auto result = [&](int slot) {
+    if (slot >= 0) return in_scratch(slot * slot_bytes_);
+    return Place{inputs_ + ~slot, 0, strides_[inputs_ + ~slot][1]};
   };
   const auto locate = [&](const Argument& argument) {
-    if (argument.kind == Kind::kResult) return in_scratch(slots[argument.index] * slot_bytes_);
+    if (argument.kind == Kind::kResult) return result(slots[argument.index]);
     if (argument.kind == Kind::kLiteral) {
       convert(&argument.literal, DType::kFloat64, &literals_.emplace_back(), dtype, 1);
-      return Place{inputs_ + 2, (std::ssize(literals_) - 1) * 8, 0, true};
+      return Place{operands_ + 1, (std::ssize(literals_) - 1) * 8, 0, true};
     }
     for (const Gather& gathered : gathers_) {
       if (gathered.input == argument.index) return in_scratch(gathered.offset_bytes);
@@ -176,8 +192,7 @@ void TileLoop::add_calls(std::span<const Instruction> program, const int* slots,
   calls_.reserve(program.size());
   for (std::size_t i = 0; i < program.size(); ++i) {
     Call& call = calls_.emplace_back();
-    call.out = i + 1 < program.size() ? in_scratch(slots[i] * slot_bytes_)
-                                      : Place{inputs_, 0, strides_[inputs_][1]};
+    call.out = result(slots[i]);
     call.flat = is_flat(call.out);
     for (unsigned k = 0; k < kMaxArity && program[i].arguments[k].kind != Kind::kNone; ++k) {
       call.in[k] = locate(program[i].arguments[k]);
@@ -200,7 +215,7 @@ StridedCopy TileLoop::gather(int input, int64_t rows, int64_t columns) const {
 void TileLoop::run_tile(char* const* bases, int64_t rows, int64_t columns) const {
   const bool full_width = columns == tile_columns_;
   for (const Gather& gathered : gathers_) {
-    char* to = bases[inputs_ + 1] + gathered.offset_bytes;
+    char* to = bases[operands_] + gathered.offset_bytes;
     if (full_width && rows == tile_rows_) {
       gathered.whole_tile(bases[gathered.input], to);
     } else {
@@ -221,17 +236,16 @@ void TileLoop::run_tile(char* const* bases, int64_t rows, int64_t columns) const
   }
 }
 
-void TileLoop::run(const void* const* inputs, void* output, int64_t first_tile,
-                   int64_t end_tile) const {
+void TileLoop::run(const void* const* operands, int64_t first_tile, int64_t end_tile) const {
   alignas(kCacheLineBytes) char scratch[kScratchBytes];
   const auto origin = [&](int index) {
-    return static_cast<char*>(index < inputs_ ? const_cast<void*>(inputs[index]) : output);
+    return static_cast<char*>(const_cast<void*>(operands[index]));
   };
-  char* bases[kMaxSize + 3];
-  bases[inputs_ + 1] = scratch;
-  bases[inputs_ + 2] = reinterpret_cast<char*>(const_cast<std::uint64_t*>(literals_.data()));
+  char* bases[kMaxOperands + 2];
+  bases[operands_] = scratch;
+  bases[operands_ + 1] = reinterpret_cast<char*>(const_cast<std::uint64_t*>(literals_.data()));
   if (tiles_ == 1) {
-    for (int index = 0; index <= inputs_; ++index) bases[index] = origin(index);
+    for (int index = 0; index < operands_; ++index) bases[index] = origin(index);
     run_tile(bases, tile_rows_, tile_columns_);
     return;
   }
@@ -245,7 +259,7 @@ void TileLoop::run(const void* const* inputs, void* output, int64_t first_tile,
     left /= count;
   }
   for (int64_t tile = first_tile; tile < end_tile; ++tile) {
-    for (int index = 0; index <= inputs_; ++index) {
+    for (int index = 0; index < operands_; ++index) {
       int64_t offset = 0;
       for (int axis = 0; axis < rank; ++axis) offset += position[axis] * strides_[index][axis];
       bases[index] = origin(index) + offset * element_bytes_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -17,32 +18,34 @@ struct Argument {
   double literal = 0;
 };
 
-/// Along each axis of the output, at least one of the arguments must vary.
 struct Instruction {
   Primitive primitive;
   Argument arguments[kMaxArity];
 };
 
-/// Runs a list of instructions in one pass over memory: tile by tile, with all results but the last
-/// in the first-level cache. Axes are merged and kernels chosen once, here.
+/// Runs a list of instructions in one pass over memory: tile by tile, with all results but the
+/// outputs in the first-level cache. Axes are merged and kernels chosen once, here.
 class TileLoop {
  public:
   /// The most instructions, inputs and literals that a program may have in all.
   static constexpr int kMaxSize = 96;
+  /// One that joins several may have as many instructions, and this many inputs and outputs.
+  static constexpr int kMaxOperands = kMaxSize * (kMaxArity + 1);
 
-  /// The output is dense and not empty. `strides` has one entry per input, of the output's rank.
-  /// With `accurate`, float32 functions round as libm does.
-  TileLoop(std::span<const Instruction> program, DType dtype, const Shape& shape,
-           std::vector<Shape> strides, bool accurate);
+  /// `results` names the instruction of each output. `strides` has one entry per input and then
+  /// per output, of the rank of `shape`, which is not empty. An output has dense rows. With
+  /// `accurate`, float32 functions round as libm does.
+  TileLoop(std::span<const Instruction> program, std::span<const int> results, DType dtype,
+           const Shape& shape, std::vector<Shape> strides, bool accurate);
 
   std::int64_t tiles() const { return tiles_; }
   /// The whole loop's cost, in multiply-adds of a matrix product.
   double work() const { return work_; }
-  void run(const void* const* inputs, void* output, std::int64_t first_tile,
-           std::int64_t end_tile) const;
+  /// `operands` are the inputs and then the outputs.
+  void run(const void* const* operands, std::int64_t first_tile, std::int64_t end_tile) const;
 
  private:
-  /// Where a kernel finds rows: in an input or the output, among the literals, or in the scratch.
+  /// Where a kernel finds rows: in an input or an output, among the literals, or in the scratch.
   struct Place {
     int base = 0;
     std::int64_t offset_bytes = 0;
@@ -69,15 +72,19 @@ class TileLoop {
   void choose_tile(int scratch_tiles);
   void add_calls(std::span<const Instruction> program, const int* slots, DType dtype,
                  bool accurate);
-  bool is_scattered(int input) const;
+  void find_scattered(std::span<const Instruction> program);
+  bool is_scattered(int input) const { return scattered_[input]; }
   StridedCopy gather(int input, std::int64_t rows, std::int64_t columns) const;
   void run_tile(char* const* bases, std::int64_t rows, std::int64_t columns) const;
 
   /// Merged axes, innermost first: the columns, the rows, then the rest.
   Shape sizes_;
-  /// Along those axes, for each input and then the output.
+  /// Along those axes, for each input and then each output.
   std::vector<Shape> strides_;
+  int operands_;
   int inputs_;
+  /// The inputs that are gathered.
+  std::bitset<kMaxOperands> scattered_;
   std::int64_t element_bytes_;
   std::int64_t tile_rows_ = 1;
   std::int64_t tile_columns_ = 1;

@@ -8,7 +8,7 @@ Operand PlanContext::output(int index, DType dtype, const Shape& shape) {
   return result;
 }
 
-Operand PlanContext::reshape(const Operand& operand, const Shape& shape) {
+Operand StepContext::reshape(const Operand& operand, const Shape& shape) {
   if (const auto view = operand.try_reshape(shape)) return *view;
   return reshape(dense(operand), shape);
 }

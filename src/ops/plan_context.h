@@ -1,34 +1,17 @@
 #pragma once
 
-#include <initializer_list>
 #include <memory>
-#include <span>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "ir/graph.h"
-#include "ops/operand.h"
-#include "ops/step.h"
-#include "recurra/options.h"
+#include "ops/step_context.h"
 
 namespace recurra {
 
-/// Options as ops see them: `threads` is at least 1.
-struct Settings : Options {
-  /// Round exp, tanh and sigmoid as libm does, where the default is within a few ulp.
-  bool accurate_activations = false;
-};
-
-/// Operands lent to a call, written `{x, y}` or passed as a vector.
-class Operands : public std::span<const Operand> {
- public:
-  Operands() = default;
-  Operands(std::initializer_list<Operand> list) : span(list.begin(), list.size()) {}
-  Operands(const std::vector<Operand>& list) : span(list) {}
-  Operands(std::span<const Operand> list) : span(list) {}
-};
+struct ScanCall;
 
 /// What an op plans with. Shapes are concrete; the op checks them, states its outputs as views or
 /// new buffers, and adds the steps that fill those. A plan is made for every new input shape, so
@@ -36,12 +19,8 @@ class Operands : public std::span<const Operand> {
 ///
 /// When every input is known while planning, steps run at once and the outputs are known too.
 /// Steps whose results nothing reads are dropped.
-class PlanContext {
+class PlanContext : public StepContext {
  public:
-  virtual ~PlanContext() = default;
-
-  virtual const Settings& settings() const = 0;
-
   // The node.
 
   virtual int input_count() const = 0;
@@ -68,41 +47,12 @@ class PlanContext {
   std::vector<int64_t> ints(int index) { return to_ints(value(index)); }
   /// The elements if they are known already, otherwise an undefined tensor.
   virtual Tensor known(const Operand& operand) = 0;
-  /// Whether they are known, or the operand is absent. Unlike `known`, never copies.
-  virtual bool is_known(const Operand& operand) const = 0;
   virtual Operand constant(const Tensor& tensor) = 0;
   Operand scalar(double number, DType dtype) { return constant(scalar_tensor(number, dtype)); }
-
-  // Steps.
-
-  /// A dense, uninitialised buffer that lives from the first step that names it to the last. For
-  /// scratch memory, name one among a step's writes.
-  virtual Operand allocate(DType dtype, const Shape& shape) = 0;
-  /// Adds a step. An operand that is updated in place goes in `writes`. Capture by value. The step
-  /// is dropped if all that it writes is empty.
-  virtual void step(Operands reads, Operands writes, StepFunction function) = 0;
-  /// Copies between views of one shape and type. A broadcast source fills the target.
-  virtual void copy(const Operand& from, const Operand& to) = 0;
-  /// As `copy`, with the promise that nothing else writes those elements of `to`. The planner may
-  /// then have the producer of `from` write straight there.
-  virtual void place(const Operand& from, const Operand& to) = 0;
-  /// A dense copy to update in place. It costs nothing if this is the last use of `from`.
-  virtual Operand mutable_copy(const Operand& from) = 0;
-  /// The operand itself if it is dense or absent, otherwise a dense copy.
-  virtual Operand dense(const Operand& operand) = 0;
-  /// The operand itself if it has this type or is absent, otherwise a converted copy.
-  virtual Operand cast(const Operand& operand, DType dtype) = 0;
-  /// A view where the strides allow one. Throws if the sizes differ.
-  Operand reshape(const Operand& operand, const Shape& shape);
   /// A broadcast view of one number.
   Operand full(double number, DType dtype, const Shape& shape);
   /// A new buffer of zeros.
   Operand zeros(DType dtype, const Shape& shape);
-
-  /// Plans `build`, which must read only `sources`, such as the packing of weights. If those are
-  /// constants of the model it runs once, and all plans and threads share the result under `key`,
-  /// which must spell out whatever else the result depends on.
-  virtual Operand derive(std::string_view key, Operands sources, FunctionRef<Operand()> build) = 0;
 
   // Other ops and graphs.
 
@@ -115,6 +65,13 @@ class PlanContext {
   virtual std::vector<Operand> inline_graph(const Subgraph& graph, Operands inputs) = 0;
   /// As `inline_graph`, but the body is planned once per input types, and run by one step.
   virtual std::vector<Operand> call_graph(const Subgraph& graph, Operands inputs) = 0;
+  /// Plans a counted loop, and gives its last states, its stacked outputs and, for its gradient, a
+  /// tape. Gives nothing if data decides a shape or a branch in the body, or a state changes type.
+  virtual std::optional<std::vector<Operand>> scan(const ScanCall& call) = 0;
+  /// The gradients of that loop's inputs, from its tape and the gradients of its outputs.
+  virtual std::optional<std::vector<Operand>> scan_gradient(const ScanCall& call,
+                                                            const Operand& tape,
+                                                            Operands gradients) = 0;
   /// For a step to keep, and run as often as it likes.
   virtual std::shared_ptr<Runnable> runnable(const Subgraph& graph) = 0;
   /// Adds a step that makes all the node's outputs, with shapes that depend on data. It must be

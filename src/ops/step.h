@@ -11,12 +11,16 @@
 
 namespace recurra {
 
+class StepTimer;
+
 /// What all the steps of one call share, nested graphs included.
 struct CallState {
   /// Differs from one training step to the next; random ops mix their own seed into it.
   std::uint64_t random_key = 0;
   /// Iterations of Loop and Scan so far, to hold against Limits::max_loop_trips.
   int64_t loop_trips = 0;
+  /// Null unless the call is profiled.
+  StepTimer* timer = nullptr;
 };
 
 /// Where a buffer lies: regions (the arena, each input, each output) move from call to call.

@@ -105,7 +105,7 @@ void bypass_repeats(Graph& graph) {
 // Moves the constants that a node's subgraphs capture inside them, where they can fold and pack.
 void move_captured_constants(const Graph& graph, Node& node) {
   const int64_t count = count_captures(node);
-  if (count == 0 || node.gradient_of) return;
+  if (count == 0 || node.attributes.contains("body_gradient") || node.gradient_of) return;
   const std::vector<ValueId> captured(node.inputs.end() - count, node.inputs.end());
   rewrite_subgraphs(node, [&](Graph& body) {
     const std::vector<ValueId> inner(body.inputs.end() - count, body.inputs.end());

@@ -1,12 +1,12 @@
 #include "plan/executor.h"
 
-#include <chrono>
 #include <new>
 
 #include "base/denormals.h"
 #include "plan/node_error.h"
 #include "plan/plan_cache.h"
 #include "plan/planner.h"
+#include "plan/step_timer.h"
 
 namespace recurra {
 namespace {
@@ -37,7 +37,6 @@ struct Executor::State {
   std::vector<std::uintptr_t> regions;
   std::vector<Tensor> found;
   int64_t arena_bytes = 0;
-  std::vector<StepTime>* times = nullptr;
 
   Entry& first_plan(std::span<const Tensor> inputs) {
     Entry& root = cache.begin_call();
@@ -51,21 +50,15 @@ struct Executor::State {
       stage.dynamic_outputs.resize(suspension.dynamic_outputs);
     const auto outputs = std::span(stage.dynamic_outputs).first(suspension.dynamic_outputs);
     for (ReusedTensor& output : outputs) output.reset({});
-    using Clock = std::chrono::steady_clock;
-    const Clock::time_point start = times != nullptr ? Clock::now() : Clock::time_point{};
-    const auto& [graph, node] = suspension.origin;
-    try {
+    const auto step = [&] {
       suspension.dynamic(StepArgs(regions.data(), suspension.operands.data(), nullptr, call),
                          outputs);
+    };
+    try {
+      call.timer == nullptr ? step()
+                            : call.timer->time(&plan, {suspension.origin, false, {}}, step);
     } catch (const Error& error) {
-      throw_at(*graph, *node, error);
-    }
-    if (times != nullptr) {
-      times->push_back({node->display_type(),
-                        node->name,
-                        false,
-                        {},
-                        std::chrono::duration<double>(Clock::now() - start).count()});
+      throw_at(*suspension.origin.graph, *suspension.origin.node, error);
     }
     regions.resize(plan.arena_region + 1);
     for (const ReusedTensor& output : outputs)
@@ -105,7 +98,7 @@ struct Executor::State {
         regions[kFirstInputRegion + inputs.size() + index] =
             address(sink(index, plan.outputs[index]));
       }
-      plan.run(regions.data(), call, times);
+      plan.run(regions.data(), call);
       if (!plan.suspension) return;
       entry = &next_plan(*entry, stages[depth], call);
     }
@@ -137,16 +130,9 @@ std::vector<Tensor> Executor::run(std::span<const Tensor> inputs, CallState call
 }
 
 std::vector<StepTime> Executor::profile(std::span<const Tensor> inputs) {
-  std::vector<StepTime> times;
-  state_->times = &times;
-  try {
-    run(inputs);
-  } catch (...) {
-    state_->times = nullptr;
-    throw;
-  }
-  state_->times = nullptr;
-  return times;
+  StepTimer timer;
+  run(inputs, {.timer = &timer});
+  return timer.take();
 }
 
 int64_t Executor::arena_bytes() const { return state_->arena_bytes; }

@@ -3,17 +3,11 @@
 #include <algorithm>
 
 #include "ops/table.h"
+#include "passes/tasks/task_list.h"
+#include "plan/loops/plan_scan.h"
 #include "plan/node_error.h"
 
 namespace recurra {
-namespace {
-
-bool same_view(const Operand& a, const Operand& b) {
-  return a.buffer == b.buffer && a.offset == b.offset && a.shape == b.shape &&
-         a.strides == b.strides;
-}
-
-}  // namespace
 
 NodeContext::NodeContext(Planner& planner, Planner::Frame& frame, const Node& node)
     : planner_(&planner),
@@ -141,9 +135,10 @@ std::vector<Operand> NodeContext::apply_all(std::string_view type, Operands inpu
                   .outputs = std::vector<ValueId>(outputs),
                   .attributes = attributes,
                   .domain = def != nullptr && def->internal ? kEngineDomain : ""};
-  const Op& op = builder().keep(make_op(node));
+  const std::shared_ptr<const Op> op = make_op(node);
+  builder().keep(op);
   NodeContext inner(*this, inputs, outputs);
-  inner.plan(*def, op);
+  inner.plan(*def, *op);
   std::vector<Operand> results(outputs);
   for (int index = 0; index < outputs; ++index) results[index] = inner.result(index);
   return results;
@@ -156,6 +151,16 @@ std::vector<Operand> NodeContext::inline_graph(const Subgraph& graph, Operands i
 std::vector<Operand> NodeContext::call_graph(const Subgraph& graph, Operands inputs) {
   const PlanBuilder::Folding never(builder(), false);  // the body may hold a random op
   return planner_->call_graph(frame_->program->nested(graph), inputs);
+}
+
+std::optional<std::vector<Operand>> NodeContext::scan(const ScanCall& call) {
+  return plan_scan(builder(), call);
+}
+
+std::optional<std::vector<Operand>> NodeContext::scan_gradient(const ScanCall& call,
+                                                               const Operand& tape,
+                                                               Operands gradients) {
+  return plan_scan_gradient(builder(), call, tape, gradients);
 }
 
 std::shared_ptr<Runnable> NodeContext::runnable(const Subgraph& graph) {

@@ -37,6 +37,7 @@ class NodeContext final : public PlanContext {
   void step(Operands reads, Operands writes, StepFunction function) override {
     builder().step(reads, writes, std::move(function));
   }
+  void add(Task task) override { builder().add(std::move(task)); }
   void copy(const Operand& from, const Operand& to) override { builder().copy(from, to); }
   void place(const Operand& from, const Operand& to) override { builder().place(from, to); }
   Operand mutable_copy(const Operand& from) override { return builder().mutable_copy(from); }
@@ -52,6 +53,9 @@ class NodeContext final : public PlanContext {
                                  const Attributes& attributes, int outputs) override;
   std::vector<Operand> inline_graph(const Subgraph& graph, Operands inputs) override;
   std::vector<Operand> call_graph(const Subgraph& graph, Operands inputs) override;
+  std::optional<std::vector<Operand>> scan(const ScanCall& call) override;
+  std::optional<std::vector<Operand>> scan_gradient(const ScanCall& call, const Operand& tape,
+                                                    Operands gradients) override;
   std::shared_ptr<Runnable> runnable(const Subgraph& graph) override;
   void dynamic_step(Operands reads, DynamicStepFunction function) override;
 

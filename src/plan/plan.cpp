@@ -1,14 +1,12 @@
 #include "plan/plan.h"
 
-#include <chrono>
-
 #include "base/interrupt.h"
 #include "plan/node_error.h"
+#include "plan/step_timer.h"
 
 namespace recurra {
 
-void Plan::run(const std::uintptr_t* regions, CallState& call, std::vector<StepTime>* times) const {
-  using Clock = std::chrono::steady_clock;
+void Plan::run(const std::uintptr_t* regions, CallState& call) const {
   std::size_t index = 0;
   try {
     for (; index < steps.size(); ++index) {
@@ -16,17 +14,11 @@ void Plan::run(const std::uintptr_t* regions, CallState& call, std::vector<StepT
       const StepArgs args(regions, locations.data() + step.reads, locations.data() + step.writes,
                           call);
       if (step.is_long) check_interrupt();
-      if (times == nullptr) [[likely]] {
+      if (call.timer == nullptr) [[likely]] {
         step.function(args);
-        continue;
+      } else {
+        call.timer->time(&step, labels[index], [&] { step.function(args); });
       }
-      const Clock::time_point start = Clock::now();
-      step.function(args);
-      const std::chrono::duration<double> elapsed = Clock::now() - start;
-      const auto& [origin, is_copy, shape] = labels[index];
-      times->push_back({origin.node != nullptr ? origin.node->display_type() : "Output",
-                        origin.node != nullptr ? origin.node->name : "", is_copy, shape,
-                        elapsed.count()});
     }
   } catch (const Error& error) {
     const Origin& origin = labels[index].origin;

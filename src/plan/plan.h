@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/op.h"
+#include "ops/task.h"
 #include "plan/executor.h"
 
 namespace recurra {
@@ -13,6 +14,8 @@ namespace recurra {
 /// chain its arena followed by the outputs of its dynamic step.
 inline constexpr int32_t kAbsoluteRegion = 0;
 inline constexpr int32_t kFirstInputRegion = 1;
+
+struct Trip;
 
 /// Memory that operands view.
 struct Buffer {
@@ -27,12 +30,8 @@ struct Buffer {
   Location location;
   /// For constants, the index of the tensor that owns the memory.
   int32_t storage = -1;
-};
-
-/// The node that a step works for.
-struct Origin {
-  const Graph* graph = nullptr;
-  const Node* node = nullptr;
+  /// For the tape of a planned loop, the trip that says what it holds.
+  std::shared_ptr<const Trip> trip = {};
 };
 
 struct Step {
@@ -86,13 +85,11 @@ struct Plan {
 
   /// What the steps point into.
   std::vector<Tensor> storage;
-  std::vector<std::unique_ptr<Op>> applied_ops;
+  std::vector<std::shared_ptr<const void>> kept;
   /// The part of `storage` that this plan alone keeps alive.
   int64_t constant_bytes = 0;
 
-  /// Appends each step's time to `times`, if given.
-  void run(const std::uintptr_t* regions, CallState& call,
-           std::vector<StepTime>* times = nullptr) const;
+  void run(const std::uintptr_t* regions, CallState& call) const;
 };
 
 }  // namespace recurra

@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/convert.h"
 #include "kernels/copy.h"
-#include "kernels/isa.h"
+#include "plan/node_error.h"
 
 namespace recurra {
 namespace {
@@ -27,7 +26,7 @@ bool writes_nothing(Operands writes) {
 }  // namespace
 
 PlanBuilder::PlanBuilder(const Program& program, int32_t arena_region)
-    : program_(&program), plan_(std::make_unique<Plan>()) {
+    : program_(&program), settings_(program.settings()), plan_(std::make_unique<Plan>()) {
   plan_->arena_region = arena_region;
   const std::size_t nodes = program.graph().nodes.size();
   buffers_.reserve(4 * nodes);
@@ -139,9 +138,49 @@ void PlanBuilder::step(Operands reads, Operands writes, StepFunction function) {
   if (writes_nothing(writes)) return;
   if (folding_) {
     run_now(reads, writes, function);
+  } else if (recording_) {
+    tasks_.push_back({Task::Opaque{std::move(function)},
+                      {reads.begin(), reads.end()},
+                      {writes.begin(), writes.end()},
+                      origin});
   } else {
     add_draft(reads, writes)->function = std::move(function);
   }
+}
+
+void PlanBuilder::add(Task task) {
+  if (writes_nothing(task.writes)) return;
+  if (recording_ && !folding_) {
+    task.origin = origin;
+    tasks_.push_back(std::move(task));
+  } else if (auto* opaque = std::get_if<Task::Opaque>(&task.work)) {
+    step(task.reads, task.writes, std::move(opaque->function));
+  } else if (const auto* moving = task.as<Task::Copy>()) {
+    add_copy(task.reads[0], task.writes[0], moving->sharing);
+  } else {
+    plan_task(*this, std::move(task));
+  }
+}
+
+std::vector<Task> PlanBuilder::take_tasks() {
+  recording_ = false;
+  return std::exchange(tasks_, {});
+}
+
+void PlanBuilder::replay(Task task) {
+  const Origin outer = origin;
+  if (task.origin.node != nullptr) origin = task.origin;
+  try {
+    add(std::move(task));
+  } catch (const Error& error) {
+    if (origin.node == nullptr) throw;
+    throw_at(*origin.graph, *origin.node, error);
+  }
+  origin = outer;
+}
+
+Tensor PlanBuilder::storage_of(int32_t buffer) const {
+  return buffers_[buffer].storage < 0 ? Tensor{} : storage_[buffers_[buffer].storage];
 }
 
 StepFunction PlanBuilder::copy_function(const Operand& from, const Operand& to) {
@@ -162,6 +201,8 @@ void PlanBuilder::add_copy(const Operand& from, const Operand& to, Sharing shari
   if (to.elements() == 0) return;
   if (folding_) {
     run_now({source}, {to}, copy_function(source, to));
+  } else if (recording_) {
+    tasks_.push_back({Task::Copy{sharing}, {source}, {to}, origin});
   } else {
     add_draft({source}, {to})->copy = static_cast<int32_t>(copies_.size());
     copies_.push_back({source, to, sharing});
@@ -192,15 +233,7 @@ Operand PlanBuilder::cast(const Operand& operand, DType dtype) {
   const Operand from = dense(operand);
   return derive(name_of(dtype), {from}, [&] {
     const Operand to = allocate(dtype, from.shape);
-    const auto fast = kernels<ConvertKernels>().find(from.dtype, dtype);
-    step({from}, {to},
-         [fast, count = from.elements(), source = from.dtype, dtype](const StepArgs& args) {
-           if (fast != nullptr) {
-             fast(args.in(0), args.out(0), count);
-           } else {
-             convert(args.in(0), source, args.out(0), dtype, count);
-           }
-         });
+    add(cast_task(from, to));
     return to;
   });
 }

@@ -9,11 +9,15 @@
 
 namespace recurra {
 
-/// Collects the buffers and steps of one plan; it knows nothing of graphs. The methods that share a
-/// name with PlanContext's do what it says.
-class PlanBuilder {
+/// Collects the buffers and steps of one plan; it knows nothing of graphs.
+class PlanBuilder final : public StepContext {
  public:
   PlanBuilder(const Program& program, int32_t arena_region);
+
+  const Program& program() const { return *program_; }
+  const Settings& settings() const override { return settings_; }
+  /// For a plan that several threads run at once.
+  void use_one_thread() { settings_.threads = 1; }
 
   /// While one lives with `fold` set, new buffers are constants and new steps run at once.
   class Folding {
@@ -35,22 +39,41 @@ class PlanBuilder {
   /// A dense tensor that fills a region; absent if the type is undefined.
   Operand region(int32_t index, const TensorType& type);
   Operand constant(const Tensor& tensor, Buffer::Kind kind = Buffer::Kind::kConstant);
-  /// Whether the operand is absent, or known while planning.
-  bool is_known(const Operand& operand) const;
+  bool is_known(const Operand& operand) const override;
   /// Throws if a tensor like this passes Limits::max_tensor_bytes.
   int64_t checked_bytes(DType dtype, const Shape& shape) const;
 
   Tensor known(const Operand& operand);
-  Operand allocate(DType dtype, const Shape& shape);
-  void step(Operands reads, Operands writes, StepFunction function);
-  void copy(const Operand& from, const Operand& to) { add_copy(from, to, Sharing::kNever); }
-  void place(const Operand& from, const Operand& to) { add_copy(from, to, Sharing::kAlways); }
-  Operand mutable_copy(const Operand& from);
-  Operand dense(const Operand& operand);
-  Operand cast(const Operand& operand, DType dtype);
-  Operand derive(std::string_view key, Operands sources, FunctionRef<Operand()> build);
-  /// Keeps alive an op that steps may point at.
-  const Op& keep(std::unique_ptr<Op> op) { return *plan_->applied_ops.emplace_back(std::move(op)); }
+  Operand allocate(DType dtype, const Shape& shape) override;
+  /// Bytes that hold many tensors, to which the limit on one tensor does not apply.
+  Operand allocate_scratch(int64_t bytes) {
+    return add_buffer({.bytes = bytes}, DType::kUint8, {bytes});
+  }
+  void step(Operands reads, Operands writes, StepFunction function) override;
+  void add(Task task) override;
+  void copy(const Operand& from, const Operand& to) override {
+    add_copy(from, to, Sharing::kNever);
+  }
+  void place(const Operand& from, const Operand& to) override {
+    add_copy(from, to, Sharing::kAlways);
+  }
+  Operand mutable_copy(const Operand& from) override;
+  Operand dense(const Operand& operand) override;
+  Operand cast(const Operand& operand, DType dtype) override;
+  Operand derive(std::string_view key, Operands sources, FunctionRef<Operand()> build) override;
+  /// Keeps alive something that steps may point at.
+  void keep(std::shared_ptr<const void> object) { plan_->kept.push_back(std::move(object)); }
+
+  /// From now on, collects tasks rather than steps.
+  void start_recording() { recording_ = true; }
+  /// Ends that, and gives them.
+  std::vector<Task> take_tasks();
+  /// As `add`, for a task that was recorded: its steps and its errors belong to its own node.
+  void replay(Task task);
+  int32_t buffer_count() const { return static_cast<int32_t>(buffers_.size()); }
+  Buffer& buffer(int32_t index) { return buffers_[index]; }
+  /// Undefined unless the buffer is known.
+  Tensor storage_of(int32_t buffer) const;
 
   /// Starts from the buffers that an earlier plan left, under the same numbers.
   void adopt(const Suspension& suspension);
@@ -61,8 +84,7 @@ class PlanBuilder {
   Buffer export_buffer(int32_t buffer, std::vector<Tensor>& storage) const;
 
  private:
-  /// When the two sides of a copy may be one piece of memory.
-  enum class Sharing : std::uint8_t { kNever, kAlways, kIfLastUse };
+  using Sharing = Task::Copy::Sharing;
   struct Use {
     int32_t buffer;
     int64_t offset_bytes;
@@ -106,13 +128,16 @@ class PlanBuilder {
   void emit_steps();
 
   const Program* program_;
+  Settings settings_;
   std::unique_ptr<Plan> plan_;
   std::vector<Buffer> buffers_;
   std::vector<Tensor> storage_;
   std::vector<Draft> drafts_;
   std::vector<Use> uses_;
   std::vector<Copy> copies_;
+  std::vector<Task> tasks_;
   bool folding_ = false;
+  bool recording_ = false;
 };
 
 }  // namespace recurra

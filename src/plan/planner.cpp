@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/interrupt.h"
+#include "passes/tasks/fuse_sweeps.h"
 #include "plan/node_context.h"
 #include "plan/node_error.h"
 
@@ -96,6 +97,19 @@ std::vector<TensorType> Planner::infer_types(const Program& program,
   return types;
 }
 
+bool Planner::trace(const Program& program,
+                    FunctionRef<std::vector<Operand>(PlanBuilder&)> make_inputs,
+                    FunctionRef<void(PlanBuilder&, Operands)> take) {
+  Planner planner(program, first_arena_region(program));
+  planner.builder_.start_recording();
+  try {
+    take(planner.builder_, planner.plan_graph(program, make_inputs(planner.builder_)));
+  } catch (const Suspend&) {
+    return false;
+  }
+  return true;
+}
+
 std::vector<Operand> Planner::bind_inputs(std::span<const TensorType> types) {
   check_input_count(*program_, types.size());
   std::vector<Operand> inputs(types.size());
@@ -106,6 +120,11 @@ std::vector<Operand> Planner::bind_inputs(std::span<const TensorType> types) {
 }
 
 std::unique_ptr<Plan> Planner::complete(Operands inputs) {
+  // A graph with gradients cannot be fused node by node, so its tasks are.
+  const auto is_gradient = [](const Node& node) { return node.gradient_of.has_value(); };
+  if (!program_->settings().literal && std::ranges::any_of(program_->graph().nodes, is_gradient)) {
+    builder_.start_recording();
+  }
   std::vector<Operand> results;
   try {
     results = plan_graph(*program_, inputs);
@@ -121,9 +140,20 @@ std::unique_ptr<Plan> Planner::complete(Operands inputs) {
     if (result) builder_.place(result, output);
     result = output;
   }
-  std::unique_ptr<Plan> plan = builder_.finish(results);
+  std::unique_ptr<Plan> plan = finish(results);
   plan->outputs = std::move(types);
   return plan;
+}
+
+std::unique_ptr<Plan> Planner::finish(Operands results) {
+  if (std::vector<Task> tasks = builder_.take_tasks(); !tasks.empty()) {
+    std::vector<bool> kept(builder_.buffer_count());
+    for (const Operand& result : results) {
+      if (result) kept[result.buffer] = true;
+    }
+    for (Task& task : fuse_sweeps(std::move(tasks), kept)) builder_.replay(std::move(task));
+  }
+  return builder_.finish(results);
 }
 
 // On resuming, the ops that had inlined a graph are planned again, and so come back here to find
@@ -247,7 +277,7 @@ std::unique_ptr<Plan> Planner::finish_suspended() {
       saved.live.emplace_back(value, results.emplace_back(operands_[frame.bindings[value]]));
     }
   }
-  std::unique_ptr<Plan> plan = builder_.finish(results);
+  std::unique_ptr<Plan> plan = finish(results);
 
   for (const Operand& read : suspension_reads_)
     suspension.operands.push_back(builder_.locate(read));

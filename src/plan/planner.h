@@ -21,6 +21,11 @@ class Planner {
   /// See `infer_types` in prepare.h.
   static std::vector<TensorType> infer_types(const Program& program,
                                              std::span<const TensorType> inputs);
+  /// Plans a graph as tasks, on the inputs that `make_inputs` adds to a new builder, and hands
+  /// `take` that builder and the outputs. False if data decides a shape or a branch.
+  static bool trace(const Program& program,
+                    FunctionRef<std::vector<Operand>(PlanBuilder&)> make_inputs,
+                    FunctionRef<void(PlanBuilder&, Operands)> take);
 
  private:
   friend class NodeContext;
@@ -45,6 +50,7 @@ class Planner {
 
   std::vector<Operand> bind_inputs(std::span<const TensorType> types);
   std::unique_ptr<Plan> complete(Operands inputs);
+  std::unique_ptr<Plan> finish(Operands results);
   std::vector<Operand> plan_graph(const Program& program, Operands inputs);
   void plan_node(Frame& frame);
   Operand lookup(Frame& frame, ValueId value);

@@ -15,8 +15,9 @@ Graph simplified(Graph graph, const SessionOptions& options, bool optimize) {
   return graph;
 }
 
-Program make_program(Graph graph, const SessionOptions& options, bool optimize) {
-  const Settings settings = make_settings(options);
+Program make_program(Graph graph, const SessionOptions& options, bool optimize, bool literal) {
+  Settings settings = make_settings(options);
+  settings.literal = literal;
   if (optimize) optimize_for_inference(graph, settings, options.outline);
   if (options.outline) outline(graph);
   return {std::move(graph), settings};
@@ -24,11 +25,11 @@ Program make_program(Graph graph, const SessionOptions& options, bool optimize) 
 
 }  // namespace
 
-Session::Impl::Impl(Graph graph, const SessionOptions& options, bool optimize)
+Session::Impl::Impl(Graph graph, const SessionOptions& options, bool optimize, bool literal)
     : inputs_(describe_values(graph, graph.inputs)),
       outputs_(describe_values(graph, graph.outputs)),
       source_(simplified(std::move(graph), options, optimize)),
-      program_(make_program(source_, options, optimize)) {}
+      program_(make_program(source_, options, optimize, literal)) {}
 
 void Session::Impl::with_executor(FunctionRef<void(Executor&)> use) {
   std::unique_ptr<Executor> executor;

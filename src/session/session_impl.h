@@ -14,8 +14,9 @@ namespace recurra {
 
 class Session::Impl {
  public:
-  /// Takes the graph as it was imported. Without `optimize` no pass touches it.
-  Impl(Graph graph, const SessionOptions& options, bool optimize = true);
+  /// Takes the graph as it was imported. Without `optimize` no pass touches it. For
+  /// `literal`, see Settings.
+  Impl(Graph graph, const SessionOptions& options, bool optimize = true, bool literal = false);
 
   /// The graph after `simplify` but before the fusions, for passes that make other programs of it.
   const Graph& source() const { return source_; }

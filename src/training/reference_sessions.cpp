@@ -12,7 +12,7 @@ namespace recurra {
 
 Session unoptimized_session(std::span<const std::byte> model, const SessionOptions& options) {
   return Session(std::make_shared<Session::Impl>(read_model(model, options.limits).graph, options,
-                                                 /*optimize=*/false));
+                                                 /*optimize=*/false, /*literal=*/true));
 }
 
 Session gradient_session(std::span<const std::byte> model, const Options& options,

@@ -86,4 +86,5 @@ def test_outlining_comes_before_stacking():
         nodes.append(helper.make_node("Squeeze", [f"y{i}", "axis"], [f"x{i + 1}"]))
     feeds = {"x0": arrays["X"]}
     model = make_model(nodes, feeds, ["x4"], {"W": arrays["W"], "R": arrays["R"], "axis": [1]})
-    assert set(ops_run(recurra.Session(model, threads=2, outline=True), feeds)) == {"Call"}
+    outlined = recurra.Session(model, threads=2, outline=True)
+    assert set(ops_run(outlined, feeds)) == {"Call", "RNN"}

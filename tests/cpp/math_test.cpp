@@ -37,10 +37,12 @@ std::vector<float> normal(int64_t count, unsigned seed = 0) {
 template <class T>
 std::vector<T> run(Primitive primitive, const std::vector<T>& x, bool accurate = false) {
   const Instruction program[] = {{primitive, {{Kind::kInput}}}};
-  const TileLoop loop(program, kDTypeOf<T>, {std::ssize(x)}, {Shape{1}}, accurate);
+  const int results[] = {0};
+  const TileLoop loop(program, results, kDTypeOf<T>, {std::ssize(x)}, {Shape{1}, Shape{1}},
+                      accurate);
   std::vector<T> y(x.size());
-  const void* inputs[] = {x.data()};
-  loop.run(inputs, y.data(), 0, loop.tiles());
+  const void* operands[] = {x.data(), y.data()};
+  loop.run(operands, 0, loop.tiles());
   return y;
 }
 
@@ -89,13 +91,15 @@ TEST(Tiles, AProgramReadsBroadcastAndTransposedInputs) {
     const auto per_row = normal(kRows, 1);
     const auto per_column = normal(columns, 2);
     const auto dense = normal(kRows * columns, 3);
-    const TileLoop loop(program, DType::kFloat32, {kRows, columns},
-                        {{1, kRows}, {1, 0}, {0, 1}, {columns, 1}}, false);
+    const int results[] = {static_cast<int>(std::size(program)) - 1};
+    const TileLoop loop(program, results, DType::kFloat32, {kRows, columns},
+                        {{1, kRows}, {1, 0}, {0, 1}, {columns, 1}, {columns, 1}}, false);
     std::vector<float> y(dense.size());
-    const void* inputs[] = {turned.data(), per_row.data(), per_column.data(), dense.data()};
+    const void* operands[] = {turned.data(), per_row.data(), per_column.data(), dense.data(),
+                              y.data()};
     // The second half first: neither may write into the other.
-    loop.run(inputs, y.data(), loop.tiles() / 2, loop.tiles());
-    loop.run(inputs, y.data(), 0, loop.tiles() / 2);
+    loop.run(operands, loop.tiles() / 2, loop.tiles());
+    loop.run(operands, 0, loop.tiles() / 2);
     for (int64_t i = 0; i < std::ssize(y); ++i) {
       const int64_t row = i / columns;
       const int64_t column = i % columns;

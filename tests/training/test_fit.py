@@ -115,8 +115,8 @@ scan (float[{axes}, 2] x) => (float[?, 2] y)
 }}"""
 
 
-@pytest.mark.parametrize(("axes", "steps"), [("p, q", 3), ("T, N", 4)])
-def test_without_a_cell_the_target_or_the_names_show_the_batch_axis(axes, steps):
+@pytest.mark.parametrize(("axes", "steps"), [("p, q", 3), ("T, N", 4), ("p, q", 4)])
+def test_without_a_cell_the_target_the_names_or_a_scan_show_the_batch_axis(axes, steps):
     model = parse_model(SCAN.format(axes=axes))
     feeds, target = sequences(samples=4, steps=steps, features=2)
     fitted, stepped = recurra.Trainer(model), recurra.Trainer(model)
@@ -128,8 +128,10 @@ def test_without_a_cell_the_target_or_the_names_show_the_batch_axis(axes, steps)
 
 def test_a_batch_axis_that_nothing_shows_is_asked_for():
     feeds, target = sequences(samples=4, steps=4, features=2)
+    model = parse_model("""g (float[p, q, 2] x) => (float[?, ?, 2] y)
+        <float[2, 2] R = {0.5, 0.1, -0.2, 0.3}> { y = MatMul(x, R) }""")
     with pytest.raises(recurra.Error, match="Say which with batch_axis"):
-        fit(recurra.Trainer(parse_model(SCAN.format(axes="p, q"))), feeds, target[-1])
+        fit(recurra.Trainer(model), feeds, target)
 
 
 def test_ctc_learns_from_rows_of_labels():

@@ -39,17 +39,19 @@ template <class Function, class... Rows>
     const int64_t last = columns - kLanes;
     for (int64_t left = tile.rows; left > 0; --left, out += out_stride) {
       (in.open(), ...);
+      const Floats tail = kFunction(in.at(last)...);
       for (int64_t i = 0; i < last; i += kLanes) store(out + i, kFunction(in.at(i)...));
-      store(out + last, kFunction(in.at(last)...));
+      store(out + last, tail);
       ((in.data += in.stride), ...);
     }
     return;
   }
+  // A whole vector may spill into rows that are still to be written.
+  const bool spills = out_stride == columns && tile.out != tile.in[0] && tile.out != tile.in[2];
   for (int64_t left = tile.rows; left > 0; --left, out += out_stride) {
     (in.open(), ...);
-    // A whole vector may spill into rows that are still to be written.
     store_up_to(out, kFunction(in.first(columns)...),
-                out_stride == columns && left * columns >= kLanes ? kLanes : columns);
+                spills && left * columns >= kLanes ? kLanes : columns);
     ((in.data += in.stride), ...);
   }
 }
@@ -100,6 +102,7 @@ TileKernel find_tile_kernel(Primitive primitive, unsigned r) {
   using V = Floats;
   // clang-format off
   switch (primitive) {
+    case kCopy: return pick<1>(r, [](V a) { return a; });
     case kNeg: return pick<1>(r, [](V a) { return -a; });
     case kAbs: return pick<1>(r, [](V a) { return magnitude(a); });
     case kSqrt: return pick<1>(r, [](V a) { return square_root(a); });

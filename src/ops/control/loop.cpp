@@ -26,7 +26,7 @@ class LoopStep {
 
   void run(const StepArgs& args, std::span<ReusedTensor> outputs) {
     const LoopForm& form = loop_.form();
-    const int count = static_cast<int>(outputs.size());
+    const int count = std::min<int>(outputs.size(), form.carried + form.stacked.size());
     std::fill(started_.begin(), started_.end(), false);
     for (int64_t row = 0; row < loop_.rows(); ++row) {
       const int64_t trips = loop_.run(args, row);

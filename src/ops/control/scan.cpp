@@ -1,6 +1,11 @@
+#include <memory>
+#include <utility>
+
+#include "ops/arguments.h"
 #include "ops/control/loop.h"
 #include "ops/control/loop_gradient.h"
 #include "ops/control/registry.h"
+#include "ops/control/scan_call.h"
 #include "ops/control/scan_stream.h"
 #include "ops/tensor/registry.h"
 
@@ -30,11 +35,15 @@ void read_directions(AttributeReader& attributes, std::string_view name,
   }
 }
 
-LoopForm read_scan(AttributeReader& attributes) {
+/// With `has_tape`, the forward node has one output more than its body.
+LoopForm read_scan(AttributeReader& attributes, bool has_tape) {
   LoopForm form{.body = Body(attributes, "body"), .batched = attributes.opset() < 9};
   const auto scanned = attributes.require<int64_t>("num_scan_inputs");
   if (scanned < 1) fail("num_scan_inputs is ", scanned, ". Give at least 1.");
-  fit_body(form, attributes.node(), scanned);
+  Node node = attributes.node();
+  if (has_tape && node.gradient_of) --node.gradient_of->outputs;
+  if (has_tape && !node.outputs.empty()) node.outputs.pop_back();
+  fit_body(form, node, scanned);
   if (form.batched) {
     read_directions(attributes, "directions", form.scanned);
   } else {
@@ -46,16 +55,73 @@ LoopForm read_scan(AttributeReader& attributes) {
   return form;
 }
 
+/// The gradient graph that autodiff gave the node, or null. A file cannot hold the mark that goes
+/// with it, so its attribute is left unread, and refused.
+Subgraph read_gradient(AttributeReader& attributes) {
+  if (!has_tape(attributes.node())) return nullptr;
+  attributes.ignore(kTapeMark);
+  return attributes.require<Subgraph>("body_gradient");
+}
+
+Operand time_first(const Operand& sequence, const LoopForm::TimeAxis& time) {
+  const Operand view = move_axis(sequence, normalize_axis(time.axis, sequence.rank()), 0);
+  return time.reversed ? view.sliced(0, view.shape[0] - 1, view.shape[0], -1) : view;
+}
+
+/// Undoes `time_first`.
+Operand time_at(Operand view, const LoopForm::TimeAxis& time) {
+  if (time.reversed) view = view.sliced(0, view.shape[0] - 1, view.shape[0], -1);
+  return move_axis(view, 0, normalize_axis(time.axis, view.rank()));
+}
+
+/// Planned where it can be, and otherwise interpreted as Loop is.
 class Scan final : public Op {
  public:
-  explicit Scan(AttributeReader& attributes) : form_(read_scan(attributes)) {
-    if (form_.body.gradient) separate_lookups(form_);
+  explicit Scan(AttributeReader& attributes)
+      : gradient_(read_gradient(attributes)), form_(read_scan(attributes, gradient_ != nullptr)) {
+    if (!form_.body.gradient) return;
+    Graph gradients_only = *form_.body.gradient;
+    gradients_only.outputs.resize(form_.body.inputs());
+    form_.body.gradient = std::make_shared<const Graph>(std::move(gradients_only));
+    separate_lookups(form_);
   }
 
-  void plan(PlanContext& ctx) const override { plan_interpreted_loop(ctx, form_); }
+  void plan(PlanContext& ctx) const override {
+    std::optional<ScanCall> call = make_call(ctx);
+    if (call) {
+      for (int index = 0; index < form_.body.outputs(); ++index) {
+        call->wanted[index] = ctx.wants_output(index);
+      }
+      if (!ctx.wants_output(tape())) call->gradient = nullptr;
+    }
+    const auto outputs = call ? ctx.scan(*call) : std::nullopt;
+    if (!outputs) return plan_interpreted_loop(ctx, form_);
+    for (int index = 0; index < ctx.output_count(); ++index) {
+      const Operand& output = (*outputs)[index];
+      const bool is_stacked = output && index >= form_.carried && index < tape();
+      ctx.set_output(index,
+                     is_stacked ? time_at(output, form_.stacked[index - form_.carried]) : output);
+    }
+  }
 
   void plan_gradient(PlanContext& ctx, const Gradients& gradients) const override {
-    plan_loop_gradient(ctx, gradients, form_);
+    std::optional<ScanCall> call = make_call(ctx);
+    std::vector<Operand> seeds;
+    for (int index = 0; call && index < tape(); ++index) {
+      call->wanted[index] = gradients.output(index) || gradients.of_output(index);
+      Operand& seed = seeds.emplace_back(gradients.of_output(index));
+      if (seed && index >= form_.carried)
+        seed = time_first(seed, form_.stacked[index - form_.carried]);
+    }
+    const auto results =
+        call ? ctx.scan_gradient(*call, gradients.output(tape()), seeds) : std::nullopt;
+    if (!results) return plan_loop_gradient(ctx, gradients, form_);
+    for (int index = 0; index < form_.values(); ++index) {
+      const Operand& result = (*results)[index];
+      gradients.set(index, result && form_.is_scanned(index)
+                               ? time_at(result, form_.scanned[index - form_.carried])
+                               : result);
+    }
   }
 
   int follow_axis(const AxisQuery& query) const override { return follow_scan_axis(query, form_); }
@@ -69,6 +135,28 @@ class Scan final : public Op {
   }
 
  private:
+  int tape() const { return form_.body.outputs(); }
+
+  /// Nothing where the interpreter is to run the loop, or to say what is wrong with its inputs.
+  std::optional<ScanCall> make_call(const PlanContext& ctx) const {
+    if (form_.batched || ctx.settings().literal) return std::nullopt;
+    ScanCall call{.body = form_.body.graph,
+                  .gradient = gradient_,
+                  .inputs = {},
+                  .states = form_.carried,
+                  .sequences = static_cast<int>(form_.scanned.size()),
+                  .wanted = std::vector<bool>(form_.body.outputs())};
+    for (int index = 0; index < form_.values(); ++index) {
+      Operand& input = call.inputs.emplace_back(ctx.view(index));
+      if (!input && index < form_.first_capture()) return std::nullopt;
+      if (!form_.is_scanned(index)) continue;
+      input = time_first(input, form_.scanned[index - form_.carried]);
+      if (input.shape[0] != call.steps()) return std::nullopt;
+    }
+    return call;
+  }
+
+  Subgraph gradient_;
   LoopForm form_;
 };
 

@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "base/parallel.h"
 #include "ops/math/memory_order.h"
 #include "ops/shapes.h"
+#include "ops/task.h"
 
 namespace recurra::math {
 namespace {
@@ -72,28 +72,15 @@ Operand reordered(PlanContext& ctx, Operand read, const Shape& shape, const Shap
   return ctx.is_known(read) ? ctx.dense(read) : read;
 }
 
-Operand plan_loop(PlanContext& ctx, std::span<const Instruction> instructions,
-                  const std::vector<Operand>& reads, DType dtype, const Shape& shape) {
+Operand plan_loop(PlanContext& ctx, std::vector<Instruction> program, std::vector<Operand> reads,
+                  DType dtype, const Shape& shape) {
   const Operand output = ctx.allocate(dtype, shape);
-  std::vector<Shape> strides;
-  strides.reserve(reads.size() + 1);
-  for (const Operand& read : reads) strides.push_back(strides_within(read, shape));
-  TileLoop loop(instructions, dtype, shape, std::move(strides),
-                ctx.settings().accurate_activations);
-  const int threads = loop.tiles() > 1 ? useful_threads(ctx.settings().threads, loop.work()) : 1;
-  ctx.step(reads, {output},
-           [loop = std::move(loop), threads, count = reads.size()](const StepArgs& args) {
-             const void* inputs[TileLoop::kMaxSize];
-             for (std::size_t i = 0; i < count; ++i) inputs[i] = args.in(i);
-             const auto run = [&](int64_t begin, int64_t end) {
-               loop.run(inputs, args.out(0), begin, end);
-             };
-             if (threads == 1) {
-               run(0, loop.tiles());
-             } else {
-               parallel_ranges(threads, loop.tiles(), 1, run);
-             }
-           });
+  for (Operand& read : reads) {
+    read.strides = strides_within(read, shape);
+    read.shape = shape;
+  }
+  const int last = static_cast<int>(program.size()) - 1;
+  ctx.add({Task::Sweep{std::move(program), {last}}, std::move(reads), {output}});
   return output;
 }
 
@@ -265,12 +252,16 @@ Operand Formula::compute(Term term, const Shape& shape) {
   program.reads.reserve(kMaxArity);
   compile(term, program);
   const std::optional<Shape> order = shared_order(*ctx_, program.reads, shape, entry.varies);
-  if (!order) return plan_loop(*ctx_, program.instructions, program.reads, program.dtype, shape);
+  if (!order) {
+    return plan_loop(*ctx_, std::move(program.instructions), std::move(program.reads),
+                     program.dtype, shape);
+  }
   // Transposed inputs give an output that is transposed alike, so nothing is gathered.
   for (Operand& read : program.reads) read = reordered(*ctx_, read, shape, *order);
   Shape lying = shape;
   for (int axis = 0; axis < shape.rank(); ++axis) lying[axis] = shape[(*order)[axis]];
-  return plan_loop(*ctx_, program.instructions, program.reads, program.dtype, lying)
+  return plan_loop(*ctx_, std::move(program.instructions), std::move(program.reads), program.dtype,
+                   lying)
       .transposed(inverse(*order));
 }
 

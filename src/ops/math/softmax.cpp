@@ -3,6 +3,7 @@
 #include "ops/math/elementwise.h"
 #include "ops/math/registry.h"
 #include "ops/math/split_work.h"
+#include "ops/task.h"
 
 namespace recurra::math {
 namespace {
@@ -77,15 +78,18 @@ class Softmax final : public Op {
     const Operand in = ctx.dense(formula.working(x));
     const Operand out = ctx.allocate(in.dtype, in.shape);
     const int64_t length = reduced_count(in.shape, axes);
-    const SplitWork work(ctx, in.elements() / length, kSoftmaxWork * static_cast<double>(length));
-    const auto& table = kernels<NormalizeKernels>();
-    ctx.step({in}, {out},
-             [=, kernel = kLog ? table.log_softmax : table.softmax](const StepArgs& args) {
-               work.run([&](int64_t begin, int64_t end) {
-                 kernel({args.in<float>(0) + begin * length, args.out<float>(0) + begin * length,
-                         end - begin, length});
-               });
-             });
+    const auto make = [length](const StepContext& steps, int64_t rows) -> StepFunction {
+      const SplitWork work(steps, rows, kSoftmaxWork * static_cast<double>(length));
+      const auto& table = kernels<NormalizeKernels>();
+      return [=, kernel = kLog ? table.log_softmax : table.softmax](const StepArgs& args) {
+        work.run([&](int64_t begin, int64_t end) {
+          kernel({args.in<float>(0) + begin * length, args.out<float>(0) + begin * length,
+                  end - begin, length});
+        });
+      };
+    };
+    const int64_t rows = in.elements() / length;
+    ctx.add({Task::Rows{make}, {in_rows(in, rows)}, {in_rows(out, rows)}});
     return formula.load(out, x.dtype());
   }
 

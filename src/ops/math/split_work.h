@@ -5,7 +5,7 @@
 
 #include "base/interrupt.h"
 #include "base/parallel.h"
-#include "ops/plan_context.h"
+#include "ops/step_context.h"
 
 namespace recurra::math {
 
@@ -13,7 +13,7 @@ namespace recurra::math {
 class SplitWork {
  public:
   /// `item_work` is an item's cost in multiply-adds of a matrix product.
-  SplitWork(const PlanContext& ctx, int64_t items, double item_work)
+  SplitWork(const StepContext& ctx, int64_t items, double item_work)
       : items_(items),
         piece_(static_cast<int64_t>(kPieceWork / std::max(item_work, 1.0)) + 1),
         threads_(useful_threads(ctx.settings().threads, static_cast<double>(items) * item_work)) {}

@@ -8,6 +8,7 @@
 #include "ops/math/fused.h"
 #include "ops/math/registry.h"
 #include "ops/math/split_work.h"
+#include "ops/task.h"
 
 namespace recurra::math {
 namespace {
@@ -141,19 +142,23 @@ class Standardizer : public Op {
     };
     const std::array out = {ctx.allocate(x.dtype, x.shape), per_row(), per_row()};
     const int64_t length = reduced_count(x.shape, in.axes);
-    const SplitWork work(ctx, x.elements() / length,
-                         kStandardizeWork * static_cast<double>(length));
-    ctx.step({x, dense(in.scale, affine), dense(in.bias, affine)}, {out[0], out[1], out[2]},
-             [=, kernel = kernels<NormalizeKernels>().standardize,
-              epsilon = static_cast<float>(epsilon_), centered = centered_](const StepArgs& args) {
-               work.run([&](int64_t begin, int64_t end) {
-                 const int64_t row = statistics ? begin : 0;
-                 kernel({args.in<float>(0) + begin * length, args.out<float>(0) + begin * length,
-                         end - begin, length},
-                        {epsilon, centered, args.in<float>(1), args.in<float>(2),
-                         args.out<float>(1) + row, args.out<float>(2) + row});
-               });
-             });
+    const auto make = [=, epsilon = static_cast<float>(epsilon_), centered = centered_](
+                          const StepContext& steps, int64_t rows) -> StepFunction {
+      const SplitWork work(steps, rows, kStandardizeWork * static_cast<double>(length));
+      return [=, kernel = kernels<NormalizeKernels>().standardize](const StepArgs& args) {
+        work.run([&](int64_t begin, int64_t end) {
+          const int64_t row = statistics ? begin : 0;
+          kernel({args.in<float>(0) + begin * length, args.out<float>(0) + begin * length,
+                  end - begin, length},
+                 {epsilon, centered, args.in<float>(1), args.in<float>(2), args.out<float>(1) + row,
+                  args.out<float>(2) + row});
+        });
+      };
+    };
+    const int64_t rows = x.elements() / length;
+    ctx.add({Task::Rows{.make = make, .parameters = 2},
+             {in_rows(x, rows), dense(in.scale, affine), dense(in.bias, affine)},
+             {in_rows(out[0], rows), in_rows(out[1], rows), in_rows(out[2], rows)}});
     const auto load = [&](int index) { return formula.load(out[index], in.x.dtype()); };
     return {affine ? load(0) : scale_and_shift(load(0), in.scale, in.bias), load(1), load(2)};
   }

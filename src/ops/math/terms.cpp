@@ -2,30 +2,12 @@
 
 #include <algorithm>
 
-#include "kernels/isa.h"
 #include "ops/math/memory_order.h"
-#include "ops/math/split_work.h"
 #include "ops/shapes.h"
+#include "ops/task.h"
 
 namespace recurra::math {
 namespace {
-
-constexpr double kWorkPerElement = 3;
-// Threads that share one matrix take its columns in bands, or if it is narrow, its rows in chunks.
-// The sizes are fixed, so that a result does not depend on the number of threads.
-constexpr int64_t kBandColumns = 512;
-constexpr int64_t kChunkElements = int64_t{1} << 17;
-
-/// Adds a step that calls run(x, y, begin, end) on ranges of `items`.
-template <class Run>
-void plan_jobs(PlanContext& ctx, const Operand& x, const Operand& y, int64_t items, Run run) {
-  const SplitWork work(
-      ctx, items, kWorkPerElement * static_cast<double>(x.elements()) / static_cast<double>(items));
-  ctx.step({x}, {y}, [work, run](const StepArgs& args) {
-    work.run(
-        [&](int64_t begin, int64_t end) { run(args.in<char>(0), args.out<char>(0), begin, end); });
-  });
-}
 
 /// Reduces the axes from `first` to `last` of a dense operand.
 Operand reduce_adjacent(PlanContext& ctx, Reduction reduction, const Operand& x, int first,
@@ -34,36 +16,10 @@ Operand reduce_adjacent(PlanContext& ctx, Reduction reduction, const Operand& x,
   const int64_t length = reduced_count(x.shape, axes);
   const int64_t width = reduced_count(x.shape, axes_from(last + 1, x.rank()));
   const int64_t blocks = x.elements() / length / width;
-  const int64_t bytes = size_of(x.dtype);
-  const ReduceKernel kernel = kernels<ReduceKernels>().find(reduction, x.dtype);
-  Shape shape = reduced_shape(x.shape, axes);
-  if (blocks == 1 && width <= kBandColumns && length * width > 2 * kChunkElements) {
-    const int64_t rows = kChunkElements / width;
-    shape[first] = ceil_div(length, rows);
-    const Operand parts = ctx.allocate(x.dtype, shape);
-    plan_jobs(ctx, x, parts, shape[first],
-              [=](const char* in, char* out, int64_t begin, int64_t end) {
-                for (int64_t chunk = begin; chunk < end; ++chunk) {
-                  kernel({in + chunk * rows * width * bytes, out + chunk * width * bytes, 1,
-                          std::min(rows, length - chunk * rows), width, width, 1});
-                }
-              });
-    return reduce_adjacent(ctx, reduction, parts, first, last, divisor);
-  }
-  const Operand y = ctx.allocate(x.dtype, shape);
-  if (blocks == 1 && width > kBandColumns) {
-    plan_jobs(ctx, x, y, ceil_div(width, kBandColumns),
-              [=](const char* in, char* out, int64_t begin, int64_t end) {
-                const int64_t start = begin * kBandColumns;
-                kernel({in + start * bytes, out + start * bytes, 1, length,
-                        std::min(width, end * kBandColumns) - start, width, divisor});
-              });
-  } else {
-    plan_jobs(ctx, x, y, blocks, [=](const char* in, char* out, int64_t begin, int64_t end) {
-      kernel({in + begin * length * width * bytes, out + begin * width * bytes, end - begin, length,
-              width, width, divisor});
-    });
-  }
+  const Operand y = ctx.allocate(x.dtype, reduced_shape(x.shape, axes));
+  ctx.add({Task::Reduce{reduction, divisor},
+           {ctx.reshape(x, {blocks, length, width})},
+           {ctx.reshape(y, {blocks, 1, width})}});
   return y;
 }
 

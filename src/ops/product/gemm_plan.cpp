@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "kernels/narrow_gemm.h"
 #include "ops/shapes.h"
+#include "ops/task.h"
 
 namespace recurra {
 namespace {
@@ -43,9 +44,9 @@ Operand distinct_matrices(Operand b) {
   return b;
 }
 
-// Gives [batch..., packed elements], broadcast as b is.
+// Gives [batch..., 1, packed elements], broadcast as b is.
 template <class T>
-Operand pack_matrices(PlanContext& ctx, const GemmKernels<T>& gemm, const Operand& b) {
+Operand pack_matrices(StepContext& ctx, const GemmKernels<T>& gemm, const Operand& b) {
   const Operand source = distinct_matrices(b);
   const int64_t depth = b.shape[b.rank() - 2];
   const int64_t columns = b.shape.back();
@@ -69,7 +70,7 @@ Operand pack_matrices(PlanContext& ctx, const GemmKernels<T>& gemm, const Operan
   });
   Shape shape = batch_part(b.shape);
   shape.push_back(size);
-  return packed.broadcast_to(shape);
+  return packed.broadcast_to(shape).unsqueezed(shape.rank() - 1);
 }
 
 template <class T>
@@ -136,17 +137,62 @@ struct GemmStep {
 };
 
 template <class T>
-void plan_typed(PlanContext& ctx, const Operand& a, const Operand& b, const Operand& start,
-                const Operand& c) {
+void pack_task(StepContext& ctx, Task& task) {
+  Operand& b = task.reads[kB];
+  const GemmKernels<T>& gemm = gemm_for_weights<T>(
+      ctx.is_known(b) ? ctx.settings().precision : Precision::kFp32, b.shape[b.rank() - 2]);
+  b = pack_matrices(ctx, gemm, b);
+  task.work = Task::Product{&gemm};
+}
+
+bool can_pack(const Task& task) {
+  return task.as<Task::Product>()->packed_by == nullptr && task.reads[kA].shape.back() > 0 &&
+         task.writes[0].shape.back() > 2;
+}
+
+// Makes the last batch axis a part of the rows, if b repeats along it and c's strides allow.
+bool merge_rows(StepContext& ctx, Task& task) {
+  const int axis = task.writes[0].rank() - 3;
+  if (axis < 0 || (task.reads[kB].strides[axis] != 0 && task.reads[kB].shape[axis] != 1)) {
+    return false;
+  }
+  const auto merged = [&](const Operand& x) {
+    Shape shape = resized(x.shape, axis + 1, x.shape[axis] * x.shape[axis + 1]);
+    shape.erase(axis);
+    return shape;
+  };
+  Operand& a = task.reads[kA];
+  Operand& start = task.reads[kStart];
+  const auto c = task.writes[0].try_reshape(merged(task.writes[0]));
+  // A copy of a is cheap beside a product with many columns.
+  if (!c || (c->shape.back() < 32 && !a.try_reshape(merged(a)))) return false;
+  if (start) {
+    const auto view = start.try_reshape(c->shape);
+    if (!view) return false;
+    start = *view;
+  }
+  a = ctx.reshape(a, merged(a));
+  task.reads[kB] = task.reads[kB].indexed(axis, 0);
+  task.writes[0] = *c;
+  return true;
+}
+
+template <class T>
+void plan_typed(StepContext& ctx, Task& task) {
+  const Operand& a = task.reads[kA];
+  const Operand& right = task.reads[kB];
+  const Operand& start = task.reads[kStart];
+  const Operand& c = task.writes[0];
   const int64_t rows = c.shape[c.rank() - 2];
   const int64_t columns = c.shape.back();
   const int64_t depth = a.shape.back();
   // Packing a b that changes pays only if many rows then read it.
-  const bool packed =
-      depth > 0 && columns > 2 && (ctx.is_known(b) || (rows >= 96 && depth > 32 && columns > 16));
-  const GemmKernels<T>& gemm = gemm_for_weights<T>(
-      packed && ctx.is_known(b) ? ctx.settings().precision : Precision::kFp32, depth);
-  const Operand right = packed ? pack_matrices(ctx, gemm, b) : b;
+  if (can_pack(task) && (ctx.is_known(right) || (rows >= 96 && depth > 32 && columns > 16))) {
+    pack_task<T>(ctx, task);
+  }
+  const auto* packer = static_cast<const GemmKernels<T>*>(task.as<Task::Product>()->packed_by);
+  const bool packed = packer != nullptr;
+  const GemmKernels<T>& gemm = packed ? *packer : gemm_for_weights<T>(Precision::kFp32, depth);
   const Batches batches{batch_part(c.shape), {a.strides, right.strides, start.strides, c.strides}};
   Matrix<T> first = matrix_of<T>(start);
   if (columns == 1) first.column_stride = 0;
@@ -163,7 +209,7 @@ void plan_typed(PlanContext& ctx, const Operand& a, const Operand& b, const Oper
                                  .c = nullptr,
                                  .c_row_stride = c.strides[c.rank() - 2],
                                  .start = first},
-                       .b = matrix_of<T>(b),
+                       .b = matrix_of<T>(right),
                        .packed = packed,
                        .batches = batches,
                        .count = batches.shape.elements(),
@@ -172,10 +218,20 @@ void plan_typed(PlanContext& ctx, const Operand& a, const Operand& b, const Oper
 
 }  // namespace
 
-void plan_gemm(PlanContext& ctx, const Operand& a, const Operand& b, const Operand& start,
+void plan_gemm(StepContext& ctx, const Operand& a, const Operand& b, const Operand& start,
                const Operand& c) {
   if (c.elements() == 0) return;
-  dispatch_float(c.dtype, [&]<class T>() { plan_typed<T>(ctx, a, b, start, c); });
+  ctx.add({Task::Product{}, {a, b, start}, {c}});
+}
+
+void plan_product_task(StepContext& ctx, Task& task) {
+  while (merge_rows(ctx, task)) continue;
+  dispatch_float(task.writes[0].dtype, [&]<class T>() { plan_typed<T>(ctx, task); });
+}
+
+void pack_ahead(StepContext& ctx, Task& task) {
+  if (!can_pack(task)) return;
+  dispatch_float(task.writes[0].dtype, [&]<class T>() { pack_task<T>(ctx, task); });
 }
 
 }  // namespace recurra

@@ -11,7 +11,13 @@ namespace recurra {
 ///   start  absent, or [batch..., rows, columns] with a last stride of 0 or 1; may be c itself
 ///   c      [batch..., rows, columns]   allocated by the caller; last stride 1
 /// The batch axes are equal in all: broadcast them first.
-void plan_gemm(PlanContext& ctx, const Operand& a, const Operand& b, const Operand& start,
+void plan_gemm(StepContext& ctx, const Operand& a, const Operand& b, const Operand& start,
                const Operand& c);
+
+/// Adds the steps of a Task::Product. Batch axes along which b repeats join the rows of a.
+void plan_product_task(StepContext& ctx, Task& task);
+
+/// Packs the b of a Task::Product that is to run many times, unless it is too narrow to gain.
+void pack_ahead(StepContext& ctx, Task& task);
 
 }  // namespace recurra

@@ -7,6 +7,7 @@
 
 #include "ops/add_elements.h"
 #include "ops/shapes.h"
+#include "ops/task.h"
 
 namespace recurra {
 namespace {
@@ -162,8 +163,10 @@ void Selection::update(const Operand& target, const Operand& updates, Reduction 
     return ctx_->step(reads, {target}, move_runs<false>(walk, size_of(target.dtype)));
   }
   dispatch<float, double, int64_t, std::uint64_t>(target.dtype, [&]<class T>() {
-    if (reduction != Reduction::kMean)
-      return ctx_->step(reads, {target}, reduce_runs<T>(walk, reduction));
+    if (reduction != Reduction::kMean) {
+      const Task::Opaque work{reduce_runs<T>(walk, reduction), reduction == Reduction::kAdd};
+      return ctx_->add({work, reads, {target}});
+    }
     const Operand tallies = ctx_->allocate(DType::kUint8, {target.elements(), sizeof(Tally<T>)});
     ctx_->step(reads, {target, tallies}, average_runs<T>(walk));
   });

@@ -1,0 +1,108 @@
+"""What planning a Scan promises beside right answers, and the bodies at its edges."""
+
+import numpy as np
+import pytest
+
+import recurra
+from recurra import _core
+from support.models import parse_model
+from support.oracles import assert_close, check_gradients, run_onnxruntime, run_recurra
+
+CELL = """g (float[B, H] first, float[T, B, H] xs, float[H, H] W, float[H, H] R)
+    => (float[T, B, H] ys) {
+    last, ys = Scan<num_scan_inputs = 1, body = step (h, x) => (next, y) {
+        [input] a = MatMul(x, W)  [recurrent] b = MatMul(h, R)  c = Add(a, b)
+        [squash] next = Tanh(c)  y = Identity(next) }>(first, xs) }"""
+
+SELECTIVE = """g (float[B, H, N] first, float[T, B, H] xs, float[H, N] A) => (float[T, B, H] ys) {
+    last, ys = Scan<num_scan_inputs = 1, body = step (s, x) => (next, y) {
+        axis = Constant<value_ints = [2]>()  u = Unsqueeze(x, axis)  rate = Mul(u, A)
+        decay = Sigmoid(rate)  kept = Mul(decay, s)  next = Add(kept, u)
+        y = ReduceSum<keepdims = 0>(next, axis) }>(first, xs) }"""
+
+
+def normal(dtype=np.float32, **shapes):
+    rng = np.random.default_rng(0)
+    return {name: np.asarray(rng.normal(0, 0.3, shape), dtype) for name, shape in shapes.items()}
+
+
+def gradient_session(text, wanted):
+    options = _core.Options()
+    options.threads = 1
+    return _core.Session.of_gradients(parse_model(text).SerializeToString(), options, wanted)
+
+
+def products(session, feeds):
+    """The shapes of the matrices that each node's products make. Packing makes flat ones."""
+    steps = session.profile(feeds)
+    return [(op, node, shape) for op, node, _, shape, _ in steps if "MatMul" in op and shape[1:]]
+
+
+def test_the_profile_shows_the_input_projected_for_all_trips_at_once():
+    feeds = normal(first=(2, 24), xs=(10, 2, 24), W=(24, 24), R=(24, 24))
+    session = recurra.Session(parse_model(CELL), threads=1)._engine
+    assert [shape for *_, shape in products(session, feeds)] == [[20, 24], [2, 24]]
+
+
+@pytest.mark.parametrize("wanted", [["W", "R"], ["R"]])
+def test_gradients_run_the_body_once_and_skip_what_is_frozen(wanted):
+    feeds = normal(first=(2, 24), xs=(10, 2, 24), W=(24, 24), R=(24, 24))
+    feeds["d:ys"] = feeds["xs"]
+    steps = products(gradient_session(CELL, wanted), feeds)
+    assert [node for op, node, _ in steps if op == "MatMul"] == ["input", "recurrent"]
+    backward = [shape for op, _, shape in steps if op == "MatMulGrad"]
+    assert backward == [[2, 24]] + [[24, 24]] * len(wanted)
+
+
+def test_a_large_state_is_not_stored_for_each_trip():
+    def arena_bytes(steps):
+        feeds = normal(first=(4, 64, 32), xs=(steps, 4, 64), A=(64, 32))
+        return gradient_session(SELECTIVE, ["A", "xs"]).arena_bytes(feeds | {"d:ys": feeds["xs"]})
+
+    state_bytes = 4 * 64 * 32 * 4
+    assert (arena_bytes(2000) - arena_bytes(1000)) / 1000 < state_bytes / 4
+
+
+EDGES = {
+    "no_state": "ys = Scan<num_scan_inputs = 1, body = b (x) => (y) { y = Mul(x, w) }>(xs)",
+    "outputs_repeat": """a, b, c = Scan<num_scan_inputs = 1, body = b (h, x) => (n, p, q) {
+        m = Mul(h, w)  n = Add(m, x)  p = Identity(n)  q = Identity(n) }>(w, xs)
+        ys = Sum(a, b, c)""",
+    "outputs_are_inputs": """a, b, c = Scan<num_scan_inputs = 1, body = b (h, x) => (n, p, q) {
+        n = Identity(x)  p = Identity(h)  q = Identity(w) }>(w, xs)
+        ys = Sum(a, b, c)""",
+    "states_swap": """a, b, c = Scan<num_scan_inputs = 1, body = b (g, h, x) => (m, n, y) {
+        m = Identity(h)  n = Identity(g)  y = Mul(g, x) }>(w, v, xs)
+        ys = Sum(a, b, c)""",
+    "a_counter_reads_the_sequence": """zero = Constant<value_int = 0>()
+        ends = Constant<value_ints = [0]>()  axes = Constant<value_ints = [1]>()
+        none = Slice(xs, ends, ends, axes)
+        i, a, ys = Scan<num_scan_inputs = 1, body = b (t, h, unread) => (later, n, y) {
+        one = Constant<value_int = 1>()  later = Add(t, one)  x = Gather(xs, t)
+        m = Mul(h, v)  n = Add(m, x)  y = Tanh(n) }>(zero, w, none)""",
+    "data_decides_a_branch": """a, ys = Scan<num_scan_inputs = 1, body = b (h, x) => (n, y) {
+        top = ReduceMax<keepdims = 0>(x)  low = ReduceMax<keepdims = 0>(h)  up = Greater(top, low)
+        n = If<then_branch = p () => (double[] s) { s = Add(h, x) },
+               else_branch = q () => (double[] d) { d = Mul(h, v) }>(up)
+        y = Tanh(n) }>(w, xs)""",
+}
+
+
+@pytest.mark.parametrize("steps", [1, 2, 7])
+@pytest.mark.parametrize("nodes", EDGES.values(), ids=EDGES.keys())
+def test_an_unusual_body_runs_and_has_gradients(nodes, steps):
+    model = parse_model(
+        f"g (double[T, 3] xs, double[3] w, double[3] v) => (double[T, 3] ys) {{ {nodes} }}"
+    )
+    feeds = normal(np.float64, xs=(steps, 3), w=3, v=3)
+    assert_close(run_recurra(model, feeds)[0], run_onnxruntime(model, feeds)[0], 1e-12)
+    check_gradients(model, feeds)
+
+
+def test_a_sequence_of_no_steps_gives_no_frames_and_zero_gradients():
+    feeds = normal(first=(2, 5), xs=(0, 2, 5), W=(5, 5), R=(5, 5))
+    assert run_recurra(parse_model(CELL), feeds)[0].shape == (0, 2, 5)
+    wanted = ["first", "xs", "R"]
+    got = gradient_session(CELL, wanted).run(None, feeds | {"d:ys": feeds["xs"]})
+    for name, gradient in zip(wanted, got, strict=True):
+        np.testing.assert_array_equal(gradient, np.zeros_like(feeds[name]), strict=True)
