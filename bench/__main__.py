@@ -1,4 +1,4 @@
-"""Measures Recurra beside ONNX Runtime, PyTorch and OpenVINO, and writes tables and a chart."""
+"""Measures Recurra beside ONNX Runtime, PyTorch, OpenVINO and JAX, for tables and a chart."""
 
 import argparse
 import importlib.metadata
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from bench import inference, lengths, precision, training
+from bench import inference, lengths, own_cells, precision, training
 from bench.chart import draw_speedups
 from bench.suite import Settings, WrongAnswerError
 from recurra._bench.roofline import describe_machine
@@ -23,6 +23,7 @@ PARTS = {
         training.train,
         training.ragged,
         training.memory,
+        own_cells.own_cells,
         lengths.lengths,
         precision.precision,
     )
@@ -71,7 +72,7 @@ def main() -> None:
     warnings.simplefilter("ignore")  # The exporter's advice does not apply to these models.
     torch.set_flush_denormal(True)
     torch.set_num_threads(arguments.threads)
-    peers = ("onnxruntime", "torch", "openvino")
+    peers = ("onnxruntime", "torch", "openvino", "jax")
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in peers)
     machine = describe_machine(arguments.threads)
     report = [f"{machine}. Peers: {versions}."]

@@ -16,7 +16,7 @@ from bench.suite import Section, Settings, WrongAnswerError
 from recurra._bench.engines import Feeds
 from recurra._bench.footprint import measure_footprint
 from recurra._bench.table import format_bytes
-from recurra._bench.timing import format_seconds, race
+from recurra._bench.timing import Timing, format_seconds, race
 
 STACKS = (
     Stack("GRU", 50, 64, 8, 8),
@@ -30,8 +30,8 @@ STACKS = (
 )
 RAGGED = Stack("LSTM", 365, 32, 32, 128)
 MEMORY = Stack("LSTM", 400, 32, 128, 256, layers=2)
-_LEARNING_RATE = 1e-3
-_METHOD = "Median time of one step: forward, mean squared error, backward and Adam."
+LEARNING_RATE = 1e-3
+STEP_METHOD = "Median time of one step: forward, mean squared error, backward and Adam."
 
 Step = Callable[[], float]
 
@@ -68,7 +68,7 @@ class Task:
         module = copy.deepcopy(self.module)
         if convert:
             recurra.nn.convert(module)
-        optimizer = torch.optim.Adam(module.parameters(), _LEARNING_RATE, fused=True)
+        optimizer = torch.optim.Adam(module.parameters(), LEARNING_RATE, fused=True)
 
         def step() -> float:
             optimizer.zero_grad()
@@ -80,7 +80,7 @@ class Task:
         return step
 
     def trainer(self) -> Step:
-        adam = recurra.optim.Adam(lr=_LEARNING_RATE)
+        adam = recurra.optim.Adam(lr=LEARNING_RATE)
         trainer = recurra.Trainer(self.path, loss="mse", optimizer=adam, threads=self.threads)
         return functools.partial(trainer.step, self.feeds, self.target.numpy())
 
@@ -89,13 +89,18 @@ class Task:
         return {"PyTorch": self.pytorch, "Trainer": self.trainer, "recurra.nn": drop_in}
 
 
-def _add_row(section: Section, label: str, task: Task, settings: Settings) -> None:
-    steps = {name: start() for name, start in task.contenders().items()}
+def race_steps(label: str, steps: dict[str, Step], settings: Settings) -> dict[str, Timing]:
+    """Checks the first losses against PyTorch's, then times the steps."""
     for _ in range(3):  # Later losses depend on the gradients.
         losses = {name: step() for name, step in steps.items()}
         if not all(math.isclose(loss, losses["PyTorch"], rel_tol=1e-3) for loss in losses.values()):
             raise WrongAnswerError(f"The losses differ on {label}: {losses}")
-    medians = {name: timing.median for name, timing in race(steps, settings.seconds).items()}
+    return race(steps, settings.seconds)
+
+
+def _add_row(section: Section, label: str, task: Task, settings: Settings) -> None:
+    steps = {name: start() for name, start in task.contenders().items()}
+    medians = {name: timing.median for name, timing in race_steps(label, steps, settings).items()}
     row = {"Model": label} | {name: format_seconds(median) for name, median in medians.items()}
     for name in ("Trainer", "recurra.nn"):
         row[f"{name} speed-up"] = f"{medians['PyTorch'] / medians[name]:.2f}x"
@@ -105,7 +110,7 @@ def _add_row(section: Section, label: str, task: Task, settings: Settings) -> No
 
 def train(settings: Settings) -> Iterator[Section]:
     """training steps, by Trainer and by recurra.nn"""
-    section = Section("Training", f"{_METHOD} The mean is Trainer's.")
+    section = Section("Training", f"{STEP_METHOD} The mean is Trainer's.")
     for stack in filter(settings.selects, STACKS):
         _add_row(section, str(stack), Task.of(*stack.build(), settings), settings)
     yield section
@@ -113,7 +118,7 @@ def train(settings: Settings) -> Iterator[Section]:
 
 def ragged(settings: Settings) -> Iterator[Section]:
     """training on rows of unequal length, against PyTorch's packed path"""
-    section = Section("Ragged training", f"{_METHOD} Lengths are spread evenly from 1 to T.")
+    section = Section("Ragged training", f"{STEP_METHOD} Lengths are spread evenly from 1 to T.")
     if settings.selects(RAGGED):
         x = RAGGED.build()[1][0]
         lengths = torch.linspace(RAGGED.steps, 1, RAGGED.batch).long()

@@ -21,7 +21,7 @@ _USAGE = """\
 ./dev demo [OPTION...]   build, then train a character LSTM and sample from it
 ./dev build              build the extension module into python/recurra
 ./dev test [STAGE...]    run these stages, or all of them
-./dev bench [PART...]    measure against ONNX Runtime, PyTorch and OpenVINO; see --help
+./dev bench [PART...]    measure against ONNX Runtime, PyTorch, OpenVINO and JAX; see --help
 ./dev format             format the C++ and Python code
 
 Python packages go into .venv, or the environment that RECURRA_VENV names.

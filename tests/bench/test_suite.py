@@ -1,0 +1,16 @@
+"""The suite of `./dev bench`."""
+
+import subprocess
+import sys
+
+from support.pages import ROOT
+
+
+def test_own_cells_agree_with_their_peers_and_are_reported(tmp_path):
+    options = ["own_cells", "--match", "T 300", "--seconds", "0.001", "--out", tmp_path]
+    command = [sys.executable, "-m", "bench", *options]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    tables = (tmp_path / "results.md").read_text().split("## ")[1:]
+    assert len(tables) == 2
+    assert all("| JAX |" in table and "| Mamba 96→96x16" in table for table in tables)
