@@ -83,6 +83,8 @@ def test_counts_a_cells_products():
         ("Conv", (2, 6, 10), (4, 3, 3), {"group": 2}, 2 * 4 * 8 * 3 * 3),
         ("ConvTranspose", (2, 6, 10), (6, 4, 3), {}, 2 * 6 * 10 * 4 * 3),
         ("Gemm", (7, 2), (7, 5), {"transA": 1}, 2 * 7 * 5),
+        ("Einsum", (2, 6, 10), (6, 4), {"equation": "bct,cd->bdt"}, 2 * 4 * 10 * 6),
+        ("CausalConvWithState", (2, 6, 10), (6, 1, 3), {"opset": 27}, 2 * 6 * 10 * 3),
     ],
 )
 def test_counts_other_products(op, x, w, attributes, multiply_adds):

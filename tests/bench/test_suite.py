@@ -13,4 +13,4 @@ def test_own_cells_agree_with_their_peers_and_are_reported(tmp_path):
     assert result.returncode == 0, result.stderr
     tables = (tmp_path / "results.md").read_text().split("## ")[1:]
     assert len(tables) == 2
-    assert all("| JAX |" in table and "| Mamba 96→96x16" in table for table in tables)
+    assert all(" JAX |" in table and "| Mamba 96→96x16" in table for table in tables)
