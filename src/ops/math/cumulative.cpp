@@ -57,6 +57,26 @@ Term running_product(Term x, Direction direction) {
   return scan(x, direction, 1, std::multiplies{});
 }
 
+/// Each chunk goes on from the total so far, which starts as `neutral`.
+void stream_totals(StreamContext& ctx, const Node& node, std::string_view role, double neutral,
+                   bool exclusive) {
+  const ValueId x = node.inputs[0];
+  const int axis = ctx.time_axis(node, 0);
+  ctx.set_timing(node.outputs[0], ctx.exact_frames(node, 0));
+  const Carried total =
+      ctx.carry({.name = ctx.state_name(node, role), .like = x, .axis = axis, .frames = 1},
+                neutral == 0 ? kNoValue : ctx.scalar(neutral, ctx.type(x).dtype));
+  Graph& graph = ctx.step();
+  std::vector<ValueId> inputs = node.inputs;
+  inputs[0] = graph.add_node("Concat", {total.value, x}, {{"axis", int64_t{axis}}});
+  Attributes attributes = node.attributes;
+  attributes.erase("exclusive");
+  const ValueId totals = graph.add_node(node.type, inputs, attributes);
+  ctx.set_next(total, ctx.slice(totals, axis, -1));
+  const ValueId own = exclusive ? ctx.slice(totals, axis, 0, -1) : ctx.slice(totals, axis, 1);
+  ctx.emit({.type = "Identity", .inputs = {own}, .outputs = node.outputs});
+}
+
 template <bool kProduct>
 class Cumulative final : public Op {
  public:
@@ -95,26 +115,12 @@ class Cumulative final : public Op {
                    query.axis);
   }
 
-  // Each chunk goes on from the total so far.
   bool stream(StreamContext& ctx, const Node& node) const override {
     if (ctx.time_axis(node, 0) < 0) return false;
-    const ValueId x = node.inputs[0];
-    const int axis = normalize_axis(ctx.fixed_ints(node, 1).at(0), ctx.type(x).shape.rank());
-    if (axis != ctx.time_axis(node, 0)) return false;
+    const int rank = ctx.type(node.inputs[0]).shape.rank();
+    if (normalize_axis(ctx.fixed_ints(node, 1).at(0), rank) != ctx.time_axis(node, 0)) return false;
     if (reverse_) ctx.refuse_look_ahead(node, "it runs backwards, so it looks ahead");
-    ctx.set_timing(node.outputs[0], ctx.exact_frames(node, 0));
-
-    Graph& graph = ctx.step();
-    const Carried total = ctx.carry({.name = ctx.state_name(node, kProduct ? "product" : "sum"),
-                                     .like = x,
-                                     .axis = axis,
-                                     .frames = 1},
-                                    kProduct ? ctx.scalar(1, ctx.type(x).dtype) : kNoValue);
-    const ValueId joined = graph.add_node("Concat", {total.value, x}, {{"axis", int64_t{axis}}});
-    const ValueId totals = graph.add_node(node.type, {joined, node.inputs[1]});
-    ctx.set_next(total, ctx.slice(totals, axis, -1));
-    const ValueId own = exclusive_ ? ctx.slice(totals, axis, 0, -1) : ctx.slice(totals, axis, 1);
-    ctx.emit({.type = "Identity", .inputs = {own}, .outputs = node.outputs});
+    stream_totals(ctx, node, kProduct ? "product" : "sum", kProduct ? 1 : 0, exclusive_);
     return true;
   }
 
@@ -156,6 +162,13 @@ class LogCumSumExp final : public Op {
 
   int follow_axis(const AxisQuery& query) const override {
     return keep_if(query.axis != query.first_input_axis(axis_), query.axis);
+  }
+
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    const int rank = ctx.type(node.inputs[0]).shape.rank();
+    if (normalize_axis(axis_, rank) != ctx.time_axis(node, 0)) return false;
+    stream_totals(ctx, node, "sum", -kInfinity, false);
+    return true;
   }
 
  private:
