@@ -1,11 +1,9 @@
-"""What the training examples share: their arguments, the export, and the report."""
+"""What the training examples share: their arguments and the report."""
 
 import argparse
 import dataclasses
-import io
 import statistics
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -35,22 +33,6 @@ def read_lines(path: Path) -> list[str]:
     if not path.is_file():
         raise SystemExit(f"error: {path} is missing. README.md says where to get it.")
     return path.read_text(encoding="utf-8").splitlines()
-
-
-def export(net: torch.nn.Module, feeds: Mapping[str, torch.Tensor]) -> bytes:
-    """A module of a time-major input and its rows' lengths, as ONNX with both axes open."""
-    sequences, lengths = feeds
-    file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            net,
-            tuple(feeds.values()),
-            file,
-            input_names=list(feeds),
-            dynamic_axes={sequences: {0: "time", 1: "batch"}, lengths: {0: "batch"}},
-            dynamo=False,
-        )
-    return file.getvalue()
 
 
 def report(seeds: int, run: Callable[[int], tuple[Result, Result]]) -> None:

@@ -1,6 +1,7 @@
 """Tags parts of speech: a bidirectional LSTM on ragged batches of the English Web Treebank."""
 
 import collections
+import copy
 import itertools
 import random
 import time
@@ -8,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from side_by_side import Result, export, parse_arguments, read_lines, report
+from side_by_side import Result, parse_arguments, read_lines, report
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
@@ -73,15 +74,14 @@ def accuracy(predict: Callable[[dict[str, Tensor]], Tensor], test: list[Batch]) 
     return right / sum(int((tags != IGNORED).sum()) for _, tags in test)
 
 
-def with_recurra(model: bytes, train: list[Batch], test: list[Batch], threads: int) -> Result:
+def with_recurra(net: Tagger, train: list[Batch], test: list[Batch], threads: int) -> Result:
     start = time.perf_counter()
     adam = recurra.optim.Adam(RATE)
-    trainer = recurra.Trainer(model, "cross_entropy", adam, CLIP_NORM, threads=threads)
+    trainer = recurra.Trainer(net, "cross_entropy", adam, CLIP_NORM, threads=threads)
     for feeds, tags in train:
         trainer.step(feeds, tags)
     seconds = time.perf_counter() - start
-    session = recurra.Session(trainer.serialize())
-    return Result(accuracy(lambda feeds: torch.tensor(session.run(None, feeds)[0]), test), seconds)
+    return Result(accuracy(trainer.predict, test), seconds)
 
 
 def with_pytorch(net: Tagger, train: list[Batch], test: list[Batch]) -> Result:
@@ -108,7 +108,7 @@ def main() -> None:
         epochs = (rng.sample(sentences, len(sentences)) for _ in range(arguments.epochs))
         train = [batch for epoch in epochs for batch in vocabulary.batches(epoch)]
         net = Tagger(len(vocabulary.words), len(vocabulary.tags))
-        ours = with_recurra(export(net, train[0][0]), train, test, arguments.threads)
+        ours = with_recurra(copy.deepcopy(net), train, test, arguments.threads)
         return ours, with_pytorch(net, train, test)
 
     report(arguments.seeds, run)

@@ -1,10 +1,11 @@
 """Tells nine speakers apart by a vowel: an LSTM on JapaneseVowels, trained with fit."""
 
+import copy
 import time
 from pathlib import Path
 
 import torch
-from side_by_side import Result, export, parse_arguments, read_lines, report
+from side_by_side import Result, parse_arguments, read_lines, report
 from torch import Tensor, nn
 
 import recurra
@@ -55,15 +56,14 @@ def accuracy(scores: Tensor, speakers: Tensor) -> float:
 
 
 def with_recurra(
-    model: bytes, train: Data, test: Data, epochs: int, threads: int, seed: int
+    net: Classifier, train: Data, test: Data, epochs: int, threads: int, seed: int
 ) -> Result:
     start = time.perf_counter()
     adam = recurra.optim.Adam(RATE)
-    trainer = recurra.Trainer(model, "cross_entropy", adam, CLIP_NORM, threads=threads, seed=seed)
-    trainer.fit(*train, epochs=epochs, batch_size=BATCH, progress=False)
+    trainer = recurra.Trainer(net, "cross_entropy", adam, CLIP_NORM, threads=threads, seed=seed)
+    trainer.fit(*train, epochs=epochs, batch_size=BATCH, batch_axis={"frames": 1}, progress=False)
     seconds = time.perf_counter() - start
-    (scores,) = recurra.Session(trainer.serialize()).run(None, test[0])
-    return Result(accuracy(torch.from_numpy(scores), test[1]), seconds)
+    return Result(accuracy(trainer.predict(test[0]), test[1]), seconds)
 
 
 def with_pytorch(net: Classifier, train: Data, test: Data, epochs: int) -> Result:
@@ -90,8 +90,9 @@ def main() -> None:
     def run(seed: int) -> tuple[Result, Result]:
         torch.manual_seed(seed)
         net = Classifier()
-        model = export(net, train[0])
-        ours = with_recurra(model, train, test, arguments.epochs, arguments.threads, seed)
+        ours = with_recurra(
+            copy.deepcopy(net), train, test, arguments.epochs, arguments.threads, seed
+        )
         return ours, with_pytorch(net, train, test, arguments.epochs)
 
     report(arguments.seeds, run)

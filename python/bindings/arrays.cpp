@@ -109,6 +109,19 @@ Feeds borrow_named(nb::handle arrays, std::string_view what, std::vector<nb::obj
   return tensors;
 }
 
+Target borrow_target(const nb::tuple& parts, std::vector<nb::object>& keep) {
+  Target target;
+  const std::pair<Tensor*, const char*> members[] = {{&target.values, "target"},
+                                                     {&target.mask, "mask"},
+                                                     {&target.input_lengths, "input_lengths"},
+                                                     {&target.target_lengths, "target_lengths"}};
+  for (std::size_t index = 0; index < std::size(members); ++index) {
+    const nb::object part = parts[index];
+    if (!part.is_none()) *members[index].first = borrow_array(part, members[index].second, keep);
+  }
+  return target;
+}
+
 std::vector<Tensor> borrow_feeds(nb::handle feeds, std::size_t count,
                                  FunctionRef<int(std::string_view)> index_of,
                                  std::vector<nb::object>& keep) {

@@ -9,6 +9,7 @@
 
 #include "base/function_ref.h"
 #include "recurra/session.h"
+#include "recurra/trainer.h"
 
 namespace recurra::python {
 
@@ -29,6 +30,8 @@ std::vector<Tensor> borrow_list(const nb::list& arrays, std::vector<nb::object>&
                                 std::span<const std::string> names = {});
 /// The same for a mapping of names to arrays. Errors call them `what`, such as "weights".
 Feeds borrow_named(nb::handle arrays, std::string_view what, std::vector<nb::object>& keep);
+/// The same for a tuple of Target's members, with None for those absent.
+Target borrow_target(const nb::tuple& parts, std::vector<nb::object>& keep);
 /// The same in the order of a session's or a stream's inputs. One that is missing is undefined.
 std::vector<Tensor> borrow_feeds(nb::handle feeds, std::size_t count,
                                  FunctionRef<int(std::string_view)> index_of,

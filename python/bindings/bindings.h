@@ -14,6 +14,7 @@ void bind_trainer(nb::module_& module);
 void bind_data_layout(nb::module_& module);
 void bind_optimizer(nb::module_& module);
 void bind_batch_loop(nb::module_& module);
+void bind_captured(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_bench(nb::module_& module);

@@ -36,6 +36,7 @@ NB_MODULE(_core, module) {
   bind_trainer(module);
   bind_data_layout(module);
   bind_batch_loop(module);
+  bind_captured(module);
   bind_nn(module);
   bind_ops(module);
   bind_bench(module);

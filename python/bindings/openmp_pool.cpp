@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <cfenv>
+
 #include "base/denormals.h"
 
 namespace recurra::python {
@@ -14,6 +16,8 @@ struct OpenMp {
   int (*team_size)() = nullptr;
 };
 OpenMp openmp;
+/// The floating-point mode that the calling thread had before the engine set its own.
+thread_local std::fenv_t callers_mode;
 
 struct Job {
   int count;
@@ -35,8 +39,13 @@ void serve(void* data) noexcept {
 
 void run_on_team(int count, FunctionRef<void(int)> task) {
   Job job{count, task};
+  // A thread that the runtime starts now inherits this one's mode, and keeps it for good.
+  std::fenv_t engines_mode;
+  std::fegetenv(&engines_mode);
+  std::fesetenv(&callers_mode);
   // Always the whole team: GNU's runtime ends the threads that a smaller job leaves out.
   openmp.parallel(&serve, &job, 0, 0);
+  std::fesetenv(&engines_mode);
 }
 
 template <class Function>
@@ -59,7 +68,9 @@ void find_openmp(const std::string& library) {
 }
 
 OpenMpPool::OpenMpPool() {
-  if (openmp.parallel != nullptr) pool_.emplace(&run_on_team);
+  if (openmp.parallel == nullptr) return;
+  std::fegetenv(&callers_mode);
+  pool_.emplace(&run_on_team);
 }
 
 }  // namespace recurra::python

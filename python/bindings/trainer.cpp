@@ -17,18 +17,10 @@
 namespace recurra::python {
 namespace {
 
-/// A call's arrays, borrowed. `target` is a tuple of Target's members, with None for those absent.
+/// A call's arrays, borrowed.
 struct Batch {
-  Batch(nb::handle arrays, const nb::tuple& parts) : feeds(borrow_named(arrays, "feeds", keep)) {
-    const std::pair<Tensor*, const char*> members[] = {{&target.values, "target"},
-                                                       {&target.mask, "mask"},
-                                                       {&target.input_lengths, "input_lengths"},
-                                                       {&target.target_lengths, "target_lengths"}};
-    for (std::size_t index = 0; index < std::size(members); ++index) {
-      const nb::object part = parts[index];
-      if (!part.is_none()) *members[index].first = borrow_array(part, members[index].second, keep);
-    }
-  }
+  Batch(nb::handle arrays, const nb::tuple& parts)
+      : feeds(borrow_named(arrays, "feeds", keep)), target(borrow_target(parts, keep)) {}
 
   std::vector<nb::object> keep;
   Feeds feeds;

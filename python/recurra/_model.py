@@ -23,5 +23,5 @@ def model_source(model: ModelLike) -> str | bytes:
         return bytes(model.SerializeToString())
     raise Error(
         f"The model is a {type(model).__name__}. Give the path of an ONNX file, its bytes or an "
-        "onnx.ModelProto; export a PyTorch module with torch.onnx.export first."
+        "onnx.ModelProto. A Trainer also takes a PyTorch module, and its save writes such a file."
     )

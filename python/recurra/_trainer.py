@@ -5,35 +5,57 @@ from __future__ import annotations
 import copy
 import dataclasses
 import os
+import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
 
 from recurra import _core, optim
 from recurra._core import Error
 from recurra._model import ModelLike, model_source
 from recurra._options import Limits, engine_options, whole_number
+from recurra._session import Session
 from recurra._training import settings
-from recurra._training.batches import Batches
+from recurra._training.batches import Batches, model_batches
 from recurra._training.group import Group, join
 from recurra._training.history import History, Position
+from recurra._training.loader import Loader, is_loader
 from recurra._training.targets import TargetParts, target_parts
 
 if TYPE_CHECKING:
     from mpi4py import MPI
     from numpy.typing import ArrayLike, NDArray
+    from torch.nn import Module
+
+    from recurra._torch.module_engine import ModuleEngine
 
 _Path: TypeAlias = "str | os.PathLike[str]"
-_Feeds: TypeAlias = "Mapping[str, ArrayLike]"
+_Feeds: TypeAlias = Any
+"""A dict of a model's inputs. For a module: one argument, a tuple of them, or keywords."""
+
+
+def _is_module(model: object) -> TypeGuard[Module]:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(model, torch.nn.Module)
+
+
+def _is_data_set(validation: object) -> TypeGuard[Sequence[Any]]:
+    """Whether it is feeds and targets. A list of pairs is one of batches."""
+    return (
+        isinstance(validation, tuple | list)
+        and len(validation) in (2, 3)
+        and (isinstance(validation, tuple) or not isinstance(validation[0], tuple | list))
+    )
 
 
 class Trainer:
-    """Trains an ONNX model's weights. Calls from several threads take turns.
+    """Trains a PyTorch module in place, or an ONNX model. Calls from several threads take turns.
 
     Args:
-        model: A path, a serialized model or an `onnx.ModelProto`.
+        model: A `torch.nn.Module`; or a path, a serialized model or an `onnx.ModelProto`.
         loss: "mse", "l1", "cross_entropy", "bce", "bce_with_logits" or "ctc", as in PyTorch; or
-            "mean" for a model whose output is its loss.
+            "mean" for a model whose output is its loss. For a module, also any function of its
+            outputs and the target.
         optimizer: One of `recurra.optim`. None means `Adam()`.
         clip_norm: Scales the gradients down to this norm when they exceed it together.
         trainable: Names of float constants, or patterns with `*` over the model's weights. None
@@ -60,8 +82,8 @@ class Trainer:
 
     def __init__(
         self,
-        model: ModelLike,
-        loss: str = "mse",
+        model: ModelLike | Module,
+        loss: str | Callable[..., Any] = "mse",
         optimizer: optim.Optimizer | None = None,
         clip_norm: float | None = None,
         trainable: Iterable[str] | None = None,
@@ -81,7 +103,12 @@ class Trainer:
         group = join(comm)
         optimizer = optim.Adam() if optimizer is None else optimizer
         options = _core.TrainerOptions(engine_options(threads, limits=limits))
-        settings.set_loss(options.loss, loss, loss_options)
+        function = loss if callable(loss) and _is_module(model) else None
+        if function is not None and (loss_options or output is not None):
+            raise Error(
+                "a loss that is a function takes no loss_options or output. Leave them out."
+            )
+        settings.set_loss(options.loss, "mean" if function is not None else loss, loss_options)
         settings.set_state(options, state)
         options.optimizer = settings.optimizer_options(optimizer)
         options.clip_norm = settings.clip_threshold(clip_norm)
@@ -94,37 +121,66 @@ class Trainer:
         options.accumulate = whole_number("accumulate", accumulate)
         if group is not None:
             options.group = group.to_engine()
-        self._adopt(_core.Trainer(model_source(model), options), group, Position())
+        engine: _core.Trainer | ModuleEngine
+        if _is_module(model):
+            from recurra._torch.module_engine import ModuleEngine
+
+            engine = ModuleEngine.start(model, function, options, group)
+        else:
+            engine = _core.Trainer(model_source(cast("ModelLike", model)), options)
+        self._adopt(engine, group, Position())
+        self._threads, self._limits = threads, limits
         self.optimizer, self._applied = optimizer, copy.deepcopy(optimizer)
 
     @classmethod
     def resume(
         cls,
         path: _Path,
+        module: Module | None = None,
         *,
+        loss: str | Callable[..., Any] | None = None,
         threads: int | None = None,
         comm: MPI.Intracomm | None = None,
         limits: Limits | None = None,
     ) -> Trainer:
         """The trainer that wrote a checkpoint, as it was then.
 
+        That of a module fills the parameters and buffers of `module`, and needs `loss` again if it
+        was a function.
+
         Raises:
             Error: The file is no checkpoint, is damaged, or is of a newer format.
         """
         group = join(comm)
+        engine: _core.Trainer | ModuleEngine
         engine, attachments = _core.Trainer.resume(
             path,
             engine_options(threads, limits=limits),
             _core.ProcessGroup() if group is None else group.to_engine(),
         )
+        if "module" in attachments:
+            if not _is_module(module):
+                raise Error(
+                    "the checkpoint is of a PyTorch module, whose code no file holds. Give the "
+                    "module too: Trainer.resume(path, module)."
+                )
+            from recurra._torch.module_engine import ModuleEngine
+
+            engine = ModuleEngine.resume(engine, attachments, module, loss, group)
+        elif module is not None or loss is not None:
+            raise Error("the checkpoint is of an ONNX model. Leave out the module and the loss.")
         trainer = cls.__new__(cls)
         trainer._adopt(engine, group, Position.from_arrays(attachments))
+        trainer._threads, trainer._limits = threads, limits
         return trainer
 
-    def _adopt(self, engine: _core.Trainer, group: Group | None, position: Position) -> None:
+    def _adopt(
+        self, engine: _core.Trainer | ModuleEngine, group: Group | None, position: Position
+    ) -> None:
         options = engine.options()
         self._engine, self._group, self._position = engine, group, position
         self._loss = options.loss.name
+        self._predictor: tuple[bytes, Session] | None = None
         self.optimizer = optim.Optimizer._from_engine(options.optimizer)
         self._applied = copy.deepcopy(self.optimizer)
 
@@ -144,7 +200,8 @@ class Trainer:
         If the loss or a gradient is not finite, nothing changes, and a RuntimeWarning says so.
 
         Args:
-            feeds: The model's inputs.
+            feeds: The model's inputs by name. For a module, a tensor or array, a tuple of the
+                arguments of `forward`, or a dict of its keywords.
             target: Numbers in the output's shape; classes for "cross_entropy"; for "ctc" the
                 labels, or `(labels, input_lengths, target_lengths)`.
             mask: A weight for each term of the loss, or for its leading axes. 0 leaves a term out.
@@ -177,9 +234,11 @@ class Trainer:
 
         `inputs` adds those of the named inputs, or with True of all float inputs.
         """
-        if isinstance(inputs, bool):
+        if isinstance(inputs, bool) and isinstance(self._engine, _core.Trainer):
             floats = [info.name for info in self._engine.inputs if info.dtype.startswith("float")]
             inputs = floats if inputs else []
+        elif isinstance(inputs, bool) and not isinstance(self._engine, _core.Trainer):
+            inputs = self._engine.float_inputs(feeds) if inputs else []
         parts = target_parts(self._loss, target, mask)
         return self._engine.gradients(feeds, parts, settings.name_list("inputs", inputs))
 
@@ -189,13 +248,22 @@ class Trainer:
         """The loss with Dropout off. Nothing changes."""
         return self._engine.evaluate(feeds, target_parts(self._loss, target, mask), False)[0]
 
+    def predict(self, feeds: _Feeds) -> Any:
+        """What the module gives in evaluation mode; for an ONNX model, the list of its outputs."""
+        if not isinstance(self._engine, _core.Trainer):
+            return self._engine.predict(feeds)
+        model = self._engine.serialize()
+        if self._predictor is None or self._predictor[0] != model:
+            self._predictor = model, Session(model, self._threads, limits=self._limits)
+        return self._predictor[1].run(None, feeds)
+
     def fit(
         self,
         feeds: _Feeds,
         targets: Any = None,
         epochs: int = 1,
         batch_size: int | None = None,
-        validation: tuple[Any, ...] | None = None,
+        validation: Iterable[Any] | None = None,
         *,
         mask: ArrayLike | None = None,
         shuffle: bool = True,
@@ -209,13 +277,15 @@ class Trainer:
         """Trains on a whole data set. Ctrl-C makes it return, and the next call goes on from there.
 
         Args:
-            feeds: The inputs of all samples, with the axes that the model takes.
+            feeds: The inputs of all samples, with the axes that the model takes. Or, without
+                `targets`, any iterable of `(feeds, target)` batches, such as a DataLoader.
             targets: Their targets, as for `step`.
             epochs: How many more passes to make over the data.
             batch_size: None means 32, or the one size that the model takes.
-            validation: `(feeds, targets)` or `(feeds, targets, mask)`, judged after each epoch.
+            validation: `(feeds, targets)` or `(feeds, targets, mask)`, or such an iterable, judged
+                after each epoch.
             mask: As for `step`.
-            shuffle: Take the samples in a new order in each epoch.
+            shuffle: Take the samples in a new order in each epoch. An iterable keeps its own.
             patience: Stop after this many epochs without a lower validation loss, and go back to
                 the weights that had the lowest.
             truncate: Update after every so many time steps, carrying `state` between them.
@@ -241,28 +311,42 @@ class Trainer:
             )
         )
         options = self._engine.options()
-        if truncate is not None and not (options.state or options.carry_cell_state):
+        carries_state = bool(options.state or options.carry_cell_state)
+        if truncate is not None and not carries_state:
             raise Error("truncate needs state to carry. Give the Trainer state=True, or its names.")
         if validation is None and patience is not None:
             raise Error("patience watches the validation loss. Give validation=(feeds, targets).")
-        if validation is not None and not (
-            isinstance(validation, tuple | list) and len(validation) in (2, 3)
-        ):
-            raise Error("validation is not (feeds, targets) or (feeds, targets, mask). Make it so.")
 
         def cut(inputs: object, wanted: object, weights: object = None) -> Batches:
-            return Batches(
-                self._engine,
+            parts, engine = target_parts(self._loss, wanted, weights), self._engine
+            if not isinstance(engine, _core.Trainer):
+                return engine.cut(inputs, parts, batch_size, batch_axis)
+            return model_batches(
+                engine,
                 inputs,
-                target_parts(self._loss, wanted, weights),
+                parts,
                 batch_size=batch_size,
                 batch_axis=batch_axis,
                 window=truncate,
                 group=self._group,
             )
 
-        training = cut(feeds, targets, mask)
-        held_out = None if validation is None else cut(*validation)
+        training: Batches | Loader
+        if targets is None and is_loader(feeds):
+            cutting = {"batch_size": batch_size, "batch_axis": batch_axis}
+            for name, value in (cutting | {"mask": mask, "truncate": truncate}).items():
+                if value is not None:
+                    raise Error(f"the data comes in batches already. Leave out {name}.")
+            training = Loader(feeds, self._loss, epochs, carries_state)
+        else:
+            training = cut(feeds, targets, mask)
+        held_out: Batches | Loader | None = None
+        if _is_data_set(validation):
+            held_out = cut(*validation)
+        elif validation is not None and is_loader(validation):
+            held_out = Loader(validation, self._loss, epochs, carries_state)
+        elif validation is not None:
+            raise Error("validation is not (feeds, targets) or (feeds, targets, mask). Make it so.")
         fit = Fit(
             self,
             self._engine,
@@ -289,12 +373,22 @@ class Trainer:
         """Replaces any of the trained tensors. The optimizer's state stays."""
         self._engine.set_weights(weights)
 
-    def save(self, path: _Path) -> None:
-        """Writes the model with its current weights, as plain ONNX for inference, atomically."""
-        self._engine.save(path)
+    def save(self, path: _Path, example: _Feeds = None) -> None:
+        """Writes the model with its current weights, as plain ONNX for inference, atomically.
 
-    def serialize(self) -> bytes:
+        A module is called with `example`, or else with the last feeds that the trainer has seen.
+        """
+        if isinstance(self._engine, _core.Trainer) and example is None:
+            self._engine.save(path)
+        else:
+            _core.write_file(path, self.serialize(example))
+
+    def serialize(self, example: _Feeds = None) -> bytes:
         """What `save` would write, which a Session takes."""
+        if not isinstance(self._engine, _core.Trainer):
+            return self._engine.serialize(example)
+        if example is not None:
+            raise Error("only a module needs an example to be saved. Leave it out.")
         return self._engine.serialize()
 
     def checkpoint(self, path: _Path) -> None:

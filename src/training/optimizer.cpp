@@ -157,8 +157,32 @@ void Optimizer::set_state(int index, int64_t steps, std::span<const Tensor> mome
   slot.state = std::move(state);
 }
 
+void Optimizer::set_reached(const std::vector<bool>& reached) {
+  for (int index = 0; index < size(); ++index) {
+    Slot& slot = slots_[index];
+    if (slot.is_reached && !reached.at(index) && slot.inbox.bytes() != 0) {
+      std::memset(slot.inbox.raw(), 0, slot.inbox.bytes());
+    }
+    slot.is_reached = reached.at(index);
+  }
+}
+
+bool Optimizer::passes_by(std::span<const Tensor> flats, const Slot& slot) const {
+  // An earlier run of the same update may have reached it.
+  return !slot.is_reached &&
+         (flats.data() == gradients_.data() || sum_of_squares(part_of(flats, slot), threads_) == 0);
+}
+
 std::vector<double> Optimizer::measure(std::span<const Tensor> flats) const {
   std::vector<double> squares(sets_);
+  if (!std::ranges::all_of(slots_, &Slot::is_reached)) {
+    // A frozen table may be larger than all that is trained.
+    for (const Slot& slot : slots_) {
+      if (passes_by(flats, slot)) continue;
+      squares[set_of_flat_[slot.flat]] += sum_of_squares(part_of(flats, slot), threads_);
+    }
+    return squares;
+  }
   for (std::size_t flat = 0; flat < flats.size(); ++flat) {
     squares[set_of_flat_[flat]] += sum_of_squares(flats[flat], threads_);
   }
@@ -239,6 +263,8 @@ void Optimizer::apply_rules(std::span<const Tensor> flats, std::span<const doubl
   std::vector<TrustNorms> norms(has_lamb ? slots_.size() * parts : 0);
   for (int index = 0; index < size(); ++index) {
     Slot& slot = slots_[index];
+    slot.is_due = !passes_by(flats, slot);
+    if (!slot.is_due) continue;
     const UpdateRule& rule = plan_.rules[index];
     for (Tensor& moment : std::span(slot.state.moments).first(moments_needed(rule))) {
       if (moment.defined()) continue;
@@ -247,7 +273,7 @@ void Optimizer::apply_rules(std::span<const Tensor> flats, std::span<const doubl
       if (rule.kind == OptimizerKind::kSgd) slot.state.steps = 0;
     }
   }
-  for (Slot& slot : slots_) ++slot.state.steps;
+  for (Slot& slot : slots_) slot.state.steps += slot.is_due ? 1 : 0;
 
   const auto for_each_share = [&](const auto& body) {
     parallel_run(parts, [&](int part) {
@@ -255,7 +281,7 @@ void Optimizer::apply_rules(std::span<const Tensor> flats, std::span<const doubl
       for (int index = 0; index < size(); ++index) {
         const Slot& slot = slots_[index];
         const auto [begin, end] = share_of(slot.weight, part, parts);
-        if (begin == end) continue;
+        if (begin == end || !slot.is_due) continue;
         const Tensor gradient = part_of(flats, slot);
         body(TensorUpdate{plan_.rules[index], slot.state, slot.weight, gradient, begin, end}, index,
              part);

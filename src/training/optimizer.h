@@ -73,6 +73,8 @@ class Optimizer {
 
   int size() const { return static_cast<int>(slots_.size()); }
   const Tensor& weight(int index) const { return slots_.at(index).weight; }
+  /// Makes a weight another tensor, of the same type and shape. Its state stays.
+  void move_weight(int index, const Tensor& weight) { slots_.at(index).weight = weight; }
   /// Call after writing to the weights from outside, so that master copies follow.
   void weights_changed();
   const State& state(int index) const { return slots_.at(index).state; }
@@ -81,6 +83,9 @@ class Optimizer {
 
   /// Where a run puts a weight's gradient, in the weight's type and shape. It starts as zeros.
   const Tensor& inbox(int index) const { return slots_[index].inbox; }
+  /// Says which weights the runs from now on have gradients for; at first, all. The inboxes of the
+  /// others hold zeros, and an update passes them by, as PyTorch does where `grad` is None.
+  void set_reached(const std::vector<bool>& reached);
   /// The inboxes of float32 and float64 weights, as a few flat tensors.
   std::span<const Tensor> flat_gradients() const { return gradients_; }
   /// The Euclidean norm of those. Not finite if any element is not.
@@ -107,9 +112,14 @@ class Optimizer {
     int flat = 0;
     int64_t offset = 0;
     State state;
+    bool is_reached = true;
+    /// Whether the update under way takes it in.
+    bool is_due = true;
   };
 
   static Tensor part_of(std::span<const Tensor> flats, const Slot& slot);
+  /// Whether these gradients hold none for the weight.
+  bool passes_by(std::span<const Tensor> flats, const Slot& slot) const;
   void make_sums();
   /// The squared norm of each clip set.
   std::vector<double> measure(std::span<const Tensor> flats) const;

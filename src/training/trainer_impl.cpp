@@ -141,11 +141,16 @@ void Trainer::Impl::execute(Pass& pass) {
     if (index < kLossOutputs + links) return state.links()[index - kLossOutputs].next.reset(type);
     return pass.scratch[index - links].reset(type);
   };
+  execute(pass.step, inputs_, results, pass.has_gradients ? &optimizer : nullptr);
+}
+
+void Trainer::Impl::execute(TrainingStep& graph_step, std::span<const Tensor> inputs,
+                            OutputSink results, Optimizer* receiver, std::uint64_t salt) {
   const CallState call = {
-      .random_key = mix_key(mix_key(mix_key(0, options.seed), steps), options.group.rank)};
+      .random_key = mix_key(mix_key(mix_key(salt, options.seed), steps), options.group.rank)};
   running_ = true;
   try {
-    pass.step.run(inputs_, results, pass.has_gradients ? &optimizer : nullptr, call);
+    graph_step.run(inputs, results, receiver, call);
   } catch (...) {
     running_ = false;
     throw;
@@ -153,12 +158,13 @@ void Trainer::Impl::execute(Pass& pass) {
   running_ = false;
 }
 
-void Trainer::Impl::join_shards(const Pass& pass, Outcome& outcome) {
+void Trainer::Impl::join_shards(bool has_gradients, std::span<const Tensor> statistics,
+                                Outcome& outcome) {
   // Shards are summed, and a mean is divided by the terms of all of them afterwards.
-  const double weight = options.loss.sum ? 1 : outcome.terms;
+  const double weight = outcome.sums ? 1 : outcome.terms;
   Shard shard = {.loss = {weight == 0 ? 0 : outcome.loss * weight, outcome.terms}};
-  if (pass.has_gradients) {
-    shard.statistics = pass.step.next_carried();
+  if (has_gradients) {
+    shard.statistics = statistics;
     shard.gradients = optimizer.flat_gradients();
     for (const Tensor& flat : shard.gradients) {
       if (!outcome.ran) std::memset(flat.raw(), 0, flat.bytes());
@@ -166,14 +172,9 @@ void Trainer::Impl::join_shards(const Pass& pass, Outcome& outcome) {
     }
   }
   const LossValue total = sum_shards(options.group, shard);
-  // Statistics are weighted by their shards' terms. Without any, they stay as they are.
-  for (std::size_t index = 0; index < shard.statistics.size() && total.terms == 0; ++index) {
-    const Tensor& now = model.buffers()[optimizer.size() + index];
-    std::memcpy(shard.statistics[index].raw(), now.raw(), now.bytes());
-  }
   outcome.loss = total.loss;
   outcome.terms = total.terms;
-  if (options.loss.sum) return;
+  if (outcome.sums) return;
   outcome.gradient_scale = total.terms == 0 ? 0 : 1 / total.terms;
   outcome.input_gradient_scale = weight * outcome.gradient_scale;
   outcome.loss = total.terms == 0 ? NAN : total.loss * outcome.gradient_scale;
@@ -182,6 +183,7 @@ void Trainer::Impl::join_shards(const Pass& pass, Outcome& outcome) {
 Trainer::Impl::Outcome Trainer::Impl::run(Pass& pass, const Feeds& feeds, const Target& target) {
   check_target(options.loss, target);
   Outcome outcome;
+  outcome.sums = options.loss.sum;
   outcome.ran = !options.group.sum || !is_empty_shard(feeds, target);
   if (outcome.ran) {
     gather_inputs(feeds, target, false, inputs_);
@@ -190,7 +192,14 @@ Trainer::Impl::Outcome Trainer::Impl::run(Pass& pass, const Feeds& feeds, const 
     outcome.loss = number_in(pass.scratch[0].view());
     outcome.terms = number_in(pass.scratch[1].view());
   }
-  if (options.group.sum) join_shards(pass, outcome);
+  if (!options.group.sum) return outcome;
+  const std::span<const Tensor> statistics = pass.step.next_carried();
+  join_shards(pass.has_gradients, statistics, outcome);
+  // Statistics are weighted by their shards' terms. Without any, they stay as they are.
+  for (std::size_t index = 0; index < statistics.size() && outcome.terms == 0; ++index) {
+    const Tensor& now = model.buffers()[optimizer.size() + index];
+    std::memcpy(statistics[index].raw(), now.raw(), now.bytes());
+  }
   return outcome;
 }
 
@@ -199,12 +208,15 @@ StepResult Trainer::Impl::step(const Feeds& feeds, const Target& target) {
   if (optimizer.size() == 0) {
     fail("no tensor is trainable, so a step would change nothing. Name some in trainable.");
   }
-  const Outcome outcome = run(*training_, feeds, target);
+  return take(run(*training_, feeds, target));
+}
+
+StepResult Trainer::Impl::take(const Outcome& outcome) {
   Optimizer::Outcome taken = {.skipped = true};
   if (std::isfinite(outcome.loss)) {
     taken = training_->step.finish(
         &optimizer, {.scale = outcome.gradient_scale,
-                     .terms = options.loss.sum ? std::nullopt : std::optional(outcome.terms),
+                     .terms = outcome.sums ? std::nullopt : std::optional(outcome.terms),
                      .is_last = optimizer.pending().runs + 1 >= options.accumulate});
   } else {
     taken.gradient_norm = optimizer.gradient_norm() * outcome.gradient_scale;
@@ -225,6 +237,15 @@ bool Trainer::Impl::flush() {
   return taken.updated;
 }
 
+Feeds Trainer::Impl::weight_gradients(const Outcome& outcome) const {
+  Feeds result;
+  for (int index = 0; index < optimizer.size(); ++index) {
+    scale(result[model.weight_names()[index]] = optimizer.inbox(index).clone(),
+          outcome.gradient_scale);
+  }
+  return result;
+}
+
 Feeds Trainer::Impl::gradients(const Feeds& feeds, const Target& target,
                                const std::vector<std::string>& inputs) {
   require_idle();
@@ -233,11 +254,7 @@ Feeds Trainer::Impl::gradients(const Feeds& feeds, const Target& target,
   }
   Pass& pass = inputs.empty() ? *training_ : *with_input_gradients_;
   const Outcome outcome = run(pass, feeds, target);
-  Feeds result;
-  for (int index = 0; index < optimizer.size(); ++index) {
-    scale(result[model.weight_names()[index]] = optimizer.inbox(index).clone(),
-          outcome.gradient_scale);
-  }
+  Feeds result = weight_gradients(outcome);
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     if (outcome.ran) {
       scale(result[inputs[index]] = pass.scratch[kLossOutputs + index].view().clone(),

@@ -18,6 +18,17 @@ namespace recurra {
 /// Trainer's methods, unlocked: callers hold `mutex`.
 class Trainer::Impl {
  public:
+  /// What a run found.
+  struct Outcome : LossValue {
+    /// What the gradients in the optimizer's buffers, and the inputs', must be multiplied by.
+    double gradient_scale = 1;
+    double input_gradient_scale = 1;
+    /// The loss is the sum of its terms, not their mean.
+    bool sums = false;
+    /// False for an empty shard.
+    bool ran = true;
+  };
+
   /// `model` was read for saving. Call `share_weights` before training.
   Impl(Model model, const TrainerOptions& options, bool is_checkpoint);
 
@@ -32,6 +43,16 @@ class Trainer::Impl {
   /// Whether the graph is running. An interrupt's handler may then look, but must change nothing.
   bool is_running() const { return running_; }
   void require_idle() const;
+
+  /// The parts of a step, which graphs from outside go through as well. `salt` tells apart the
+  /// random numbers of runs between the same two steps.
+  void execute(TrainingStep& graph_step, std::span<const Tensor> inputs, OutputSink results,
+               Optimizer* receiver, std::uint64_t salt = 0);
+  /// Makes the outcome, the gradients and the statistics those of all shards. Where none of them
+  /// has a term, the statistics are unspecified.
+  void join_shards(bool has_gradients, std::span<const Tensor> statistics, Outcome& outcome);
+  StepResult take(const Outcome& outcome);
+  Feeds weight_gradients(const Outcome& outcome) const;
 
   /// The types of `graph`'s values for such feeds, by planning alone. Throws what a step would.
   std::vector<TensorType> planned_types(const std::map<std::string, Shape>& shapes) const;
@@ -59,20 +80,12 @@ class Trainer::Impl {
     std::vector<std::string> inputs;
     std::vector<ReusedTensor> scratch;
   };
-  struct Outcome : LossValue {
-    /// What the gradients in the optimizer's buffers, and the inputs', must be multiplied by.
-    double gradient_scale = 1;
-    double input_gradient_scale = 1;
-    /// False for an empty shard.
-    bool ran = true;
-  };
 
   std::unique_ptr<Pass> make_pass(bool has_gradients, const std::vector<std::string>& inputs) const;
   void gather_inputs(const Feeds& feeds, const Target& target, bool fresh_state,
                      std::vector<Tensor>& inputs) const;
   Outcome run(Pass& pass, const Feeds& feeds, const Target& target);
   void execute(Pass& pass);
-  void join_shards(const Pass& pass, Outcome& outcome);
 
   Settings settings_;
   std::unique_ptr<Pass> training_, evaluation_, with_input_gradients_;

@@ -4,7 +4,6 @@
 #include <utility>
 
 namespace recurra {
-namespace {
 
 void* memory_for_update(const Tensor& buffer, const TensorType& type) {
   if (type != TensorType{buffer.dtype(), buffer.shape()}) {
@@ -14,8 +13,6 @@ void* memory_for_update(const Tensor& buffer, const TensorType& type) {
   }
   return buffer.raw();
 }
-
-}  // namespace
 
 TrainingStep::TrainingStep(Graph graph, std::vector<Tensor> carried, const Settings& settings)
     : program_(std::move(graph), settings), executor_(program_), carried_(std::move(carried)) {

@@ -9,6 +9,9 @@
 
 namespace recurra {
 
+/// The buffer's memory, for a result of this type to go to. Throws unless that is the buffer's own.
+void* memory_for_update(const Tensor& buffer, const TensorType& type);
+
 /// One run of a graph on one batch, and what follows from it. Trainer and BatchLoop are policies
 /// over this: they choose the inputs, say where the results go, and decide which runs count.
 ///

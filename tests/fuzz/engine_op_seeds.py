@@ -26,6 +26,7 @@ BODIES = [
     """r = Reshape(x, {1,1,40})
         y = recurra.FoldFrames<kernel_shape=[32], strides=[4], signs=[1.0,-1.0], skipped=1>(r)""",
     "y = recurra.MatMulAdd(x, w5x3, v3)",
+    "n = recurra.Noise<normal=1, seed=3>(x) s = recurra.StopGradient(x) y = Mul(n, s)",
     "y = recurra.Standardize<axes=[1,2]>(x, w5, v4x5)",
     "s = recurra.GradientSeed(x) z = recurra.GradientOrZeros(x, s) y = recurra.GradientSum(z, x)",
     """y, h, c = recurra.TorchCell<mode="LSTM", directions=2>(

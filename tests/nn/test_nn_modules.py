@@ -62,26 +62,6 @@ def test_pytorchs_recurrent_operators_are_not_run(name):
     assert not operators(ours)
 
 
-def test_convert_keeps_parameters_and_hooks():
-    net = torch.nn.ModuleDict({name: getattr(torch.nn, name)(5, 12) for name in NAMES})
-    parameters, calls = list(net.parameters()), []
-    net["GRU"].register_forward_hook(lambda *_: calls.append("hook"))
-    assert recurra.nn.convert(net) is net
-    assert [type(layer) for layer in net.values()] == [getattr(recurra.nn, name) for name in NAMES]
-    assert all(a is b for a, b in zip(parameters, net.parameters(), strict=True))
-    net["GRU"](sequence())
-    assert calls == ["hook"]
-
-
-def test_convert_warns_of_a_subclass():
-    class Custom(torch.nn.LSTM):
-        pass
-
-    with pytest.warns(UserWarning, match="0 is a Custom"):
-        net = recurra.nn.convert(torch.nn.Sequential(Custom(2, 3)))
-    assert type(net[0]) is Custom
-
-
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])
 def test_copies_after_use(name, clone):
     ours, _ = twins(name)

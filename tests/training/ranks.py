@@ -117,6 +117,35 @@ def fail_on_rank_one(failure):
     trainer.step(*sequences())
 
 
+def module():
+    import torch
+
+    from support.modules import Net, assert_same
+
+    def forward(net, x):
+        net.norm(x)  # For its statistics alone, as each rank normalises by its own.
+        return net.gru(x + net.shift)[0]
+
+    def make(seed):
+        torch.manual_seed(seed)
+        parts = {"gru": torch.nn.GRU(3, 3, batch_first=True), "unused": torch.nn.Linear(1, 1)}
+        parts |= {"norm": torch.nn.BatchNorm1d(5), "shift": torch.nn.Buffer(torch.randn(3))}
+        return Net(forward, **parts).double()
+
+    for loss in ("mse", torch.nn.L1Loss(reduction="sum"), torch.nn.HuberLoss()):
+        ours, joined = make(RANK), make(0)
+        together = recurra.Trainer(ours, loss, recurra.optim.AdamW(0.01), comm=COMM, threads=1)
+        alone = recurra.Trainer(joined, loss, recurra.optim.AdamW(0.01), threads=1)
+        x, y = torch.randn(2, 10, 5, 3, dtype=torch.float64)
+        for cut in (5, 3, 0, 10):
+            rows = slice(cut) if RANK == 0 else slice(cut, None)
+            assert together.step(x[rows], y[rows]) == pytest.approx(alone.step(x, y), rel=1e-12)
+        for trainer in (together, alone):
+            trainer.fit(x, y, 2, batch_size=4, progress=False)
+        assert_all_close(together.get_weights(), alone.get_weights())
+        assert_same(ours.norm.running_mean, joined.norm.running_mean)
+
+
 def bad_feed():
     fail_on_rank_one(lambda trainer: trainer.step({}, [0]))
 

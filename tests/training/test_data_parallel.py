@@ -32,7 +32,7 @@ def run_ranks(scenario, folder):
     )
 
 
-@pytest.mark.parametrize("scenario", ["steps", "ctc", "accumulation", "fit"])
+@pytest.mark.parametrize("scenario", ["steps", "ctc", "accumulation", "fit", "module"])
 def test_two_processes_match_one(scenario, tmp_path):
     result = run_ranks(scenario, tmp_path)
     assert result.returncode == 0, result.stderr

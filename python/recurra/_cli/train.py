@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import recurra
+from recurra import _core
 from recurra._cli import model_options as common
 from recurra._cli.arrays import read_feeds
 from recurra._cli.text import quote
@@ -32,6 +33,7 @@ class _Optimizer(enum.StrEnum):
 
 def _read_data(trainer: Trainer, arguments: list[str]) -> tuple[dict[str, Any], Any, Any]:
     """Feeds, target and mask. An array that is named as one of the model's inputs is a feed."""
+    assert isinstance(trainer._engine, _core.Trainer)
     inputs = [info.name for info in trainer._engine.inputs]
     arrays = read_feeds(arguments, list(dict.fromkeys([*inputs, "target"])))
     feeds = {name: arrays.pop(name) for name in inputs if name in arrays}

@@ -16,15 +16,15 @@ from recurra._core import Error
 from recurra._training.group import Group
 from recurra._training.targets import TargetParts, as_array
 
-Batch: TypeAlias = tuple[dict[str, NDArray[Any]], TargetParts]
+Batch: TypeAlias = tuple[Any, TargetParts]
 BatchAxis: TypeAlias = int | Mapping[str, int] | None
 _Column: TypeAlias = tuple[NDArray[Any], int | None]
 
-_PART_NAMES = ("target", "mask", "input_lengths", "target_lengths")
+PART_NAMES = ("target", "mask", "input_lengths", "target_lengths")
 _SAMPLED_ELEMENTS = 1 << 16
 
 
-def _given_axis(given: BatchAxis, name: str, shape: Sequence[int]) -> int | None:
+def given_axis(given: BatchAxis, name: str, shape: Sequence[int]) -> int | None:
     axis = given.get(name) if isinstance(given, Mapping) else given
     if axis is None:
         return None
@@ -44,40 +44,20 @@ class Batches:
 
     def __init__(
         self,
-        engine: _core.Trainer,
-        feeds: object,
-        parts: TargetParts,
+        feeds: Mapping[str, _Column],
+        parts: Mapping[str, _Column],
+        samples: int,
         *,
         batch_size: int | None,
-        batch_axis: BatchAxis,
-        window: int | None,
         group: Group | None,
+        window: int | None = None,
+        fixed_batch: int | None = None,
+        loss: str = "",
     ) -> None:
-        if not isinstance(feeds, Mapping):
-            raise Error("the feeds are not a mapping. Give a dict from input names to arrays.")
-        arrays = {name: as_array(f"the input {name!r}", value) for name, value in feeds.items()}
-        by_name = batch_axis if isinstance(batch_axis, Mapping) else {}
-        for unknown in sorted(by_name.keys() - {*arrays, "target"}):
-            raise Error(f"batch_axis names {unknown!r}. Use the feeds' names, or 'target'.")
-        described = [
-            _core.DataArray(name, array.shape, _given_axis(batch_axis, name, array.shape))
-            for name, array in arrays.items()
-        ]
-        target = () if parts[0] is None else as_array("the target", parts[0]).shape
-        layout = _core.DataLayout(engine, described, target, batch_axis is not None, window)
-        self._loss = engine.options().loss.name
-        self._feeds = {name: (array, layout.axes.get(name)) for name, array in arrays.items()}
-        self._parts: dict[str, _Column] = {}
-        for name, part in zip(_PART_NAMES, parts, strict=True):
-            if part is not None:
-                array = as_array(f"the {name}", part)
-                shape = array.shape[:1] if self._loss == "ctc" else array.shape
-                given = _core.DataArray(name, shape, _given_axis(by_name, "target", shape))
-                self._parts[name] = (array, layout.target_axis(given))
-
+        """Each array comes with the axis of its samples, if it has one."""
+        self._feeds, self._parts, self._loss = dict(feeds), dict(parts), loss
         self._group, self._window = group, window
-        self._own = layout.samples
-        self._fixed_batch = layout.fixed_batch
+        self._own, self._fixed_batch = samples, fixed_batch
         self.fingerprint = self._find_fingerprint()
         self.samples, self._first = self._own, None
         if group is not None:
@@ -153,7 +133,7 @@ class Batches:
         parts = {name: take(*column) for name, column in self._parts.items()}
         if len(rows) > real:
             self._mask_padding(parts, real)
-        values, mask, input_lengths, target_lengths = map(parts.get, _PART_NAMES)
+        values, mask, input_lengths, target_lengths = map(parts.get, PART_NAMES)
         feeds = {name: take(*column) for name, column in self._feeds.items()}
         return feeds, (values, mask, input_lengths, target_lengths)
 
@@ -173,3 +153,46 @@ class Batches:
             batch, window = divmod(step, self.windows)
             rows = order[batch * self.batch_size : (batch + 1) * self.batch_size]
             yield window == 0, self._cut(self._own_rows(rows), window)
+
+
+def model_batches(
+    engine: _core.Trainer,
+    feeds: object,
+    parts: TargetParts,
+    *,
+    batch_size: int | None,
+    batch_axis: BatchAxis,
+    window: int | None,
+    group: Group | None,
+) -> Batches:
+    """A data set for an ONNX model, whose graph shows where the samples lie."""
+    if not isinstance(feeds, Mapping):
+        raise Error("the feeds are not a mapping. Give a dict from input names to arrays.")
+    arrays = {name: as_array(f"the input {name!r}", value) for name, value in feeds.items()}
+    by_name = batch_axis if isinstance(batch_axis, Mapping) else {}
+    for unknown in sorted(by_name.keys() - {*arrays, "target"}):
+        raise Error(f"batch_axis names {unknown!r}. Use the feeds' names, or 'target'.")
+    described = [
+        _core.DataArray(name, array.shape, given_axis(batch_axis, name, array.shape))
+        for name, array in arrays.items()
+    ]
+    target = () if parts[0] is None else as_array("the target", parts[0]).shape
+    layout = _core.DataLayout(engine, described, target, batch_axis is not None, window)
+    loss = engine.options().loss.name
+    columns: dict[str, _Column] = {}
+    for name, part in zip(PART_NAMES, parts, strict=True):
+        if part is not None:
+            array = as_array(f"the {name}", part)
+            shape = array.shape[:1] if loss == "ctc" else array.shape
+            given = _core.DataArray(name, shape, given_axis(by_name, "target", shape))
+            columns[name] = (array, layout.target_axis(given))
+    return Batches(
+        {name: (array, layout.axes.get(name)) for name, array in arrays.items()},
+        columns,
+        layout.samples,
+        batch_size=batch_size,
+        group=group,
+        window=window,
+        fixed_batch=layout.fixed_batch,
+        loss=loss,
+    )

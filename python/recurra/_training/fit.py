@@ -10,7 +10,7 @@ import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from rich.progress import Progress, TaskID
@@ -19,7 +19,11 @@ from recurra import _core
 from recurra._training.batches import Batch, Batches
 from recurra._training.group import Group
 from recurra._training.history import History, Position
+from recurra._training.loader import Loader
 from recurra._training.progress_bar import progress_bar
+
+if TYPE_CHECKING:
+    from recurra._torch.module_engine import ModuleEngine
 
 
 class Learner(Protocol):
@@ -40,11 +44,11 @@ class Fit:
     """One call of `fit`. What must outlast it is in `position`."""
 
     trainer: Learner
-    engine: _core.Trainer
+    engine: _core.Trainer | ModuleEngine
     group: Group | None
     position: Position
-    training: Batches
-    validation: Batches | None
+    training: Batches | Loader
+    validation: Batches | Loader | None
     shuffle: bool
     patience: int | None
     checkpoint: str | os.PathLike[str] | None
@@ -71,7 +75,7 @@ class Fit:
         skipped = self.engine.skipped_steps()
         last = position.epoch + epochs
         with self._deferring_ctrl_c(), progress_bar(show_progress and self._is_first_rank) as bar:
-            task = bar.add_task("", total=epochs * data.steps, loss=math.nan)
+            task = bar.add_task("", total=epochs * data.steps or None, loss=math.nan)
             bar.advance(task, position.done)
             try:
                 while position.epoch < last and self._history.stopped == "finished":
@@ -142,7 +146,7 @@ class Fit:
             bar.update(task, advance=1, loss=_mean(position.total, position.terms))
         self.trainer.flush()
 
-    def _validate(self, data: Batches) -> float:
+    def _validate(self, data: Batches | Loader) -> float:
         total = count = 0.0
         for begins_sequences, (feeds, target) in data.epoch(np.arange(data.samples)):
             self._begin_step(begins_sequences)

@@ -17,7 +17,23 @@ _core.find_openmp(torch._C.__file__)
 
 _HALF_TYPES = (torch.float16, torch.bfloat16)
 # The sizes are the caller's own, not a file's, so only memory bounds them.
-_LIMITS = Limits(max_tensor_bytes=1 << 48)
+_LIMITS = Limits(max_tensor_bytes=1 << 48, max_loop_trips=1 << 48)
+
+
+def is_exporting() -> bool:
+    # Before PyTorch 2.7 an export is told only by the dispatch modes that it runs under.
+    return bool(getattr(torch.compiler, "is_exporting", bool)())
+
+
+def is_traced() -> bool:
+    """Whether a tracer or a dispatch mode is to see the call, as standard operators."""
+    if torch.compiler.is_compiling():
+        return is_exporting()
+    return torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() > 0
+
+
+def layer_options(threads: int) -> _core.Options:
+    return engine_options(threads, limits=_LIMITS)
 
 
 class Stack(NamedTuple):
@@ -60,16 +76,19 @@ def run_stack(
 # All modules share the passes, and with them the plans and scratch memory. They hold no weights.
 @functools.lru_cache(maxsize=16)
 def _forward_pass(stack: Stack, threads: int, saves: bool) -> _core.StackPass:
-    return _core.Stack(*stack).forward(saves, engine_options(threads, limits=_LIMITS))
+    return _core.Stack(*stack).forward(saves, layer_options(threads))
 
 
 @functools.lru_cache(maxsize=16)
 def _backward_pass(stack: Stack, threads: int, wanted: tuple[bool, ...]) -> _core.StackPass:
-    return _core.Stack(*stack).backward(wanted, engine_options(threads, limits=_LIMITS))
+    return _core.Stack(*stack).backward(wanted, layer_options(threads))
 
 
 def _lend(tensors: Sequence[Tensor | None]) -> list[object]:
-    return [None if tensor is None else to_dlpack(tensor.contiguous()) for tensor in tensors]
+    return [
+        None if tensor is None else to_dlpack(tensor.resolve_neg().contiguous())
+        for tensor in tensors
+    ]
 
 
 def _dense_like(tensor: Tensor) -> Tensor:
@@ -98,10 +117,16 @@ class _Layers(torch.autograd.Function):
             read.append(torch.zeros_like(state) if gradient is None else gradient)
         results = [_dense_like(tensor) for tensor in itertools.compress(saved, wanted)]
         _backward_pass(ctx.stack, ctx.threads, wanted).run(_lend(read), _lend(results))
-        if torch.is_grad_enabled():
-            results = _FirstDerivatives.apply(results, *read)  # type: ignore[no-untyped-call]
-        each = iter(results)
+        each = iter(first_derivatives(results, read))
         return None, None, *[next(each) if wants else None for wants in wanted]
+
+
+def first_derivatives(
+    gradients: list[Tensor], sources: Sequence[Tensor | None]
+) -> Sequence[Tensor]:
+    if not torch.is_grad_enabled():
+        return gradients
+    return _FirstDerivatives.apply(gradients, *sources)  # type: ignore[no-untyped-call, no-any-return]
 
 
 class _FirstDerivatives(torch.autograd.Function):
@@ -115,5 +140,6 @@ class _FirstDerivatives(torch.autograd.Function):
     def backward(ctx: Any, *of_gradients: Tensor) -> NoReturn:
         raise Error(
             "recurra.nn has first derivatives only, and this is a double backward. For a gradient "
-            "penalty or a Hessian, use the layer from torch.nn, which takes the same state_dict."
+            "penalty or a Hessian, use the layer from torch.nn, which takes the same state_dict, "
+            "or a Python loop in place of scan."
         )

@@ -1,23 +1,20 @@
 """The modules. Each is PyTorch's own with another `forward`, so all else is inherited."""
 
-import warnings
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from recurra._core import Error
-from recurra.nn._function import Stack, run_stack
+from recurra.nn._function import Stack, is_traced, run_stack
+from recurra.nn._stand_in import StandIn
 
-_Module = TypeVar("_Module", bound=torch.nn.Module)
 
-
-class _OnRecurra(torch.nn.RNNBase):
+class OnRecurra(StandIn):
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         """As in PyTorch."""
-        if torch.jit.is_tracing() or torch.compiler.is_exporting():
-            # The graph is for another runtime, so it gets the standard operator.
+        if is_traced():
             recorded: tuple[Any, Any] = super().forward(input, hx)
             return recorded
         run = torch.compiler.disable(_forward) if torch.compiler.is_compiling() else _forward
@@ -30,44 +27,22 @@ class _OnRecurra(torch.nn.RNNBase):
         )
 
 
-class LSTM(_OnRecurra, torch.nn.LSTM):
+class LSTM(OnRecurra, torch.nn.LSTM):
     """`torch.nn.LSTM`, with the same arguments, parameters and results."""
 
+    _original = torch.nn.LSTM
 
-class GRU(_OnRecurra, torch.nn.GRU):
+
+class GRU(OnRecurra, torch.nn.GRU):
     """`torch.nn.GRU`, with the same arguments, parameters and results."""
 
+    _original = torch.nn.GRU
 
-class RNN(_OnRecurra, torch.nn.RNN):
+
+class RNN(OnRecurra, torch.nn.RNN):
     """`torch.nn.RNN`, with the same arguments, parameters and results."""
 
-
-_REPLACEMENTS: dict[type, type[_OnRecurra]] = {
-    torch.nn.LSTM: LSTM,
-    torch.nn.GRU: GRU,
-    torch.nn.RNN: RNN,
-}
-
-
-def convert(net: _Module) -> _Module:
-    """Swaps the recurrent layers of `net` for Recurra's, in place, and gives `net`.
-
-    The layers keep their parameters and hooks, so optimizers and tied weights stay valid. A
-    subclass of PyTorch's layers is left as it is, with a warning.
-    """
-    if not isinstance(net, torch.nn.Module):
-        raise Error(f"convert was given a {type(net).__name__}. Give a torch.nn.Module.")
-    for name, module in net.named_modules():
-        if replacement := _REPLACEMENTS.get(type(module)):
-            module.__class__ = replacement
-        elif isinstance(module, torch.nn.RNNBase) and not isinstance(module, _OnRecurra):
-            warnings.warn(
-                f"{name or 'The module'} is a {type(module).__name__}, a subclass of PyTorch's "
-                "layer, and stays on PyTorch. Derive it from the class in recurra.nn, or convert "
-                "before adding a parametrization.",
-                stacklevel=2,
-            )
-    return net
+    _original = torch.nn.RNN
 
 
 def _forward(module: torch.nn.RNNBase, input: Any, hx: Any) -> tuple[Any, Any]:

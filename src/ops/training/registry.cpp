@@ -9,6 +9,8 @@ void add_training_family(OpTable& table) {
   add_ctc_loss_ops(table);
   add_dropout_ops(table);
   add_element_loss_ops(table);
+  add_noise_ops(table);
+  add_stop_gradient_ops(table);
 }
 
 }  // namespace recurra

@@ -8,5 +8,7 @@ void add_class_loss_ops(OpTable& table);
 void add_ctc_loss_ops(OpTable& table);
 void add_dropout_ops(OpTable& table);
 void add_element_loss_ops(OpTable& table);
+void add_noise_ops(OpTable& table);
+void add_stop_gradient_ops(OpTable& table);
 
 }  // namespace recurra

@@ -29,6 +29,8 @@ class TrainableModel {
 
   /// The weights, then the running statistics of batch norms in training mode.
   const std::vector<Tensor>& buffers() const { return buffers_; }
+  /// Makes a buffer another tensor, of the same type and shape.
+  void move_buffer(std::size_t index, const Tensor& buffer) { buffers_.at(index) = buffer; }
   const std::string& buffer_name(std::size_t index) const;
   const std::vector<std::string>& weight_names() const { return weight_names_; }
   /// For each running statistic, the value that holds its next contents after `chain_statistics`.

@@ -1,0 +1,1 @@
+"""Captures PyTorch where it dispatches, for `Trainer`, `nn.scan` and `poptorch`."""
