@@ -76,7 +76,7 @@ void Session::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs
   std::vector<Tensor> converted;
   inputs = conform_feeds(impl_->inputs(), inputs, converted);
   OutputPlaces places(impl_->outputs(), outputs, inputs);
-  CallState call;
+  CallState call = impl_->begin_call();
   impl_->with_executor([&](Executor& executor) { executor.run(inputs, places, call); });
   places.keep();
 }

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <vector>
 
+#include "ops/training/random.h"
 #include "plan/executor.h"
 #include "plan/program.h"
 #include "recurra/session.h"
@@ -28,11 +30,16 @@ class Session::Impl {
   /// Lends an executor that no other thread is using.
   void with_executor(FunctionRef<void(Executor&)> use);
 
+  /// For a new call. Random ops draw other numbers in each, in an order that every session repeats.
+  CallState begin_call() { return {.random_key = draws_ ? calls_++ : 0}; }
+
  private:
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
   Graph source_;
   Program program_;
+  bool draws_ = has_random_source(source_);
+  std::atomic<std::uint64_t> calls_ = 0;
   StreamCache streams_;
   std::mutex mutex_;
   /// Executors that no call is using.

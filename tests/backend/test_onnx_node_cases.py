@@ -13,6 +13,16 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # Making the cases overflows and divides by zero on purpose.
     CASES = [case for case in load_model_tests(kind="node") if backend.is_compatible(case.model)]
 
+# ONNX leaves their draws to each engine. test_random_ops.py checks the distributions.
+RANDOM = {
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
+
 
 def as_array(value):
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
@@ -24,7 +34,9 @@ def test_node_case(case):
     for inputs, outputs in case.data_sets:
         results = prepared.run([as_array(value) for value in inputs])
         for got, wanted in zip(results, map(as_array, outputs), strict=True):
-            if wanted.dtype.kind == "f":
+            if any(node.op_type in RANDOM for node in case.model.graph.node):
+                assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+            elif wanted.dtype.kind == "f":
                 np.testing.assert_allclose(got, wanted, case.rtol, case.atol, strict=True)
             else:
                 np.testing.assert_array_equal(got, wanted, strict=True)
@@ -32,4 +44,4 @@ def test_node_case(case):
 
 def test_the_cases_reach_every_op():
     reached = {node.op_type for case in CASES for node in case.model.graph.node}
-    assert {op.type for op in _core.op_table() if not op.internal} <= reached
+    assert {op.type for op in _core.op_table() if not op.internal} <= reached | RANDOM

@@ -16,6 +16,7 @@ BODIES = [
     "t = Reshape({0,4,1,1,2,2,3,0}, {2,4}) y = recurra.CrossEntropyLoss(x, t)",
     "t = Reshape({0,4,1,1,2,2,3,0}, {2,4}) y = recurra.NllLoss(x, t)",
     "t = Reshape({1,1,4,2}, {2,2}) y = recurra.CtcLoss<batch_first=1>(x, t, {4,3}, {2,1})",
+    "y, n, labels = recurra.CtcBeamSearch<beam_width=3, top_paths=2>(x, {2,1,0,2})",
     f"y = recurra.Call<{_BODY}>(x, w5)",
     # On two threads a pass makes these a CellStack, long enough to run as a pipeline.
     """r = Reshape(x, {20,1,2}) s = GRU<hidden_size=2>(r, w1x6x2, u1x6x2) b = Squeeze(s, {1})

@@ -429,6 +429,24 @@ def constant(g, op):
     g.add(op, input=g.add("Shape", g.pick(None, (1, 5))), value=value)
 
 
+@recipe("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial")
+def random_with_one_outcome(g, op):
+    """Other engines draw other numbers, so these leave nothing to chance."""
+    x = g.pick(rank=(1, 5))
+    if op == "Bernoulli":
+        # ONNX Runtime gives 1 with the chance 1 - p, so only the distance from 0.5 is compared.
+        drawn = g.add(op, g.leaf(np.float32(g.rng.integers(0, 2, x.shape))))
+        centered = g.add("Sub", drawn, np.float32(0.5))
+        g.add("Abs", centered)
+        for listed in (g.values, g.results):
+            listed[:] = [value for value in listed if value is not drawn and value is not centered]
+    elif op == "Multinomial":
+        g.add(op, g.leaf(np.float32(1000 * g.rng.permutation(np.eye(3)))), sample_size=2)
+    else:
+        settings = {"mean": 0.5, "scale": 1e-30, "low": 0.5, "high": 0.5, "shape": x.shape}
+        g.add(op, *[x] * op.endswith("Like"), dtype=TensorProto.FLOAT, **settings)
+
+
 @recipe("Range")
 def range_(g, op):
     g.add(op, np.int64(-1), g.add("Size", g.pick(None)), np.int64(g.between(1, 3)))

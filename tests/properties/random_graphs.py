@@ -73,7 +73,7 @@ def widen(graph):
             widen(attribute.g)
         elif attribute.HasField("t"):
             widen_tensor(attribute.t)
-        elif attribute.name == "to" and attribute.i == TensorProto.FLOAT:
+        elif attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT:
             attribute.i = TensorProto.DOUBLE
 
 
