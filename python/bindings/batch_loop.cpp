@@ -74,6 +74,8 @@ void bind_spec(nb::module_& module) {
            "period"_a);
   nb::class_<StepLoops>(module, "StepLoops")
       .def(nb::init<int64_t, int64_t, int64_t>(), "batches"_a, "accumulation"_a, "replicas"_a);
+  nb::class_<LossScaling>(module, "LossScaling")
+      .def(nb::init<double, double, int64_t>(), "edge"_a, "share"_a, "period"_a);
   nb::class_<BatchLoopSpec>(module, "BatchLoopSpec")
       .def(nb::init<>())
       .def_rw("loops", &BatchLoopSpec::loops)
@@ -82,21 +84,23 @@ void bind_spec(nb::module_& module) {
       .def_rw("outline", &BatchLoopSpec::outline)
       .def_rw("loss", &BatchLoopSpec::loss)
       .def_rw("trainable", &BatchLoopSpec::trainable)
-      .def_rw("detached", &BatchLoopSpec::detached)
       .def_rw("average_gradients", &BatchLoopSpec::average_gradients)
+      .def_rw("processes", &BatchLoopSpec::processes)
+      .def_rw("loss_scaling", &BatchLoopSpec::loss_scaling)
       .def_rw("auto_recompute", &BatchLoopSpec::auto_recompute)
       .def_rw("recomputed", &BatchLoopSpec::recomputed)
       .def_rw("checkpoints", &BatchLoopSpec::checkpoints);
 }
 
 void make_batch_loop(BoundBatchLoop* self, const nb::bytes& model, const ArraysByName& arrays,
-                     const BatchLoopSpec& spec) {
+                     const BatchLoopSpec& spec, const std::optional<ProcessGroup>& group) {
   BoundBatchLoop bound;
   const Feeds weights = borrow_named(arrays, "weights", bound.keep);
   const std::span bytes = to_span(model);
   {
     const EngineCall call;
-    bound.engine = std::make_unique<BatchLoop>(bytes, weights, spec);
+    bound.engine =
+        std::make_unique<BatchLoop>(bytes, weights, spec, group.value_or(ProcessGroup{}));
   }
   new (self) BoundBatchLoop(std::move(bound));
 }
@@ -113,12 +117,13 @@ void run_batch_loop(BoundBatchLoop& self, const ArrayList& feeds, const ArrayLis
 
 void bind_class(nb::module_& module) {
   nb::class_<BoundBatchLoop>(module, "BatchLoop")
-      .def("__init__", &make_batch_loop, "model"_a, "weights"_a, "spec"_a)
+      .def("__init__", &make_batch_loop, "model"_a, "weights"_a, "spec"_a, "group"_a = nb::none())
       .def("run", &run_batch_loop, "feeds"_a, "anchors"_a, "optimizer"_a.none(), "random_key"_a)
       .def("feeds", [](const BoundBatchLoop& self) { return self.engine->step().feeds; })
       .def("variables", [](const BoundBatchLoop& self) { return self.engine->step().variables; })
       .def("trained", [](const BoundBatchLoop& self) { return self.engine->step().trained; })
       .def("arena_bytes", [](const BoundBatchLoop& self) { return self.engine->arena_bytes(); })
+      .def("loss_factor", [](const BoundBatchLoop& self) { return self.engine->loss_factor(); })
       .def("graphs", [](const BoundBatchLoop& self) { return list_program(*self.engine); })
       .def("anchor_types",
            [](const BoundBatchLoop& self) {

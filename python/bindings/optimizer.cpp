@@ -43,6 +43,10 @@ void bind_hyperparameters(nb::module_& module) {
       .def_rw("dampen_first_step", &UpdateRule::dampen_first_step)
       .def_rw("adamax", &UpdateRule::adamax)
       .def_rw("coupled_decay", &UpdateRule::coupled_decay)
+      .def_rw("decoupled_decay", &UpdateRule::decoupled_decay)
+      .def_rw("adagrad", &UpdateRule::adagrad)
+      .def_rw("adadelta", &UpdateRule::adadelta)
+      .def_rw("tensorflow", &UpdateRule::tensorflow)
       .def_prop_ro("family", [](const UpdateRule& rule) { return family_of(rule.kind); });
 }
 

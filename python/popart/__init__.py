@@ -1,6 +1,25 @@
 """Graphcore's PopART API on Recurra's CPU engine. See docs/porting.md."""
 
-from popart._builder import Builder
+from contextlib import AbstractContextManager
+
+from popart import _reserved
+from popart._about import (
+    DebugContext,
+    DebugInfo,
+    OperatorIdentifier,
+    SourceLocation,
+    closePoplarDebugInfo,
+    defaultAiGraphcoreOpset,
+    defaultAiOnnxMlOpset,
+    getSupportedOperations,
+    getUnsupportedOperations,
+    initializePoplarDebugInfo,
+    packageHash,
+    versionNumber,
+    versionString,
+)
+from popart._builder import Builder, defaultAiOnnxOpset
+from popart._custom_ops import registerCustomOp
 from popart._dataflow import AnchorReturnType, AnchorReturnTypeId, DataFlow, reservedGradientPrefix
 from popart._devices import (
     DeviceConnectionType,
@@ -9,74 +28,172 @@ from popart._devices import (
     DeviceSelectionCriterion,
     DeviceType,
     SyncPattern,
+    syncPatternFromString,
+    syncPatternToString,
 )
-from popart._errors import (
-    OutOfMemoryException,
-    popart_exception,
-    popart_internal_exception,
-    poplar_exception,
-)
-from popart._logging import getLogger
-from popart._numerics import NumericsReport
-from popart._optimizers import (
-    SGD,
-    Adam,
-    AdamMode,
-    ClipNormSettings,
-    ConstSGD,
-    Optimizer,
-    OptimizerValue,
-    SGDAccumulatorAndMomentum,
-    WeightDecayMode,
-)
-from popart._options import (
+from popart._enums import (
     AccumulateOuterFragmentSchedule,
+    AutodiffStitchStrategy,
+    BatchSerializationBatchSchedule,
+    BatchSerializationMethod,
+    BatchSerializationTransformContext,
+    CollectiveOperator,
+    CommGroupType,
     ExchangeStrategy,
+    ExecutionPhaseIOSchedule,
+    ExecutionPhaseSchedule,
+    GradientTensorTrackingMethod,
+    InitType,
+    Instrumentation,
     IrSerializationFormat,
     MeanReductionStrategy,
     MergeVarUpdateType,
     RecomputationType,
     RecomputeType,
+    RecoveryAction,
     ReductionType,
+    ReplicatedStreamMode,
     ReplicatedTensorSharding,
-    SessionOptions,
+    ScatterReduction,
     SubgraphCopyingStrategy,
+    SyntheticDataMode,
+    TensorRemapType,
     TensorStorage,
     TileSet,
+    VariableRetrievalMode,
     VirtualGraphMode,
 )
+from popart._errors import (
+    OutOfMemoryException,
+    popart_exception,
+    popart_internal_exception,
+    popart_runtime_error,
+    poplar_application_runtime_error,
+    poplar_exception,
+    poplar_recoverable_runtime_error,
+    poplar_runtime_error,
+    poplar_system_runtime_error,
+    poplar_unknown_runtime_error,
+    poplar_unrecoverable_runtime_error,
+    poplibs_exception,
+)
+from popart._graphcore import GraphcoreOpset
+from popart._logging import Logger, getLogger
+from popart._numerics import NumericsReport
+from popart._opsets import OnnxOpset
+from popart._optimizers import (
+    SGD,
+    Adam,
+    AdamMode,
+    Adaptive,
+    AdaptiveMode,
+    ClipNormSettings,
+    ConstSGD,
+    Optimizer,
+    OptimizerValue,
+    OptimizerValueMap,
+    SGDAccumulatorAndMomentum,
+    WeightDecayMode,
+)
+from popart._options import SessionOptions
 from popart._patterns import Patterns, PatternsLevel
+from popart._refused import OpDefinition, OutOfMemoryError, getSupportedOperationsDefinition
 from popart._session import InferenceSession, Session, TrainingSession
-from popart._stepio import PyStepIO, PyStepIOCallback, PyWeightsIO
+from popart._settings import (
+    AccumulateOuterFragmentSettings,
+    AutodiffSettings,
+    AutomaticLossScalingSettings,
+    BatchSerializationSettings,
+    CommGroup,
+    ExecutionPhaseSettings,
+    ExperimentalSettings,
+    InputSettings,
+    ReplicatedCollectivesSettings,
+    TensorLocation,
+    TensorLocationSettings,
+    VariableSettings,
+)
+from popart._stepio import IStepIO, IWeightsIO, PyStepIO, PyStepIOCallback, PyWeightsIO
 from popart._tensors import DataType, InputShapeInfo, TensorInfo
+from popart._transformer import GraphTransformer
 from recurra import __version__
+
+# Names that programs use in annotations, and PopART's other names for what is here.
+AiGraphcoreOpset1 = GraphcoreOpset
+AiOnnxOpset6 = AiOnnxOpset7 = AiOnnxOpset8 = AiOnnxOpset9 = OnnxOpset
+AiOnnxOpset10 = AiOnnxOpset11 = OnnxOpset
+AttributeContextManager = KeyValueContextManager = NameContextManager = AbstractContextManager
+NumIOTiles = int
+getTensorInfo = TensorInfo
 
 __all__ = [
     "SGD",
     "AccumulateOuterFragmentSchedule",
+    "AccumulateOuterFragmentSettings",
     "Adam",
     "AdamMode",
+    "Adaptive",
+    "AdaptiveMode",
+    "AiGraphcoreOpset1",
+    "AiOnnxOpset6",
+    "AiOnnxOpset7",
+    "AiOnnxOpset8",
+    "AiOnnxOpset9",
+    "AiOnnxOpset10",
+    "AiOnnxOpset11",
     "AnchorReturnType",
     "AnchorReturnTypeId",
+    "AttributeContextManager",
+    "AutodiffSettings",
+    "AutodiffStitchStrategy",
+    "AutomaticLossScalingSettings",
+    "BatchSerializationBatchSchedule",
+    "BatchSerializationMethod",
+    "BatchSerializationSettings",
+    "BatchSerializationTransformContext",
     "Builder",
     "ClipNormSettings",
+    "CollectiveOperator",
+    "CommGroup",
+    "CommGroupType",
     "ConstSGD",
     "DataFlow",
     "DataType",
+    "DebugContext",
+    "DebugInfo",
     "DeviceConnectionType",
     "DeviceInfo",
     "DeviceManager",
     "DeviceSelectionCriterion",
     "DeviceType",
     "ExchangeStrategy",
+    "ExecutionPhaseIOSchedule",
+    "ExecutionPhaseSchedule",
+    "ExecutionPhaseSettings",
+    "ExperimentalSettings",
+    "GradientTensorTrackingMethod",
+    "GraphTransformer",
+    "IStepIO",
+    "IWeightsIO",
     "InferenceSession",
+    "InitType",
+    "InputSettings",
     "InputShapeInfo",
+    "Instrumentation",
     "IrSerializationFormat",
+    "KeyValueContextManager",
+    "Logger",
     "MeanReductionStrategy",
     "MergeVarUpdateType",
+    "NameContextManager",
+    "NumIOTiles",
     "NumericsReport",
+    "OpDefinition",
+    "OperatorIdentifier",
     "Optimizer",
     "OptimizerValue",
+    "OptimizerValueMap",
+    "OutOfMemoryError",
     "OutOfMemoryException",
     "Patterns",
     "PatternsLevel",
@@ -85,23 +202,60 @@ __all__ = [
     "PyWeightsIO",
     "RecomputationType",
     "RecomputeType",
+    "RecoveryAction",
     "ReductionType",
+    "ReplicatedCollectivesSettings",
+    "ReplicatedStreamMode",
     "ReplicatedTensorSharding",
     "SGDAccumulatorAndMomentum",
+    "ScatterReduction",
     "Session",
     "SessionOptions",
+    "SourceLocation",
     "SubgraphCopyingStrategy",
     "SyncPattern",
+    "SyntheticDataMode",
     "TensorInfo",
+    "TensorLocation",
+    "TensorLocationSettings",
+    "TensorRemapType",
     "TensorStorage",
     "TileSet",
     "TrainingSession",
+    "VariableRetrievalMode",
+    "VariableSettings",
     "VirtualGraphMode",
     "WeightDecayMode",
     "__version__",
+    "closePoplarDebugInfo",
+    "defaultAiGraphcoreOpset",
+    "defaultAiOnnxMlOpset",
+    "defaultAiOnnxOpset",
     "getLogger",
+    "getSupportedOperations",
+    "getSupportedOperationsDefinition",
+    "getTensorInfo",
+    "getUnsupportedOperations",
+    "initializePoplarDebugInfo",
+    "packageHash",
     "popart_exception",
     "popart_internal_exception",
+    "popart_runtime_error",
+    "poplar_application_runtime_error",
     "poplar_exception",
+    "poplar_recoverable_runtime_error",
+    "poplar_runtime_error",
+    "poplar_system_runtime_error",
+    "poplar_unknown_runtime_error",
+    "poplar_unrecoverable_runtime_error",
+    "poplibs_exception",
+    "registerCustomOp",
     "reservedGradientPrefix",
+    "syncPatternFromString",
+    "syncPatternToString",
+    "versionNumber",
+    "versionString",
 ]
+
+globals().update(_reserved.PREFIX_FUNCTIONS)
+__all__.extend(_reserved.PREFIX_FUNCTIONS)

@@ -13,17 +13,21 @@ import onnx
 from numpy.typing import ArrayLike
 
 from popart._annotations import NodeAnnotations
-from popart._draft import Draft, least_ir_version
+from popart._calls import CUSTOM_OPS, drop_outer_inputs
+from popart._draft import PRODUCER, Draft, least_ir_version
+from popart._enums import ReplicatedStreamMode
 from popart._errors import UnknownName, popart_exception
 from popart._graphcore import GraphcoreOpset
-from popart._lowering import Lowering
-from popart._opsets import OPSETS, OnnxOpset
-from popart._protos import GRAPHCORE, ONNX_DOMAINS, load_model, save_model
+from popart._lowering import Lowering, missing_op
+from popart._opsets import OPSETS, OnnxOpset, make_attribute
+from popart._protos import GRAPHCORE, ONNX_DOMAINS, STREAM_MODE, load_model, save_model, to_tensor
 from popart._scope import Scope
-from popart._tensors import DataType, TensorInfo, value_info
+from popart._settings import InputSettings, VariableSettings
+from popart._tensors import DataType, TensorInfo, data_type, value_info
+from recurra import __version__
 from recurra._model import ModelLike
 
-_DEFAULT_OPSET = 10
+defaultAiOnnxOpset = 10
 
 
 def _checked_opset(version: object) -> int:
@@ -35,7 +39,7 @@ def _checked_opset(version: object) -> int:
 
 
 def _empty_model(opsets: Mapping[str, int]) -> onnx.ModelProto:
-    version = _DEFAULT_OPSET
+    version = defaultAiOnnxOpset
     for domain, given in opsets.items():
         if domain in ONNX_DOMAINS:
             version = _checked_opset(given)
@@ -44,7 +48,9 @@ def _empty_model(opsets: Mapping[str, int]) -> onnx.ModelProto:
                 f"The opset {given!r} of {domain!r} is not supported. Give ai.onnx, or version 1 "
                 f"of {GRAPHCORE}."
             )
-    model = onnx.ModelProto(ir_version=least_ir_version(version), producer_name="recurra.popart")
+    model = onnx.ModelProto(
+        ir_version=least_ir_version(version), producer_name=PRODUCER, producer_version=__version__
+    )
     model.opset_import.add(domain="", version=version)
     model.graph.name = "maingraph"
     return model
@@ -89,57 +95,83 @@ class Builder(NodeAnnotations):
 
     def addInputTensor(
         self,
-        tensorInfo: TensorInfo | str | DataType,
-        debugContext: Any = "",
-        name: object = "",
-        *,
+        tensorInfo: TensorInfo | str | DataType | None = None,
+        *rest: Any,
         shape: Sequence[int] | None = None,
+        settings: InputSettings | None = None,
+        debugContext: object = "",
+        name: object = "",
+        dataType: str | DataType | None = None,
     ) -> str:
-        """Takes a TensorInfo, or an element type and a shape; then perhaps a name."""
+        """Takes a TensorInfo, or an element type and a shape; then perhaps settings and a name."""
+        given = list(rest)
         if not isinstance(tensorInfo, TensorInfo):
-            if shape is None and not isinstance(debugContext, str):
-                shape, debugContext = debugContext, ""
-            tensorInfo = TensorInfo(tensorInfo, shape)
-        id = self._new_source(name or debugContext)
+            if shape is None and given and not isinstance(given[0], str):
+                shape = given.pop(0)
+            tensorInfo = TensorInfo(
+                data_type(dataType if tensorInfo is None else tensorInfo), shape
+            )
+        if given and isinstance(given[0], InputSettings):
+            settings = given.pop(0)
+        id = self._new_source(name or debugContext or next(filter(None, given), ""), "input")
         self._graph.input.append(value_info(id, tensorInfo))
+        if settings and settings.replicatedStreamMode() is ReplicatedStreamMode.Broadcast:
+            self._draft.model.metadata_props.add(key=STREAM_MODE + id, value="1")
         return id
 
     def addUntypedInputTensor(self, debugContext: object = "") -> str:
         """An input of a subgraph, which takes the type of what it is called with."""
-        id = self._new_source(debugContext)
+        id = self._new_source(debugContext, "input")
         self._graph.input.add(name=id)
         return id
 
     def addInitializedInputTensor(
-        self, initVal: ArrayLike, debugContext: object = "", name: object = ""
+        self,
+        initVal: ArrayLike,
+        *rest: object,
+        variableSettings: VariableSettings | None = None,
+        debugContext: object = "",
+        name: object = "",
     ) -> str:
-        """A weight, which starts as a copy of the array."""
+        """A weight, which starts as a copy of the array. VariableSettings and a name may follow."""
+        names = [name, debugContext, *(r for r in rest if not isinstance(r, VariableSettings))]
         if self._parent is not None:
-            return self._parent.addInitializedInputTensor(initVal, debugContext, name)
+            return self._parent.addInitializedInputTensor(initVal, *names)
         array = np.asarray(initVal)
-        id = self.addInputTensor(TensorInfo(array), name or debugContext)
-        self._graph.initializer.append(onnx.numpy_helper.from_array(array, id))
+        info = TensorInfo(array)
+        id = self._new_source(next(filter(None, names), ""), "init_input")
+        self._graph.input.append(value_info(id, info))
+        self._graph.initializer.append(to_tensor(array, id))
         return id
 
     def addInputTensorFromParentGraph(self, tensorId: str) -> None:
-        """A subgraph sees all of its parent's tensors, so this only checks the id."""
-        self._require(tensorId)
+        """A subgraph sees all of its parent's tensors. A call may pass this one, or leave it."""
+        if self._parent is None or tensorId not in self._parent:
+            raise popart_exception(
+                f"Failed to add unrecognised Tensor {tensorId!r} from higher scope. Give an id "
+                "that a parent of this builder returned."
+            )
+        self._graph.input.add(name=tensorId)
 
     def addOutputTensor(self, outputName: str) -> None:
         self._require(outputName)
         self._graph.output.add(name=outputName)
 
-    def _new_source(self, name: object) -> str:
-        id = self._draft.new_id(str(name) or "input")
+    def _new_source(self, name: object, default: str) -> str:
+        id = self._draft.new_id(str(name) or default)
         self._sources.add(id)
         return id
 
+    def __contains__(self, id: object) -> bool:
+        """Whether the tensor is in this graph, or in one around it."""
+        if not isinstance(id, str):
+            return False
+        is_outer = self._parent is not None and id in self._parent
+        return id in self._sources or id in self._producers or is_outer
+
     def _require(self, id: object) -> None:
-        if isinstance(id, str) and (id in self._sources or id in self._producers):
-            return
-        if self._parent is None:
+        if id not in self:
             raise popart_exception(f"Unknown tensor {id!r}. Give an id that this builder returned.")
-        self._parent._require(id)
 
     # Nodes.
 
@@ -167,13 +199,37 @@ class Builder(NodeAnnotations):
         node = self._graph.node.add(op_type=op_type, input=inputs, output=ids, attribute=attributes)
         if domain:
             node.domain = domain
-        if name:
+        else:
+            drop_outer_inputs(node, self)
+        if str(name):
             node.name = self._draft.scoped(str(name))
+        if ids and self._draft.placing:
+            self._draft.placements[ids[0]] = dict(self._draft.placing)
         node.attribute.extend(
             onnx.helper.make_attribute(*mark) for mark in self._draft.marks.items()
         )
         self._producers.update(dict.fromkeys(ids, node))
         return ids
+
+    def customOp(
+        self,
+        opName: str,
+        opVersion: int,
+        domain: str,
+        inputs: Sequence[str],
+        attributes: Mapping[str, Any],
+        numOutputs: int = 1,
+        name: object = "",
+    ) -> list[str]:
+        """One of Graphcore's or ONNX's ops by its type, or one that `registerCustomOp` knows."""
+        if domain not in (GRAPHCORE, *ONNX_DOMAINS) and (domain, opName) not in CUSTOM_OPS:
+            raise popart_exception(missing_op(domain, opName))
+        settings = [make_attribute(key, value, None) for key, value in attributes.items()]
+        domain = "" if domain in ONNX_DOMAINS else domain
+        return self.add_node(opName, domain, inputs, numOutputs, settings, name)
+
+    def aiOnnxOpsetVersion(self, version: int) -> None:
+        self.aiOnnx = OnnxOpset(self, _checked_opset(version))
 
     def reshape_const(
         self, aiOnnx: OnnxOpset, args: Sequence[str], shape: ArrayLike, debugContext: object = ""
@@ -248,7 +304,9 @@ class Builder(NodeAnnotations):
         """The graph in the engine's terms, brought up to date."""
         if self._parent is not None:
             lowering = Lowering(self._parent._scope().nested())
-            lowering.add_graph(self._graph)
+            lowering.scope.declare((v for v in self._graph.input if v.name in self._sources), [])
+            for node in self._graph.node:
+                lowering.add(node)
             return lowering.scope
         if self._lowering is None or self._lowered_opset != self._draft.opset:
             self._lowering = Lowering(Scope(self._draft.model))
@@ -272,6 +330,11 @@ class Builder(NodeAnnotations):
     def graph_proto(self) -> onnx.GraphProto:
         """The graph, for the node that takes it as an attribute."""
         return copy.deepcopy(self._graph)
+
+    def graph_for(self, opset: int) -> onnx.GraphProto:
+        """The graph, for another model that has this opset."""
+        self._draft.require_opset("a custom op's replacement", opset, frozenset([opset]))
+        return self.graph_proto()
 
     def _finished_model(self) -> onnx.ModelProto:
         # ONNX wants outputs typed. A faulty node is left for the session to report, as in PopART.

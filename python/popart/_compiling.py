@@ -9,16 +9,25 @@ from typing import Any
 import onnx
 
 from popart._dataflow import AnchorReturnTypeId, DataFlow, positive_count, reservedGradientPrefix
+from popart._distributed import group_of
+from popart._enums import RecomputationType, ReductionType
 from popart._errors import popart_exception
 from popart._lowering import Lowering
-from popart._options import RecomputationType, ReductionType, SessionOptions
+from popart._options import SessionOptions
+from popart._protos import describe
 from popart._refusals import CELLS, check_cell
 from popart._scope import Scope
 from popart._tensors import Array, InputShapeInfo, data_type, declared_info, value_info
+from popart._writer import Conventions
 from recurra import _core
 
 
-def lower(model: onnx.ModelProto, shapes: InputShapeInfo, options: SessionOptions) -> Lowering:
+def lower(
+    model: onnx.ModelProto,
+    shapes: InputShapeInfo,
+    options: SessionOptions,
+    conventions: Conventions,
+) -> Lowering:
     """Fixes the shapes of the model's inputs in place, and lowers it."""
     weights = {tensor.name for tensor in model.graph.initializer}
     feeds = {value.name: value for value in model.graph.input if value.name not in weights}
@@ -37,8 +46,13 @@ def lower(model: onnx.ModelProto, shapes: InputShapeInfo, options: SessionOption
         if node.op_type in CELLS:
             check_cell(node, scope, options.allowAllCellFeatures)
 
-    lowering = Lowering(Scope(model), check)
+    lowering = Lowering(Scope(model), check, conventions)
     lowering.add_graph(model.graph)
+    if lowering.collectives and options.getGlobalReplicationFactor() > 1:
+        raise popart_exception(
+            f"{describe(lowering.collectives[0])}: replicas run one after another, so none can "
+            "wait for the others. Use one replica, or reduce their anchors after the step."
+        )
     return lowering
 
 
@@ -73,6 +87,7 @@ def inference_spec(
     spec = _core.BatchLoopSpec()
     spec.loops = _core.StepLoops(*step_loops(flow, options))
     spec.anchors = [_anchor(id, flow, lowering.scope) for id in flow.anchors()]
+    spec.carried = lowering.carried(lowering.copied)
     spec.outline = bool(options.enableOutlining)
     return spec
 
@@ -93,7 +108,12 @@ def add_training(
     spec.loss = loss
     spec.trainable = [name for name in floats if name not in lowering.statistics]
     spec.carried = lowering.carried(weights)
-    spec.detached = lowering.detached
+    group = group_of(options)
+    spec.processes = group.size if group else 1
+    if (scaling := options.automaticLossScalingSettings).enabled:
+        spec.loss_scaling = _core.LossScaling(
+            scaling.binEdgeLocation, scaling.thresholdUpperCountProportion, scaling.updatePeriod
+        )
     spec.average_gradients = reduction is ReductionType.Mean
     spec.recomputed = lowering.recomputed
     spec.checkpoints = lowering.checkpoints
@@ -101,6 +121,13 @@ def add_training(
         # The pass chooses checkpoints only if the program has not.
         spec.recomputed = lowering.values()
         spec.auto_recompute = not lowering.checkpoints
+
+
+def make_engine(
+    model: bytes, weights: dict[str, Array], spec: _core.BatchLoopSpec, options: SessionOptions
+) -> _core.BatchLoop:
+    group = group_of(options) if spec.loss else None
+    return _core.BatchLoop(model, weights, spec, group.to_engine() if group else None)
 
 
 def serialize_ir(engine: _core.BatchLoop) -> str:

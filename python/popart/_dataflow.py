@@ -6,7 +6,9 @@ import enum
 from collections.abc import Iterable, Mapping
 from numbers import Integral
 
+from popart._enums import ExchangeStrategy, TileSet
 from popart._errors import engine_errors, popart_exception
+from popart._settings import InputSettings
 from recurra._options import whole_number
 
 
@@ -40,6 +42,11 @@ class AnchorReturnType:
         tileSet: object = None,
         exchangeStrategy: object = None,
     ) -> None:
+        # Without a period, the other two come a place earlier.
+        places = (returnPeriod, tileSet, exchangeStrategy)
+        self._place = InputSettings(
+            *(p for p in places if isinstance(p, TileSet | ExchangeStrategy))
+        )
         kinds = {kind.name.lower(): kind for kind in AnchorReturnTypeId}
         if str(artString).lower() not in kinds:
             raise popart_exception(
@@ -52,13 +59,19 @@ class AnchorReturnType:
             if returnPeriod is None:
                 raise popart_exception("Must specify return period with option 'EVERYN'.")
             self._period = positive_count("The anchor return period", returnPeriod)
-        elif isinstance(returnPeriod, Integral):
+        elif isinstance(returnPeriod, Integral) and not isinstance(returnPeriod, TileSet):
             raise popart_exception(
                 "A return period should not be supplied for this anchor return type."
             )
 
     def id(self) -> AnchorReturnTypeId:
         return self._id
+
+    def tileSet(self) -> object:
+        return self._place.tileSet()
+
+    def exchangeStrategy(self) -> object:
+        return self._place.exchangeStrategy()
 
     def rp(self) -> int:
         """The period of an EveryN anchor."""
@@ -99,6 +112,9 @@ class DataFlow:
 
     def batchesPerStep(self) -> int:
         return self._batches
+
+    def setBatchesPerStep(self, batchesPerStep: int) -> None:
+        self._batches = positive_count("Batches per step", batchesPerStep)
 
     def anchors(self) -> list[str]:
         return list(self._anchors)

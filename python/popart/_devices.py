@@ -7,10 +7,23 @@ import enum
 from collections.abc import Mapping
 from typing import Any, Self
 
+from popart._errors import popart_exception
+
 DeviceType = enum.Enum("DeviceType", "IpuModel Cpu Ipu OfflineIpu Sim")
 DeviceConnectionType = enum.Enum("DeviceConnectionType", "Always OnDemand Never")
 DeviceSelectionCriterion = enum.Enum("DeviceSelectionCriterion", "First Random")
 SyncPattern = enum.Enum("SyncPattern", "Full SinglePipeline ReplicaAndLadder")
+
+
+def syncPatternToString(pattern: SyncPattern) -> str:
+    return pattern.name[0].lower() + pattern.name[1:]
+
+
+def syncPatternFromString(name: str) -> SyncPattern:
+    known = {syncPatternToString(pattern): pattern for pattern in SyncPattern}
+    if name not in known:
+        raise popart_exception(f"The sync pattern {name!r} is unknown. Give one of {list(known)}.")
+    return known[name]
 
 
 @dataclasses.dataclass
@@ -22,6 +35,18 @@ class DeviceInfo:
     tilesPerIPU: int = 1
     id: int = 0
     isAttached: bool = True
+    connectionType: DeviceConnectionType = DeviceConnectionType.Always
+    version: str = "cpu"
+    ipuVersion: str = "cpu"
+    numWorkerContexts: int = 1
+
+    @property
+    def tilesPerIpu(self) -> int:
+        return self.tilesPerIPU
+
+    @property
+    def driverIds(self) -> list[int]:
+        return [self.id]
 
     def attach(self) -> bool:
         self.isAttached = True
@@ -59,6 +84,12 @@ class DeviceManager:
 
     def createOfflineIPUDevice(self, opts: Mapping[str, Any] | None = None) -> DeviceInfo:
         return _modelled(DeviceType.OfflineIpu, opts)
+
+    def createOfflineIpuFromDeviceInfo(self, deviceInfo: DeviceInfo) -> DeviceInfo:
+        return dataclasses.replace(deviceInfo, type=DeviceType.OfflineIpu)
+
+    def createOfflineIpuFromSystemString(self, system: str, numIpus: int) -> DeviceInfo:
+        return DeviceInfo(DeviceType.OfflineIpu, numIpus)
 
     def acquireAvailableDevice(
         self,

@@ -8,6 +8,8 @@ from popart._errors import popart_exception
 from popart._opsets import OPSETS
 from popart._protos import ONNX_DOMAINS, onnx_opset
 
+PRODUCER = "recurra.popart"
+
 
 class Draft:
     """A model in the making: its names, its open scopes and its opset."""
@@ -17,6 +19,10 @@ class Draft:
         self.name_scopes: list[str] = []
         # Attributes that every new node gets.
         self.marks: dict[str, int] = {}
+        # Attributes that place work on an IPU, which the model is spared: those that every new
+        # node gets, and those of each node by its first output.
+        self.placing: dict[str, object] = {}
+        self.placements: dict[str, dict[str, object]] = {}
         self._names: set[str] = set()
         self._suffixes: dict[str, int] = {}
         self._take_names(model.graph)

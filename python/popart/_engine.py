@@ -10,7 +10,7 @@ from typing import TypeAlias
 import onnx
 
 from popart._lowering import Lowering
-from popart._protos import ENGINE
+from popart._protos import for_engine
 from popart._tensors import Array, TensorInfo, value_info
 from recurra import _core
 
@@ -21,14 +21,9 @@ OptimizerState: TypeAlias = dict[str, tuple[int, list[Array]]]
 def serialize(lowering: Lowering, weights: Mapping[str, Array]) -> bytes:
     """The lowered main graph, with the weights as inputs: the engine gets their memory apart."""
     source = lowering.scope.model
-    model = onnx.ModelProto(
-        ir_version=source.ir_version, opset_import=source.opset_import, functions=source.functions
-    )
-    if all(entry.domain != ENGINE for entry in model.opset_import):
-        model.opset_import.add(domain=ENGINE, version=1)
+    model = for_engine(source, lowering.scope.nodes)
     graph = model.graph
     graph.name = source.graph.name or "maingraph"
-    graph.node.extend(lowering.scope.nodes)
     graph.input.extend(value for value in source.graph.input if value.name not in weights)
     graph.input.extend(value_info(name, TensorInfo(array)) for name, array in weights.items())
     graph.initializer.extend(t for t in source.graph.initializer if t.name not in weights)

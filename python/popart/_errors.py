@@ -17,8 +17,40 @@ class popart_internal_exception(popart_exception):
     """Never raised; programs may catch it."""
 
 
-class poplar_exception(popart_exception):
+class popart_runtime_error(popart_exception):
     """Never raised; programs may catch it."""
+
+
+class poplibs_exception(popart_exception):
+    """Never raised; programs may catch it."""
+
+
+class poplar_exception(popart_exception):
+    """The base of Poplar's errors."""
+
+
+class poplar_runtime_error(poplar_exception):
+    """The base of those that come while a step runs."""
+
+
+class poplar_application_runtime_error(poplar_runtime_error):
+    """The model has aborted."""
+
+
+class poplar_system_runtime_error(poplar_runtime_error):
+    """An IPU has failed. Neither this nor its three kinds are ever raised."""
+
+
+class poplar_recoverable_runtime_error(poplar_system_runtime_error):
+    pass
+
+
+class poplar_unrecoverable_runtime_error(poplar_system_runtime_error):
+    pass
+
+
+class poplar_unknown_runtime_error(poplar_system_runtime_error):
+    pass
 
 
 class OutOfMemoryException(popart_exception):

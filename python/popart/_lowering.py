@@ -2,64 +2,40 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
+import warnings
 from collections.abc import Callable, Container
 
 import onnx
 
+from popart._calls import CUSTOM_OPS, drop_outer_inputs, inlined
+from popart._enums import RecomputeType
 from popart._errors import popart_exception
-from popart._expansions import EXPANSIONS, Expansion, training_batch_normalization
-from popart._options import RecomputeType
-from popart._protos import GRAPHCORE, ONNX_DOMAINS, RECOMPUTE, attributes, describe, subgraphs
-from popart._refusals import CELLS
+from popart._expansions.dialect import find_difference
+from popart._expansions.table import EXPANSIONS, Expansion
+from popart._protos import (
+    ENGINE,
+    GRAPHCORE,
+    ONNX_DOMAINS,
+    RECOMPUTE,
+    attributes,
+    describe,
+    is_graphcore,
+    is_onnx,
+    subgraphs,
+)
 from popart._scope import Scope
-from popart._writer import Writer
+from popart._tensors import DataType, declared_info, value_info
+from popart._writer import Conventions, Writer
+
+_COLLECTIVES = ("ReplicatedAllReduce", "ReplicatedReduceScatter", "ReplicatedAllGather")
 
 
-def _is_onnx(node: onnx.NodeProto, op_type: str) -> bool:
-    return node.op_type == op_type and node.domain in ONNX_DOMAINS
-
-
-def _is_graphcore(node: onnx.NodeProto, op_type: str) -> bool:
-    return node.op_type == op_type and node.domain == GRAPHCORE
-
-
-def _expansion(node: onnx.NodeProto) -> Expansion | None:
-    if _is_onnx(node, "BatchNormalization") and len(node.output) > 1:
-        return training_batch_normalization
-    return EXPANSIONS.get(node.op_type) if node.domain == GRAPHCORE else None
-
-
-def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
-    for node in graph.node:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        node.output[:] = [names.get(name, name) for name in node.output]
-        for inner in subgraphs(node):
-            _rename(inner, names)
-    for output in graph.output:
-        output.name = names.get(output.name, output.name)
-
-
-def _inlined(call: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """The nodes of a call's body. Outlining finds the repeats again, after autodiff."""
-    bodies = subgraphs(call)
-    sizes = [(len(body.input), len(body.output), len(body.initializer)) for body in bodies]
-    if sizes != [(len(call.input), len(call.output), 0)] or not call.output:
-        raise popart_exception(
-            f"{describe(call)}: it has {len(call.input)} inputs and {len(call.output)} outputs. "
-            "Give it a callee with as many, and no initializers."
-        )
-    body = copy.deepcopy(bodies[0])
-    names = {name: f"{call.output[0]}/{name}" for node in body.node for name in node.output if name}
-    names |= {formal.name: actual for formal, actual in zip(body.input, call.input, strict=True)}
-    _rename(body, names)
-    nodes = list(body.node)
-    for result, output in zip(body.output, call.output, strict=True):
-        nodes.append(onnx.helper.make_node("Identity", [result.name], [output]))
-    for node in nodes:
-        node.attribute.extend(mark for mark in call.attribute if mark.name == RECOMPUTE)
-    return nodes
+def missing_op(domain: str, op_type: str) -> str:
+    return (
+        f"The op {op_type} of the domain {domain!r} is Poplar code, which only an IPU runs. Build "
+        f"it from other ops, for popart.registerCustomOp({op_type!r}, {domain!r}, ...)."
+    )
 
 
 class Lowering:
@@ -69,15 +45,28 @@ class Lowering:
     """
 
     def __init__(
-        self, scope: Scope, check: Callable[[onnx.NodeProto, Scope], None] | None = None
+        self,
+        scope: Scope,
+        check: Callable[[onnx.NodeProto, Scope], None] | None = None,
+        conventions: Conventions | None = None,
     ) -> None:
         self.scope = scope
         self._check = check
-        self.detached: list[str] = []
+        self._conventions = conventions or Conventions()
         self.recomputed: list[str] = []
         self.checkpoints: list[str] = []
-        # Batch normalization's running statistics, each with its newest value.
+        # The weights that no optimizer updates, each with its newest value: batch normalization's
+        # running statistics, and those that are `copied` to.
         self.statistics: dict[str, str] = {}
+        self.copied: set[str] = set()
+        # The nodes that print or abort, and those that join replicas.
+        self.watches: list[onnx.NodeProto] = []
+        self.collectives: list[onnx.NodeProto] = []
+        self._own_expansions: dict[str, Expansion] = {
+            "Abort": self._abort,
+            "CopyVarUpdate": self._copy,
+            "PrintTensor": self._print,
+        } | dict.fromkeys(_COLLECTIVES, self._collective)
 
     def add_graph(self, graph: onnx.GraphProto) -> None:
         self.scope.declare(graph.input, graph.initializer)
@@ -85,96 +74,129 @@ class Lowering:
             self.add(node)
 
     def add(self, node: onnx.NodeProto) -> None:
-        if _is_graphcore(node, "Call"):
-            for inner in _inlined(node):
+        node = copy.deepcopy(node)
+        drop_outer_inputs(node, self.scope)
+        custom = CUSTOM_OPS.get((node.domain, node.op_type))
+        if custom or is_graphcore(node, "Call"):
+            for inner in inlined(node, [custom(node, self.scope)] if custom else subgraphs(node)):
                 self.add(inner)
             return
-        node = copy.deepcopy(node)
         if self._check is not None and node.domain in ONNX_DOMAINS:
             self._check(node, self.scope)
         mark = attributes(node).get(RECOMPUTE)
         own = [attribute for attribute in node.attribute if not attribute.name.startswith("__")]
         del node.attribute[:]
         node.attribute.extend(own)
-        for graph in subgraphs(node):
-            self._lower_subgraph(node, graph)
-        if _is_onnx(node, "BatchNormalization"):
+        if node.op_type == "BatchNormalization":
             self._follow_statistics(node)
 
-        nodes = [node]
-        if expansion := _expansion(node):
-            writer = Writer(node, self.scope)
-            expansion(writer)
-            nodes = writer.nodes
-        for new in nodes:
-            self.scope.add(new)
-            if mark == RecomputeType.Recompute.value:
-                self.recomputed += filter(None, new.output)
+        first = len(self.scope.nodes)
+        if expansion := self._expansion(node):
+            expansion(Writer(node, self.scope, self._conventions, self._emit))
+        else:
+            self._add_plain(node)
+        if mark == RecomputeType.Recompute.value:
+            self.recomputed += [
+                name for new in self.scope.nodes[first:] for name in new.output if name
+            ]
         if mark == RecomputeType.Checkpoint.value:
             self.checkpoints += filter(None, node.output)
-        if _is_graphcore(node, "CheckpointOutput"):
+        if is_graphcore(node, "CheckpointOutput"):
             self.checkpoints += [*node.input, *node.output]
-        if _is_graphcore(node, "Detach"):
-            self.detached += node.output
 
     def values(self) -> list[str]:
         """All that the nodes make."""
         return [name for node in self.scope.nodes for name in node.output if name]
 
     def carried(self, weights: Container[str]) -> list[tuple[str, str]]:
-        """The running statistics that a run changes, each with its new value."""
+        """The weights that a run changes, each with its new value."""
         return [(old, new) for old, new in self.statistics.items() if old != new and old in weights]
 
+    def _expansion(self, node: onnx.NodeProto) -> Expansion | None:
+        if node.domain in ONNX_DOMAINS:
+            return find_difference(node, self.scope)
+        if node.domain == GRAPHCORE and (
+            found := self._own_expansions.get(node.op_type) or EXPANSIONS.get(node.op_type)
+        ):
+            return found
+        functions = {(function.domain, function.name) for function in self.scope.model.functions}
+        if (
+            not node.domain.startswith((ENGINE, "ai.onnx"))
+            and (node.domain, node.op_type) not in functions
+        ):
+            raise popart_exception(missing_op(node.domain, node.op_type))
+        return None
+
+    def _emit(self, node: onnx.NodeProto) -> None:
+        (self.add if node.domain == GRAPHCORE else self.scope.add)(node)
+
+    def _add_plain(self, node: onnx.NodeProto) -> None:
+        for graph in subgraphs(node):
+            self._lower_subgraph(node, graph)
+        if is_onnx(node, "If") and node.input and node.output:
+            # PopART takes a condition of any type.
+            given, node.input[0] = node.input[0], f"{node.output[0]}/condition"
+            to = onnx.TensorProto.BOOL
+            self.scope.add(onnx.helper.make_node("Cast", [given], node.input[:1], to=to))
+        self.scope.add(node)
+
     def _lower_subgraph(self, node: onnx.NodeProto, graph: onnx.GraphProto) -> None:
-        inner = Lowering(self.scope.nested(), self._check)
-        inner.add_graph(graph)
-        if inner.detached or any(old != new for old, new in inner.statistics.items()):
+        inner = Lowering(body_scope(node, graph, self.scope), self._check, self._conventions)
+        for part in graph.node:
+            inner.add(part)
+        changes_weights = any(old != new for old, new in inner.statistics.items())
+        if changes_weights or any(watch.op_type == "Abort" for watch in inner.watches):
             raise popart_exception(
-                f"{describe(node)}: detach and batch statistics are not supported in its subgraph. "
-                "Move them out."
+                f"{describe(node)}: abort, copyvarupdate and batch statistics are not supported in "
+                "its subgraph. Move them out."
             )
+        if inner.watches:
+            warnings.warn(f"{describe(node)}: nothing is printed from its subgraph.", stacklevel=2)
+        self.collectives += inner.collectives
         del graph.node[:]
         graph.node.extend(inner.scope.nodes)
 
     def _follow_statistics(self, node: onnx.NodeProto) -> None:
         for slot, name in enumerate(node.input[3:5]):
-            node.input[3 + slot] = self.statistics.setdefault(name, name)
+            detached = self.scope.producer(name)
+            weight = detached.input[0] if detached and detached.op_type == "StopGradient" else name
+            node.input[3 + slot] = self.statistics.setdefault(weight, weight)
             if any(node.output[1 + slot : 2 + slot]):
-                self.statistics[name] = node.output[1 + slot]
+                self.statistics[weight] = node.output[1 + slot]
+
+    # The ops that reach outside the graph.
+
+    def _copy(self, w: Writer) -> None:
+        weight, value = w.inputs(2)
+        self.statistics[weight] = w.node.output[0]
+        self.copied.add(weight)
+        w.finish(w.engine_op("StopGradient", w.reshape(value, w.info(weight).shape())))
+
+    def _print(self, w: Writer) -> None:
+        self.watches.append(w.node)
+        w.attributes.clear()
+        w.finish(w.op("Identity", *w.inputs(1)))
+
+    def _abort(self, w: Writer) -> None:
+        self.watches.append(w.node)
+        w.node.output[:] = [f"Abort/{len(self.scope.nodes)}"]
+        w.finish(w.cast(w.node.input[0] if w.node.input else w.ints(1), DataType.BOOL))
+
+    def _collective(self, w: Writer) -> None:
+        """Right for one replica. A session refuses it with more."""
+        self.collectives.append(w.node)
+        (x,) = w.inputs(1)
+        is_whole = w.node.op_type == "ReplicatedAllReduce"
+        w.finish(w.op("Identity", x) if is_whole else w.reshape(x, [-1]))
 
 
-def spell_out(model: onnx.ModelProto) -> None:
-    """Readies a model for other runtimes.
-
-    Replaces the Graphcore nodes that plain ONNX can express with nothing lost, and gives each cell
-    its `hidden_size`, which PopART does without.
-    """
-    _spell_out_graph(model.graph, Scope(model))
-
-
-def _spell_out_graph(graph: onnx.GraphProto, scope: Scope) -> None:
-    lowering = Lowering(scope)
+def body_scope(node: onnx.NodeProto, graph: onnx.GraphProto, outer: Scope) -> Scope:
+    """A subgraph's scope. What a Loop carries has the type that it starts with, as in PopART."""
+    scope = outer.nested()
     scope.declare(graph.input, graph.initializer)
-    nodes: list[onnx.NodeProto] = []
-    for node in graph.node:
-        is_call = _is_graphcore(node, "Call")
-        for body in [] if is_call else subgraphs(node):
-            _spell_out_graph(body, scope.nested())
-        before = len(scope.nodes), len(lowering.detached), len(lowering.checkpoints)
-        lowering.add(node)
-        new = scope.nodes[before[0] :]
-        lossless = (
-            node.domain == GRAPHCORE
-            and not is_call
-            and before[1:] == (len(lowering.detached), len(lowering.checkpoints))
-            and RECOMPUTE not in attributes(node)
-            and all(part.domain in ONNX_DOMAINS for part in new)
-        )
-        if any(_is_onnx(node, cell) for cell in CELLS) and "hidden_size" not in attributes(node):
-            # A loop may carry an R of unknown shape, which is no reason to lose the weights.
-            with contextlib.suppress(popart_exception):
-                if (hidden := scope.info(node.input[2]).shape()[-1]) > 0:
-                    node.attribute.append(onnx.helper.make_attribute("hidden_size", hidden))
-        nodes += new if lossless else [copy.deepcopy(node)]
-    del graph.node[:]
-    graph.node.extend(nodes)
+    if is_onnx(node, "Loop"):
+        for formal, actual in zip(graph.input, node.input, strict=False):
+            may_grow = formal.HasField("type") and declared_info(formal) is None
+            if not may_grow and (info := outer.find(actual)):
+                scope.declare([value_info(formal.name, info)], [])
+    return scope

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -69,7 +70,7 @@ def _signature(op_type: str, opset: int) -> inspect.Signature:
     schema = onnx.defs.get_schema(op_type, opset)
     by_place = functools.partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
     by_name = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
-    parameters = [by_place("args")]
+    parameters = [by_place("args")] if schema.max_input else []
     if schema.min_output != schema.max_output:
         parameters.append(by_place("num_outputs", default=None))
     names = sorted(schema.attributes, key=lambda name: (not schema.attributes[name].required, name))
@@ -97,6 +98,8 @@ def make_attribute(name: str, value: Any, schema: OpSchema | None) -> onnx.Attri
             value = onnx_type(value)
         elif isinstance(value, np.ndarray | np.generic):
             value = value.tolist()
+        elif isinstance(value, enum.IntEnum):
+            value = int(value)
         if (
             kind is None
             and isinstance(value, Sequence)
@@ -148,7 +151,7 @@ class OnnxOpset:
             raise popart_exception(
                 f"{op_type} in opset {version}: {error}. It takes {names}."
             ) from None
-        inputs = given.pop("args")
+        inputs = given.pop("args", [])
         count = given.pop("num_outputs", None)
         name = given.pop("debugContext", "") or given.pop("debugPrefix", "")
         given.pop("debugPrefix", None)
@@ -181,6 +184,8 @@ class OnnxOpset:
                     raise popart_exception(f"{schema.name} needs the attribute {name}. Give it.")
                 continue
             attribute = make_attribute(name, given[name], schema)
-            if formal.required or attribute_value(attribute) not in ([], _default(schema, name)):
+            # A reduction over no axes is not one over all.
+            unsaid = [_default(schema, name), *([] if schema.name.startswith("Reduce") else [[]])]
+            if formal.required or attribute_value(attribute) not in unsaid:
                 attributes.append(attribute)
         return attributes

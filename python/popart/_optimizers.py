@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import abc
+import copy
 import dataclasses
 import enum
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
 
 from popart._engine import UpdateSettings, update_rule
 from popart._errors import popart_exception
+from popart._saved_state import blend
+from popart._tensors import Array
 from recurra import _core
 
 AdamMode = enum.Enum("AdamMode", "Adam AdamNoBias Lamb LambNoBias AdaMax")
+AdaptiveMode = enum.Enum("AdaptiveMode", "AdaGrad RMSProp CenteredRMSProp AdaDelta")
 WeightDecayMode = enum.Enum("WeightDecayMode", "Decay L2Regularization")
 SGDAccumulatorAndMomentum = enum.Enum("SGDAccumulatorAndMomentum", "Combined Separate")
 
@@ -120,6 +126,42 @@ class Optimizer(abc.ABC):
     def family(self) -> str:
         """Optimizers of one family keep the same state, so one can replace another."""
 
+    @abc.abstractmethod
+    def _resumed(
+        self, tensors: Mapping[str, Array], weight: Array, values: Mapping[str, float]
+    ) -> list[Array] | None: ...
+
+    def resumed_state(
+        self, id: str, tensors: Mapping[str, Array], weight: Array
+    ) -> tuple[int, list[Array]] | None:
+        """A weight's state, from PopART's tensors by their prefixes, if they are of this kind."""
+        moments = {name: tensor for name, tensor in tensors.items() if name.startswith("Accl")}
+        if any(moment.size != weight.size for moment in moments.values()):
+            raise popart_exception(
+                f"The optimizer's saved state does not fit the weight {id!r} of shape "
+                f"{list(weight.shape)}. Load the state that was saved with this model."
+            )
+        shaped = {**tensors, **{name: m.reshape(weight.shape) for name, m in moments.items()}}
+        found = self._resumed(shaped, weight, self._values(id))
+        steps = int(tensors["Step"].flat[0]) if "Step" in tensors else 0
+        return None if found is None else (steps, found)
+
+    def _values(self, id: str) -> dict[str, float]:
+        return {name: entry.get(id).val() for name, entry in self._maps.items()}
+
+    def with_ids(self, ids: Mapping[str, str]) -> Self:
+        """A copy that knows some weights by other ids."""
+        twin = copy.deepcopy(self)
+        for entry in twin._maps.values():
+            entry.specifics = {ids.get(id, id): value for id, value in entry.specifics.items()}
+        twin._clipping = [
+            ClipNormSettings(
+                clip.weightIds and [ids.get(id, id) for id in clip.weightIds], clip.maxNorm
+            )
+            for clip in self._clipping
+        ]
+        return twin
+
     def update_settings(self, weights: Iterable[str]) -> UpdateSettings:
         """The settings in the engine's terms, for a model with these weights."""
         known = set(weights)
@@ -129,7 +171,7 @@ class Optimizer(abc.ABC):
         if sum(map(len, groups)) != len(set().union(*groups)):
             raise popart_exception("A weight is in two ClipNormSettings. Put it in one.")
         return UpdateSettings(
-            rule=lambda id: self._rule({k: entry.get(id).val() for k, entry in self._maps.items()}),
+            rule=lambda id: self._rule(self._values(id)),
             loss_scale=self.getLossScalingVal(),
             clipping=[
                 (sorted(group), clip.maxNorm)
@@ -189,8 +231,23 @@ class SGD(Optimizer):
     def velocityScalings(self) -> OptimizerValueMap:
         return self._maps["velocityScaling"]
 
+    def nesterov(self) -> OptimizerValueMap:
+        return self._maps["nesterov"]
+
     def family(self) -> str:
         return "SGD"
+
+    def _resumed(
+        self, tensors: Mapping[str, Array], weight: Array, values: Mapping[str, float]
+    ) -> list[Array] | None:
+        scale, momentum = values["velocityScaling"], values["momentum"]
+        if "Accl" in tensors and momentum:
+            # The next step's momentum and weight decay are already in it.
+            decay = (1 - values["dampening"]) * values["weightDecay"]
+            return [blend(1 / (scale * momentum), tensors["Accl"], -decay / momentum, weight)]
+        if "Accl1" in tensors and "Accl2" not in tensors:
+            return [blend(1 / scale, tensors["Accl1"])]
+        return [] if "Accl" in tensors else None
 
     def _rule(self, values: Mapping[str, float]) -> _core.UpdateRule:
         return update_rule(
@@ -256,6 +313,7 @@ class Adam(Optimizer):
                 "WeightDecayMode."
             )
         self._mode = mode
+        self._has_scaled_state = scaled_optimizer_state
         self._decoupled = weight_decay_mode is WeightDecayMode.Decay
 
     def beta1s(self) -> OptimizerValueMap:
@@ -273,6 +331,17 @@ class Adam(Optimizer):
     def family(self) -> str:
         return self._mode.name
 
+    def _resumed(
+        self, tensors: Mapping[str, Array], weight: Array, values: Mapping[str, float]
+    ) -> list[Array] | None:
+        if not {"Accl1", "Accl2"} <= tensors.keys():
+            return None
+        scale = values["lossScaling"] if self._has_scaled_state else 1
+        if "PreviousLossScaling" in tensors:
+            scale = float(tensors["PreviousLossScaling"].flat[0])
+        power = 1 if self._mode is AdamMode.AdaMax else 2
+        return [blend(1 / scale, tensors["Accl1"]), blend(scale**-power, tensors["Accl2"])]
+
     def _rule(self, values: Mapping[str, float]) -> _core.UpdateRule:
         kind = _core.OptimizerKind.AdamW if self._decoupled else _core.OptimizerKind.Adam
         is_lamb = self._mode in (AdamMode.Lamb, AdamMode.LambNoBias)
@@ -287,4 +356,76 @@ class Adam(Optimizer):
             max_weight_norm=values["maxWeightNorm"],
             adamax=self._mode is AdamMode.AdaMax,
             coupled_decay=not self._decoupled,
+        )
+
+
+class Adaptive(Optimizer):
+    """AdaGrad, RMSProp or AdaDelta. The types only choose how an IPU stores the state."""
+
+    _DEFAULTS: ClassVar[dict[str, float]] = {
+        "learningRate": 0.01,
+        "weightDecay": 0,
+        "alpha": 0.99,
+        "momentum": 0,
+        "eps": 1e-6,
+    }
+
+    def __init__(
+        self,
+        values: Values | None = None,
+        mode: AdaptiveMode = AdaptiveMode.RMSProp,
+        weight_decay_mode: WeightDecayMode = WeightDecayMode.Decay,
+        accum_type: object = None,
+        accl1_type: object = None,
+        accl2_type: object = None,
+        accl3_type: object = None,
+        rmsprop_tf_variant: bool = False,
+        debugContext: object = "",
+    ) -> None:
+        super().__init__(values, ())
+        if not isinstance(mode, AdaptiveMode) or not isinstance(weight_decay_mode, WeightDecayMode):
+            raise popart_exception(
+                f"The modes are {mode!r} and {weight_decay_mode!r}. Give an AdaptiveMode and a "
+                "WeightDecayMode."
+            )
+        if rmsprop_tf_variant and "RMSProp" not in mode.name:
+            raise popart_exception(f"{mode.name} has no rmsprop_tf_variant. Leave it out.")
+        self._mode = mode
+        self._decoupled = weight_decay_mode is WeightDecayMode.Decay
+        self._as_tensorflow = rmsprop_tf_variant
+
+    def alphas(self) -> OptimizerValueMap:
+        return self._maps["alpha"]
+
+    def momentums(self) -> OptimizerValueMap:
+        return self._maps["momentum"]
+
+    def epss(self) -> OptimizerValueMap:
+        return self._maps["eps"]
+
+    def family(self) -> str:
+        return self._mode.name + ("TF" if self._as_tensorflow else "")
+
+    def _resumed(
+        self, tensors: Mapping[str, Array], weight: Array, values: Mapping[str, float]
+    ) -> list[Array] | None:
+        has_two = self._mode in (AdaptiveMode.CenteredRMSProp, AdaptiveMode.AdaDelta)
+        if "Accl1" not in tensors or "Step" in tensors or ("Accl2" in tensors) != has_two:
+            return None
+        velocity = tensors.get("Accl3", np.zeros_like(weight))
+        return [velocity, tensors["Accl1"], *([tensors["Accl2"]] if has_two else [])]
+
+    def _rule(self, values: Mapping[str, float]) -> _core.UpdateRule:
+        return update_rule(
+            _core.OptimizerKind.RMSprop,
+            lr=values["learningRate"],
+            weight_decay=values["weightDecay"],
+            alpha=values["alpha"],
+            momentum=values["momentum"],
+            eps=values["eps"],
+            centered=self._mode is AdaptiveMode.CenteredRMSProp,
+            adagrad=self._mode is AdaptiveMode.AdaGrad,
+            adadelta=self._mode is AdaptiveMode.AdaDelta,
+            decoupled_decay=self._decoupled,
+            tensorflow=self._as_tensorflow,
         )

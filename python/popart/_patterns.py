@@ -24,6 +24,8 @@ SGD1Decompose SGD2Decompose ScanToLoop SequenceExpander SinGradOp Slice2SplitPat
 SoftmaxGradDirect SpaceToDepthOpPattern SparseAccumulate SplitGather SplitGradOpToConcat SplitOp
 SqrtGradOp SubtractArg1GradOp SumToAdd TanToSinOverCos TiedGather TiedGatherAccumulate
 UpdateInplacePrioritiesForIpu UpsampleToResize ViewSimplifyPattern ZerosLikeOpPattern
+AbsGradOp AllReduceToIdentity ContiguateIpuCopyIndicesPattern NlllWithSoftmaxGradDirect
+Slice2SliceSubsample SoftMaxGradDirect TransposeToIdentityOrReshapePattern
 """
 _PATTERNS = frozenset(_NAMES.split())
 
@@ -68,6 +70,9 @@ class Patterns:
 
     def enableRuntimeAsserts(self, enabled: bool) -> Self:
         return self
+
+    def __repr__(self) -> str:
+        return " ".join(sorted(self._enabled))
 
     def __getattr__(self, name: str) -> bool:
         return self.isPatternEnabled(name)

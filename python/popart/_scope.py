@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import onnx
 
 from popart._errors import engine_errors, popart_exception
-from popart._protos import reads
-from popart._tensors import TensorInfo, declared_info, ranked_info, value_info
+from popart._protos import for_engine, is_onnx, onnx_opset, reads
+from popart._tensors import DataType, TensorInfo, declared_info, ranked_info, value_info
 from recurra import _core
 
 _MOST_SHAPE_ELEMENTS = 64
@@ -25,6 +25,9 @@ class Scope:
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model = model
+        self.opset = onnx_opset(model) or 0
+        # Whether any input or weight is float16.
+        self.has_half = False
         self.nodes: list[onnx.NodeProto] = []
         self._inputs: dict[str, onnx.ValueInfoProto] = {}
         self._initializers: dict[str, onnx.TensorProto] = {}
@@ -38,6 +41,7 @@ class Scope:
         inner._initializers = dict(self._initializers)
         inner._producers = dict(self._producers)
         inner._infos = dict(self._infos)
+        inner.has_half = self.has_half
         return inner
 
     def declare(
@@ -47,17 +51,33 @@ class Scope:
             self._inputs[value.name] = value
             if info := declared_info(value):
                 self._infos[value.name] = info
+                self.has_half |= info.dataType() is DataType.FLOAT16
         for tensor in initializers:
             self._initializers[tensor.name] = tensor
             dtype = onnx.TensorProto.DataType.Name(tensor.data_type)
             self._infos[tensor.name] = TensorInfo(dtype, tensor.dims)
+            self.has_half |= dtype == "FLOAT16"
 
     def add(self, node: onnx.NodeProto) -> None:
         self.nodes.append(node)
         order = len(self._producers)
         self._producers.update((output, (order, node)) for output in node.output if output)
 
-    def __contains__(self, name: str) -> bool:
+    def producer(self, name: str) -> onnx.NodeProto | None:
+        return self._producers.get(name, (0, None))[1]
+
+    def is_constant(self, name: str) -> bool:
+        node = self.producer(name)
+        return node is not None and is_onnx(node, "Constant")
+
+    def find(self, name: str) -> TensorInfo | None:
+        """The value's type, if that can be told."""
+        try:
+            return self.info(name)
+        except popart_exception:
+            return None
+
+    def __contains__(self, name: object) -> bool:
         return name in self._producers or name in self._inputs or name in self._initializers
 
     def info(self, name: str) -> TensorInfo:
@@ -76,11 +96,7 @@ class Scope:
 
     def _ancestry(self, name: str) -> onnx.ModelProto:
         """The least model that decides the type of `name`."""
-        query = onnx.ModelProto(
-            ir_version=onnx.IR_VERSION,
-            opset_import=self.model.opset_import,
-            functions=self.model.functions,
-        )
+        graph = onnx.GraphProto()
         nodes = {}
         pending, seen = [name], {name}
         while pending:
@@ -88,18 +104,19 @@ class Scope:
             info = self._infos.get(value)
             order, node = self._producers.get(value, (0, None))
             if info is not None and _is_data(info) and (node is None or len(node.output) == 1):
-                query.graph.input.append(value_info(value, info))
+                graph.input.append(value_info(value, info))
             elif node is not None:
                 nodes[order] = node
                 new = {read for read in reads(node) if read in self} - seen
                 seen |= new
                 pending += new
             elif value in self._initializers:
-                query.graph.initializer.append(self._initializers[value])
+                graph.initializer.append(self._initializers[value])
             else:
-                query.graph.input.append(self._inputs[value])
-        query.graph.node.extend(nodes[order] for order in sorted(nodes))
-        query.graph.output.add(name=name)
+                graph.input.append(self._inputs[value])
+        graph.output.add(name=name)
+        query = for_engine(self.model, (nodes[order] for order in sorted(nodes)))
+        query.graph.MergeFrom(graph)
         return query
 
     @staticmethod

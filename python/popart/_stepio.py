@@ -20,7 +20,15 @@ def require_writable(what: str, array: object) -> None:
         )
 
 
-class PyStepIO:
+class IStepIO:
+    """The base of the two ways to give a step its arrays."""
+
+
+class IWeightsIO:
+    """The base of PyWeightsIO."""
+
+
+class PyStepIO(IStepIO):
     """A step's inputs and anchors, by id. The arrays are not copied: `run` reads and fills them."""
 
     def __init__(self, inputs: Mapping[str, ArrayLike], outputs: Mapping[str, Array]) -> None:
@@ -31,7 +39,7 @@ class PyStepIO:
         """No effect: the arrays are always checked."""
 
 
-class PyStepIOCallback:
+class PyStepIOCallback(IStepIO):
     """Functions that give a step's arrays one batch at a time.
 
     All of a step's inputs are asked for before it runs, and all its outputs are given afterwards.
@@ -49,11 +57,11 @@ class PyStepIOCallback:
         self._output = output_callback
         self._output_complete = output_complete_callback
 
-    def gather(self, ids: list[str], runs: int) -> dict[str, Array]:
-        """The inputs of a whole step."""
-        batches: dict[str, list[Array]] = {id: [] for id in ids}
-        for _ in range(runs):
-            for id in ids:
+    def gather(self, counts: Mapping[str, int]) -> dict[str, Array]:
+        """The inputs of a whole step: this many tensors of each."""
+        batches: dict[str, list[Array]] = {id: [] for id in counts}
+        for run in range(max(counts.values(), default=0)):
+            for id in (id for id, count in counts.items() if run < count):
                 batches[id].append(np.array(self._input(id, False)).reshape(-1))
                 self._input_complete(id)
         return {id: np.concatenate(parts) for id, parts in batches.items()}
@@ -65,7 +73,7 @@ class PyStepIOCallback:
             self._output_complete(id)
 
 
-class PyWeightsIO:
+class PyWeightsIO(IWeightsIO):
     """Arrays by weight id, for `readWeights` to fill or `writeWeights` to read."""
 
     def __init__(self, weights: Mapping[str, Array]) -> None:

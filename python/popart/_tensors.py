@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from popart._errors import popart_exception
 
@@ -32,14 +32,36 @@ class DataType(enum.Enum):
     FLOAT = "float32"
     DOUBLE = "float64"
     UNDEFINED = "undefined"
+    # The engine refuses these.
+    BFLOAT16 = "bfloat16"
+    STRING = "string"
+    COMPLEX64 = "complex64"
+    COMPLEX128 = "complex128"
+    FLOAT8_143 = "float8_143"
+    FLOAT8_152 = "float8_152"
+
+    def __int__(self) -> int:
+        """PopART's number for the type, which is not ONNX's."""
+        return _POPART_ORDER.split().index(self.name)
+
+
+_POPART_ORDER = (
+    "UINT8 INT8 FLOAT8_143 FLOAT8_152 UINT16 INT16 INT32 INT64 UINT32 UINT64 BOOL FLOAT FLOAT16 "
+    "BFLOAT16 DOUBLE COMPLEX64 COMPLEX128 STRING UNDEFINED"
+)
+_SUPPORTED = list(DataType)[: list(DataType).index(DataType.UNDEFINED) + 1]
 
 
 def data_type(name: object) -> DataType:
-    """The type with this name, PopART's or NumPy's."""
-    for candidate in DataType:
+    """The type with this name, PopART's or NumPy's, or with this number of ONNX's."""
+    if isinstance(name, type):
+        name = np.dtype(name)
+    elif isinstance(name, int) and name in onnx.TensorProto.DataType.values():
+        name = onnx.TensorProto.DataType.Name(name)
+    for candidate in _SUPPORTED:
         if name is candidate or str(name).upper() in (candidate.name, candidate.value.upper()):
             return candidate
-    known = ", ".join(candidate.name for candidate in DataType)
+    known = ", ".join(candidate.name for candidate in _SUPPORTED)
     raise popart_exception(f"The element type {name!r} is not supported. Give one of: {known}.")
 
 
@@ -52,7 +74,7 @@ class TensorInfo:
     """An element type and a shape: `TensorInfo("FLOAT", [2, 3])` or `TensorInfo(array)`."""
 
     def __init__(
-        self, dataType: str | DataType | Array, shape: Iterable[int] | None = None
+        self, dataType: str | DataType | Array | DTypeLike, shape: Iterable[int] | None = None
     ) -> None:
         if isinstance(dataType, np.ndarray | np.generic) and shape is None:
             self._type, self._shape = data_type(dataType.dtype), list(dataType.shape)

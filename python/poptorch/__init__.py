@@ -1,9 +1,31 @@
 """Graphcore's PopTorch API on Recurra's CPU engine. See docs/porting.md."""
 
-from popart import MeanReductionStrategy, ReductionType, getLogger
-from poptorch import optim
-from poptorch._data import DataLoader, DataLoaderMode
-from poptorch._errors import Error
+from popart import ReductionType, getLogger
+from poptorch import optim, profiling, testing
+from poptorch._data import AsynchronousDataAccessor, DataLoader
+from poptorch._enums import (
+    AutoStage,
+    CommGroupType,
+    ConnectionType,
+    DataLoaderMode,
+    HalfFloatCastingBehavior,
+    Liveness,
+    MatMulSerializationMode,
+    MeanReductionStrategy,
+    MultiConvPlanType,
+    OutputMode,
+    OverlapMode,
+    SharingStrategy,
+    SyncPattern,
+    VariableRetrievalMode,
+)
+from poptorch._errors import (
+    ConfigFileError,
+    Error,
+    RecoverableError,
+    UnrecoverableError,
+    createPoptorchError,
+)
 from poptorch._executor import PoplarExecutor, inferenceModel, trainingModel
 from poptorch._markers import (
     BeginBlock,
@@ -15,44 +37,115 @@ from poptorch._markers import (
     recomputationCheckpoint,
     set_available_memory,
 )
-from poptorch._options import (
-    AutoStage,
-    ConnectionType,
-    Options,
-    OutputMode,
+from poptorch._ops import (
+    CPU,
+    custom_op,
+    dynamic_slice,
+    dynamic_update,
+    ipu_print_tensor,
+    registerCustomOp,
+    serializedMatMul,
+)
+from poptorch._options import Options
+from poptorch._placement import (
+    Attribute,
+    BlockFunction,
+    MultiConv,
+    NameScope,
+    ParallelPhasedExecution,
+    Phase,
     PipelinedExecution,
+    SerialPhasedExecution,
     ShardedExecution,
+    Stage,
+    TensorLocationSettings,
+    removeBlocks,
+    set_overlap_for_input,
+    set_overlap_for_output,
+)
+from poptorch._refused import (
+    accessAttributes,
+    fps,
+    getIpuTensorId,
+    importPoptorchMetadataFromFile,
+    ipuHardwareVersion,
+    load,
+    nearest,
 )
 from recurra import __version__
 
 AnchorMode = OutputMode
-setLogLevel = getLogger("poptorch").setLevel
+logger = getLogger("poptorch")
+setLogLevel = logger.setLevel
 
 __all__ = [
+    "CPU",
     "AnchorMode",
+    "AsynchronousDataAccessor",
+    "Attribute",
     "AutoStage",
     "BeginBlock",
     "Block",
+    "BlockFunction",
+    "CommGroupType",
+    "ConfigFileError",
     "ConnectionType",
     "DataLoader",
     "DataLoaderMode",
     "Error",
+    "HalfFloatCastingBehavior",
+    "Liveness",
+    "MatMulSerializationMode",
     "MeanReductionStrategy",
+    "MultiConv",
+    "MultiConvPlanType",
+    "NameScope",
     "Options",
     "OutputMode",
+    "OverlapMode",
+    "ParallelPhasedExecution",
+    "Phase",
     "PipelinedExecution",
     "PoplarExecutor",
+    "RecoverableError",
     "ReductionType",
+    "SerialPhasedExecution",
     "ShardedExecution",
+    "SharingStrategy",
+    "Stage",
+    "SyncPattern",
+    "TensorLocationSettings",
+    "UnrecoverableError",
+    "VariableRetrievalMode",
     "__version__",
+    "accessAttributes",
+    "createPoptorchError",
+    "custom_op",
+    "dynamic_slice",
+    "dynamic_update",
+    "fps",
+    "getIpuTensorId",
     "identity_loss",
+    "importPoptorchMetadataFromFile",
     "inferenceModel",
     "ipuHardwareIsAvailable",
+    "ipuHardwareVersion",
+    "ipu_print_tensor",
     "isRunningOnIpu",
+    "load",
+    "logger",
+    "nearest",
     "nop",
     "optim",
+    "profiling",
     "recomputationCheckpoint",
+    "registerCustomOp",
+    "removeBlocks",
+    "serializedMatMul",
     "setLogLevel",
     "set_available_memory",
+    "set_overlap_for_input",
+    "set_overlap_for_output",
+    "testing",
     "trainingModel",
 ]

@@ -18,6 +18,7 @@ from popart._engine import serialize
 from popart._lowering import Lowering
 from popart._scope import Scope
 from popart._tensors import Array
+from popart._writer import Conventions
 from poptorch._errors import Error
 from poptorch._options import Options
 from poptorch._tracing import Trace
@@ -46,8 +47,9 @@ class Compiled:
         trainable: Sequence[str] | None,
     ) -> None:
         self._trace = trace
+        self._session = options._session
         self._weights = dict(weights)
-        lowering = Lowering(Scope(trace.model))
+        lowering = Lowering(Scope(trace.model), conventions=Conventions(unbiased_variance=True))
         lowering.add_graph(trace.model.graph)
         self._model = serialize(lowering, weights)
 
@@ -75,7 +77,7 @@ class Compiled:
 
     def reload(self) -> None:
         """Takes in the weights again. Those that no step changes are folded and packed."""
-        self.engine = _core.BatchLoop(self._model, self._weights, self._spec)
+        self.engine = _compiling.make_engine(self._model, self._weights, self._spec, self._session)
         self.constants = self._weights.keys() - set(self.engine.variables())
         self.trained = self.engine.trained()
         self._feeds = [self._trace.inputs.index(name) for name in self.engine.feeds()]

@@ -18,3 +18,19 @@ class Error(recurra.Error):
 
 engine_errors = functools.partial(_errors.engine_errors, Error)
 """Raises the errors of the engine and of `popart` as PopTorch's."""
+
+
+class RecoverableError(Error):
+    """An IPU has failed. Never raised; programs may catch it."""
+
+
+class UnrecoverableError(Error):
+    """An IPU has failed. Never raised; programs may catch it."""
+
+
+class ConfigFileError(Error):
+    """A line in a file of options is wrong."""
+
+
+def createPoptorchError(msg: str) -> Error:
+    return Error(msg)

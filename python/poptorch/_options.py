@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
-import enum
 import functools
+import importlib
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -13,22 +15,10 @@ import torch
 import popart
 from popart._dataflow import positive_count
 from popart._errors import unknown_option
-from poptorch._errors import Error, engine_errors
-
-OutputMode = enum.Enum("OutputMode", "Final EveryN All Sum Default")
-ConnectionType = enum.Enum("ConnectionType", "Always OnDemand Never")
-AutoStage = enum.Enum("AutoStage", "SameAsIpu AutoIncrement")
-
-
-class ShardedExecution:
-    """Places work on IPUs, so it has no effect."""
-
-    def __init__(self, *stages: object) -> None:
-        pass
-
-
-class PipelinedExecution(ShardedExecution):
-    """Places work on IPUs, so it has no effect."""
+from popart._options import HONOURED
+from popart._refused import refusing
+from poptorch._enums import OutputMode
+from poptorch._errors import ConfigFileError, Error, engine_errors
 
 
 class UnknownOption(Error, AttributeError):
@@ -41,9 +31,15 @@ WITHOUT_EFFECT = {
         "autoRoundNumIPUs broadcastBuffers connectionType disableModuleNamescope "
         "enableExecutableCaching enableProfiling enableStableNorm logCycleCount logDir modelName "
         "relaxOptimizerAttributesChecks setAvailableMemoryProportion setExecutionStrategy "
-        "showCompilationProgressBar syncPattern useIpuId useIpuModel useOfflineIpuTarget"
+        "showCompilationProgressBar syncPattern useIpuId useIpuModel useOfflineIpuTarget "
+        "appendToLocationExcludes maxRepeatLogs sourceLocationExcludes updatableNamedBuffers"
     ),
-    "Precision": "enableFloatingPointExceptions enableStochasticRounding setPartialsType",
+    "Jit": "traceModel",
+    "Popart": "setEngineOptions",
+    "Precision": (
+        "enableFloatingPointExceptions enableStochasticRounding halfFloatCasting "
+        "runningStatisticsAlwaysFloat setPartialsType"
+    ),
     "TensorLocations": (
         "numIOTiles setAccumulatorLocation setActivationLocation setOptimizerLocation "
         "setWeightLocation"
@@ -82,6 +78,8 @@ class _PopartGroup(_Group):
 
     def set(self, key: str, value: object) -> Self:
         """Sets a field of popart.SessionOptions. Dots lead into its groups."""
+        if key == "saveInitializersToFile":
+            return self  # It only keeps a large model within protobuf's limit.
         *groups, name = key.split(".")
         with engine_errors():
             setattr(functools.reduce(getattr, groups, self._session), name, value)
@@ -113,6 +111,42 @@ class _TrainingGroup(_Group):
             self._session.accumulationAndReplicationReductionType = reduction_type
         return self
 
+    def setAutomaticLossScaling(self, enabled: bool) -> Self:
+        """Adjusts the optimizer's `loss_scaling` to what float16 gradients can hold."""
+        self._session.automaticLossScalingSettings.enabled = bool(enabled)
+        return self
+
+
+class _DistributedGroup(_Group):
+    def __init__(self, session: popart.SessionOptions) -> None:
+        super().__init__("Distributed")
+        self._session = session
+        self._id, self._count = 0, 1
+
+    @property
+    def processId(self) -> int:
+        return self._id
+
+    @property
+    def numProcesses(self) -> int:
+        return self._count
+
+    def configureProcessId(self, process_id: int, num_processes: int) -> Self:
+        """DataLoaders then give this process its share, and training joins the others over MPI."""
+        if not 0 <= process_id < _count("num_processes", num_processes):
+            raise Error(f"process_id is {process_id}. Give one from 0 to {num_processes - 1}.")
+        self._id, self._count = process_id, num_processes
+        self._session.enableDistributedReplicatedGraphs = num_processes > 1
+        self._session.globalReplicationFactor = num_processes * self._session.replicatedGraphCount
+        return self
+
+    def setEnvVarNames(self, var_num_processes: str, var_process_id: str) -> Self:
+        count, id = os.environ.get(var_num_processes, 1), os.environ.get(var_process_id, 0)
+        return self.configureProcessId(int(id), int(count))
+
+    def disable(self) -> Self:
+        return self.configureProcessId(0, 1)
+
 
 def _return_type(mode: OutputMode, period: int | None) -> popart.AnchorReturnType | None:
     if not isinstance(mode, OutputMode):
@@ -137,11 +171,20 @@ class Options(_Group):
         self._anchors: dict[str, tuple[str, popart.AnchorReturnType | None]] = {}
         self._seed: int | None = None
         self._training = _TrainingGroup(session)
+        self._distributed = _DistributedGroup(session)
         self._Popart = _PopartGroup(session)
 
     @property
     def Training(self) -> _TrainingGroup:
         return self._training
+
+    @property
+    def Distributed(self) -> _DistributedGroup:
+        return self._distributed
+
+    @property
+    def Jit(self) -> _Group:
+        return _Group("Jit")
 
     @property
     def Precision(self) -> _Group:
@@ -160,6 +203,14 @@ class Options(_Group):
         return int(self._session.replicatedGraphCount)
 
     @property
+    def input_group_size(self) -> int:
+        return 1
+
+    @property
+    def output_mode(self) -> OutputMode:
+        return OutputMode[self._return_type.id().name if self._return_type else "Default"]
+
+    @property
     def random_seed(self) -> int | None:
         return self._seed
 
@@ -176,6 +227,20 @@ class Options(_Group):
     def replicationFactor(self, replication_factor: int) -> Self:
         """The number of replicas, which run one after another."""
         self._session.replicatedGraphCount = _count("replicationFactor", replication_factor)
+        self.Distributed.configureProcessId(
+            self.Distributed.processId, self.Distributed.numProcesses
+        )
+        return self
+
+    def inputReplicaGrouping(self, input_group_size: int, input_group_type: object) -> Self:
+        if input_group_size != 1:
+            raise Error("Replicas cannot share their inputs. Repeat the data for each.")
+        return self
+
+    def enableSyntheticData(self, enabled: bool) -> Self:
+        """Calls then read random floats, and zeros for other types, in place of their inputs."""
+        modes = popart.SyntheticDataMode
+        self._session.syntheticDataMode = modes.RandomNormal if enabled else modes.Off
         return self
 
     def outputMode(self, output_mode: OutputMode, output_return_period: int | None = None) -> Self:
@@ -184,6 +249,9 @@ class Options(_Group):
         return self
 
     anchorMode = outputMode
+
+    def defaultOutputMode(self) -> bool:
+        return self._return_type is None
 
     def anchorTensor(
         self,
@@ -201,6 +269,34 @@ class Options(_Group):
         self._seed = int(random_seed)
         torch.manual_seed(self._seed)
         return self
+
+    def loadFromFile(self, filepath: str | os.PathLike[str]) -> Self:
+        """Runs each line as Python, after "options.": so trust the file as you would a program."""
+        names = {"options": self, "poptorch": importlib.import_module("poptorch")}
+        for number, line in enumerate(map(str.strip, Path(filepath).read_text().splitlines()), 1):
+            if line and not line.startswith("#"):
+                try:
+                    exec(f"options.{line}", names)
+                except SyntaxError as error:
+                    raise ConfigFileError(
+                        f"SyntaxError at line {number} of {filepath}: {error.msg}. Write a call of "
+                        "an option, such as deviceIterations(4)."
+                    ) from None
+        return self
+
+    def toDict(self) -> dict[str, Any]:
+        """The options that have an effect."""
+        return {
+            "device_iterations": self.device_iterations,
+            "gradient_accumulation": self.Training.gradient_accumulation,
+            "replication_factor": self.replication_factor,
+            "output_mode": self.output_mode,
+            "random_seed": self.random_seed,
+            "distributed_process_id": self.Distributed.processId,
+            "num_distributed_processes": self.Distributed.numProcesses,
+        } | {name: getattr(self._session, name) for name in HONOURED}
+
+    from_json = refusing("from_json", "Call the options' methods, or use loadFromFile.", Error)
 
     def clone(self) -> Any:
         return copy.deepcopy(self)

@@ -15,7 +15,13 @@ from torch.utils.hooks import RemovableHandle
 from popart._engine import Updater
 from popart._tensors import Array
 from poptorch._errors import engine_errors
-from poptorch._optimizer_forms import kind_of, read_state, update_settings, write_state
+from poptorch._optimizer_forms import (
+    adopt_ipu_state,
+    kind_of,
+    read_state,
+    update_settings,
+    write_state,
+)
 from poptorch._tracing import module_tensors
 
 
@@ -45,6 +51,7 @@ class Stepper:
     def set_optimizer(self, optimizer: Optimizer) -> None:
         """One with no state goes on from that of the last, if they are of one kind."""
         self._names, self._settings = update_settings(optimizer, module_tensors(self._module))
+        adopt_ipu_state(optimizer, module_tensors(self._module))
         self._rates = _rates(optimizer)
         self._configured = None
         previous = self._optimizer

@@ -34,7 +34,9 @@ struct AdamUpdate {
 
 /// g = gradient_scale * gradient + decay * w
 /// s = alpha * s + intake * g^2;  m += intake * (g - m), or 0 if the mean is not kept
-/// v = momentum * v + g / (sqrt(s - m^2) + eps);  w -= rate * v
+/// d = g / (sqrt(s - m^2 + inner_eps) + eps)
+/// v = momentum * v + inner_rate * d;  w = shrink * w - rate * v
+/// If the steps' square u is kept: d *= sqrt(u + inner_eps);  u += intake * (d^2 - u)
 template <class T>
 struct RmsPropUpdate {
   T* weights;
@@ -42,7 +44,8 @@ struct RmsPropUpdate {
   T* velocity;
   T* square;
   T* mean;
-  T gradient_scale, decay, rate, momentum, alpha, intake, eps;
+  T* step_square;
+  T gradient_scale, decay, shrink, rate, inner_rate, momentum, alpha, intake, eps, inner_eps;
 };
 
 /// Each is one pass over memory, on one thread, of the elements from `begin` to `end`.

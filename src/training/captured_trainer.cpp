@@ -67,7 +67,7 @@ CapturedPass::CapturedPass(const Trainer& trainer, std::span<const std::byte> mo
     require_ops(graph);
     Differentiation request = {.seeds = {{graph.outputs.at(0)}},
                                .recomputation = {.automatic = options.recompute}};
-    const std::vector<bool> reached = find_reached(graph, graph.outputs[0], {});
+    const std::vector<bool> reached = find_reached(graph, graph.outputs[0]);
     const std::vector<std::string>& names = trainer.trainable();
     std::vector<ValueId> weights;
     for (const std::string& name : wanted) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "ir/graph.h"
@@ -22,8 +21,6 @@ struct Differentiation {
   std::vector<Seed> seeds;
   /// Inputs, or values inside the graph.
   std::vector<ValueId> wanted;
-  /// Outputs of Identity nodes through which no gradient passes.
-  std::vector<ValueId> detached = {};
   Recomputation recomputation = {};
   /// Turns on each Dropout that has no `training_mode` input.
   bool dropout = true;
@@ -37,6 +34,6 @@ struct Differentiation {
 void differentiate(Graph& graph, const Differentiation& request, const Settings& settings);
 
 /// For each value, whether a gradient reaches it from `loss`.
-std::vector<bool> find_reached(const Graph& graph, ValueId loss, std::span<const ValueId> detached);
+std::vector<bool> find_reached(const Graph& graph, ValueId loss);
 
 }  // namespace recurra

@@ -269,6 +269,10 @@ void Optimizer::apply_rules(std::span<const Tensor> flats, std::span<const doubl
     for (Tensor& moment : std::span(slot.state.moments).first(moments_needed(rule))) {
       if (moment.defined()) continue;
       moment = Tensor::zeros(arithmetic_type(slot.weight.dtype()), slot.weight.shape());
+      if (rule.tensorflow && &moment == &slot.state.moments[1]) {
+        dispatch_float(moment.dtype(),
+                       [&]<class T>() { std::fill_n(moment.data<T>(), moment.elements(), T{1}); });
+      }
       // A velocity's first step is its own, however late momentum is turned on.
       if (rule.kind == OptimizerKind::kSgd) slot.state.steps = 0;
     }

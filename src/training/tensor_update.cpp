@@ -43,18 +43,25 @@ SgdUpdate<T> sgd_update(const TensorUpdate& share, double gradient_scale) {
 template <class T>
 RmsPropUpdate<T> rms_prop_update(const TensorUpdate& share, double gradient_scale) {
   const UpdateRule& rule = share.rule;
+  // Where the learning rate has gone into a velocity, PopART's decay does without it.
+  const double decay_rate = rule.tensorflow && rule.momentum != 0 ? 1 : rule.learning_rate;
+  const bool eps_is_inner = rule.tensorflow || rule.adadelta;
   return {.weights = exact_weights<T>(share),
           .gradients = share.gradient.data<T>(),
           .velocity = moment_of<T>(share, 0),
           .square = moment_of<T>(share, 1),
-          .mean = moment_of<T>(share, 2),
+          .mean = rule.adadelta ? nullptr : moment_of<T>(share, 2),
+          .step_square = rule.adadelta ? moment_of<T>(share, 2) : nullptr,
           .gradient_scale = T(gradient_scale),
-          .decay = T(rule.weight_decay),
-          .rate = T(rule.learning_rate),
+          .decay = T(rule.decoupled_decay ? 0 : rule.weight_decay),
+          .shrink = T(rule.decoupled_decay ? 1 - decay_rate * rule.weight_decay : 1),
+          .rate = T(rule.tensorflow ? 1 : rule.learning_rate),
+          .inner_rate = T(rule.tensorflow ? rule.learning_rate : 1),
           .momentum = T(rule.momentum),
-          .alpha = T(rule.alpha),
-          .intake = T(1 - rule.alpha),
-          .eps = T(rule.eps)};
+          .alpha = T(rule.adagrad ? 1 : rule.alpha),
+          .intake = T(rule.adagrad ? 1 : 1 - rule.alpha),
+          .eps = T(eps_is_inner ? 0 : rule.eps),
+          .inner_eps = T(eps_is_inner ? rule.eps : 0)};
 }
 
 template <class T>
@@ -85,7 +92,8 @@ AdamUpdate<T> adam_update(const TensorUpdate& share, double gradient_scale) {
 }  // namespace
 
 int moments_needed(const UpdateRule& rule) {
-  if (rule.kind != OptimizerKind::kSgd) return rule.amsgrad || rule.centered ? 3 : 2;
+  if (rule.kind != OptimizerKind::kSgd)
+    return rule.amsgrad || rule.centered || rule.adadelta ? 3 : 2;
   return rule.momentum != 0 || (rule.dampen_first_step && rule.dampening != 0) ? 1 : 0;
 }
 

@@ -17,6 +17,15 @@ struct UpdateRule : OptimizerOptions {
   bool adamax = false;
   /// LAMB adds its weight decay to the gradient, as Adam does.
   bool coupled_decay = false;
+  /// RMSprop shrinks the weights, as AdamW does.
+  bool decoupled_decay = false;
+  /// RMSprop sums the squares and never forgets one, which makes it AdaGrad.
+  bool adagrad = false;
+  /// RMSprop scales each step by the size of the earlier ones, which makes it AdaDelta.
+  bool adadelta = false;
+  /// RMSprop as TensorFlow has it: the square starts from 1, eps goes under the root, and the
+  /// learning rate into the velocity.
+  bool tensorflow = false;
 };
 
 /// Calls visit(name, member of OptimizerOptions, member of WeightGroup) on each hyperparameter.

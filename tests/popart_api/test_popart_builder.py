@@ -166,7 +166,7 @@ MISTAKES = {
     "unexpected keyword argument 'axes'": lambda b, x: b.aiOnnx.relu([x], axes=[0]),
     "perm cannot be 'ab'": lambda b, x: b.aiOnnx.transpose([x], perm="ab"),
     "Did you mean softmax": lambda b, x: b.aiOnnx.sofmax,
-    "aiGraphcore.multiconv is not supported": lambda b, x: b.aiGraphcore.multiconv,
+    "Did you mean multiconv": lambda b, x: b.aiGraphcore.multconv,
     "Could not find a node": lambda b, x: b.addNodeAttribute("a", 1, {x}),
     "element type 'FLOAT8'": lambda b, x: popart.TensorInfo("FLOAT8", [1]),
     "opset 3": lambda b, x: popart.Builder(opsets={"ai.onnx": 3}),

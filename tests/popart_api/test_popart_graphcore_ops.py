@@ -7,42 +7,13 @@ from torch.nn import functional as F
 
 import popart
 from support.oracles import assert_close
-from support.popart_runs import GRADIENT, device_weight, open_session, step, uniform
+from support.popart_runs import compare, device_weight, open_session, step, uniform
 
 REDUCTIONS = {
     "mean": popart.ReductionType.Mean,
     "sum": popart.ReductionType.Sum,
     "none": popart.ReductionType.NoReduction,
 }
-
-
-def compare(build, reference, *arrays, opset=10):
-    """Holds the outputs, and the gradients of the sum of their squares, against `reference`."""
-    builder = popart.Builder(opsets={"ai.onnx": opset})
-    ids = [builder.addInputTensor(popart.TensorInfo(array)) for array in arrays]
-    outputs = build(builder.aiGraphcore, ids)
-    outputs = [outputs] if isinstance(outputs, str) else outputs
-    squares = [builder.aiOnnx.mul([y, y]) for y in outputs]
-    sums = [builder.aiGraphcore.identityloss([y], REDUCTIONS["sum"]) for y in squares]
-    floats = {id: n for n, id in enumerate(ids) if arrays[n].dtype.kind == "f"}
-    anchors = [*outputs, *(GRADIENT + id for id in floats)]
-    session = open_session(builder, anchors, loss=builder.aiOnnx.sum(sums))
-    got = step(session, dict(zip(ids, arrays, strict=True)))
-
-    tensors = [
-        torch.tensor(a, dtype=torch.float64, requires_grad=True)
-        if a.dtype.kind == "f"
-        else torch.tensor(a.astype(np.int64))
-        for a in arrays
-    ]
-    wanted = reference(*tensors)
-    wanted = [wanted] if isinstance(wanted, torch.Tensor) else wanted
-    sum((y * y).sum() for y in wanted).backward()
-    for id, y in zip(outputs, wanted, strict=True):
-        assert builder.getTensorShape(id) == list(y.shape)
-        assert_close(got[id], y.detach(), 1e-5, id)
-    for id, n in floats.items():
-        assert_close(got[GRADIENT + id], tensors[n].grad, 1e-4, id)
 
 
 def lstm_by_hand(x, weights, biases=None, state=None, lengths=None):
@@ -175,7 +146,7 @@ def test_batch_normalization_keeps_running_statistics_and_does_not_train_them():
     for name in names:
         value = getattr(norm, name).detach().float().numpy()
         ids.append(builder.addInitializedInputTensor(value, name))
-    loss = builder.aiGraphcore.l1loss(builder.aiOnnx.batchnormalization(ids, 5)[:1], 1)
+    loss = builder.aiGraphcore.l1loss(builder.aiGraphcore.batchnormalization(ids, 5)[:1], 1)
     session = open_session(builder, [loss], loss=loss, batches=2)
     step(session, {ids[0]: x})
     optimizer = torch.optim.SGD(norm.parameters(), 0.1)

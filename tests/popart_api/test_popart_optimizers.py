@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.optim import SGD, Adam, Adamax, AdamW
+from torch.optim import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, RMSprop
 
 import popart
 from support.oracles import assert_close
@@ -52,8 +52,43 @@ def specific(optimizer, **settings):
     return optimizer
 
 
+def adaptive(mode, decay="L2Regularization", tensorflow=False, **settings):
+    return popart.Adaptive(
+        values(defaultWeightDecay=0.2, **settings),
+        popart.AdaptiveMode[mode],
+        popart.WeightDecayMode[decay],
+        rmsprop_tf_variant=tensorflow,
+    )
+
+
+def shrunk_rmsprop(w, g, state, step):
+    state["s"] = 0.99 * state.get("s", 0) + 0.01 * g * g
+    return -0.01 * (g / (state["s"].sqrt() + 1e-6) + 0.2 * w)
+
+
+def tensorflows_rmsprop(w, g, state, step):
+    g = g + 0.2 * w
+    state["s"] = 0.99 * state.get("s", 1) + 0.01 * g * g
+    state["v"] = 0.5 * state.get("v", 0) + 0.01 * g / (state["s"] + 0.25).sqrt()
+    return -state["v"]
+
+
 DECAY = values(defaultWeightDecay=0.2, maxWeightNorm=1.5)
 CASES = {
+    "adagrad": (adaptive("AdaGrad"), lambda p: Adagrad(p, 0.01, weight_decay=0.2, eps=1e-6)),
+    "adadelta": (
+        adaptive("AdaDelta", defaultLearningRate=1),
+        lambda p: Adadelta(p, 1, 0.99, 1e-6, 0.2),
+    ),
+    "centered_rmsprop": (
+        adaptive("CenteredRMSProp", defaultMomentum=0.5),
+        lambda p: RMSprop(p, 0.01, 0.99, 1e-6, 0.2, 0.5, centered=True),
+    ),
+    "shrunk_rmsprop": (adaptive("RMSProp", "Decay"), lambda p: Formula(p, shrunk_rmsprop)),
+    "tensorflows_rmsprop": (
+        adaptive("RMSProp", tensorflow=True, defaultMomentum=0.5, defaultEps=0.25),
+        lambda p: Formula(p, tensorflows_rmsprop),
+    ),
     "const_sgd": (popart.ConstSGD(0.05, 0.1), lambda p: SGD(p, 0.05, weight_decay=0.1)),
     "momentum": (popart.SGD(values(defaultMomentum=0.9)), lambda p: SGD(p, 0.1, 0.9)),
     "nesterov": (

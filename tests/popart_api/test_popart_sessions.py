@@ -22,7 +22,10 @@ from support.popart_runs import (
 ANCHORS = {
     "All": (("all",), lambda y: y),
     "Final": (("FINAL",), lambda y: y[-1:, -1:]),
-    "EveryN": (("EveryN", 2), lambda y: y[1::2]),
+    "EveryN": (
+        ("EveryN", 2),
+        lambda y: y.reshape(-1, *y.shape[2:])[1::2].reshape(-1, *y.shape[1:]),
+    ),
     "Sum": (("Sum",), lambda y: y.sum((0, 1), keepdims=True)),
 }
 
@@ -51,6 +54,32 @@ def test_anchors_hold_their_batches(arguments, select, loops, dtype):
     wanted = wanted.reshape([size for size in wanted.shape[:3] if size != 1] + [1, 2])
     for _ in range(2):
         np.testing.assert_array_equal(step(session, {"x": x})[y], wanted.astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("mode", "mean", "spread"),
+    [("Zeros", 0, 0), ("RandomNormal", 0, 1), ("RandomUniform", 0.5, 0.29)],
+)
+def test_synthetic_data_takes_the_place_of_the_inputs(mode, mean, spread):
+    builder, y = negation()
+    session = open_session(
+        builder, [y], batches=5000, syntheticDataMode=popart.SyntheticDataMode[mode]
+    )
+    got = -step(session, {})[y]
+    assert (got.mean(), got.std()) == pytest.approx((mean, spread), abs=0.05)
+
+
+def test_replicas_share_a_broadcast_input_and_need_no_unused_one():
+    builder = popart.Builder()
+    shared = builder.addInputTensor(
+        "FLOAT", [1], popart.InputSettings(popart.ReplicatedStreamMode.Broadcast)
+    )
+    builder.addInputTensor("FLOAT", [1], "unused")
+    y = builder.aiOnnx.neg([shared])
+    session = open_session(
+        builder, [y], batches=2, enableReplicatedGraphs=True, replicatedGraphCount=3
+    )
+    assert step(session, {shared: np.float32([1, 2])})[y].ravel().tolist() == [-1] * 3 + [-2] * 3
 
 
 def test_an_anchor_array_may_be_the_input_too():
@@ -92,7 +121,7 @@ def test_gradient_anchors_of_inputs_intermediates_and_weights():
     y = builder.aiOnnx.add([builder.aiOnnx.mul([same, w]), x])
     loss = builder.aiGraphcore.identityloss([y], popart.ReductionType.Sum)
     wanted = {
-        w: uniform(3, seed=1),
+        w: uniform(3, seed=1) * 0.95 - 0.1 * uniform(3),
         GRADIENT + x: uniform(3, seed=1) + 1,
         GRADIENT + same: uniform(3, seed=1),
         GRADIENT + w: uniform(3),

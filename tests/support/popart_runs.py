@@ -3,8 +3,10 @@
 import json
 
 import numpy as np
+import torch
 
 import popart
+from support.oracles import assert_close
 
 GRADIENT = popart.reservedGradientPrefix()
 
@@ -92,3 +94,32 @@ def cell_stack(layers, *, kind="lstm", steps=6, batch=2, hidden=4, marked=False)
             builder.recomputeOutputInBackwardPass(set(outputs))
         x = builder.aiOnnx.squeeze([outputs[0]], axes=[1])
     return builder, feeds, x, builder.aiGraphcore.l1loss([x], 1.0)
+
+
+def compare(build, reference, *arrays, opset=10):
+    """Holds the outputs, and the gradients of the sum of their squares, against `reference`."""
+    builder = popart.Builder(opsets={"ai.onnx": opset})
+    ids = [builder.addInputTensor(popart.TensorInfo(array)) for array in arrays]
+    outputs = build(builder.aiGraphcore, ids)
+    outputs = [outputs] if isinstance(outputs, str) else outputs
+    squares = [builder.aiOnnx.mul([y, y]) for y in outputs]
+    sums = [builder.aiGraphcore.identityloss([y], popart.ReductionType.Sum) for y in squares]
+    floats = {id: n for n, id in enumerate(ids) if arrays[n].dtype.kind == "f"}
+    anchors = [*outputs, *(GRADIENT + id for id in floats)]
+    session = open_session(builder, anchors, loss=builder.aiOnnx.sum(sums))
+    got = step(session, dict(zip(ids, arrays, strict=True)))
+
+    tensors = [
+        torch.tensor(a, dtype=torch.float64, requires_grad=True)
+        if a.dtype.kind == "f"
+        else torch.tensor(a.astype(np.int64))
+        for a in arrays
+    ]
+    wanted = reference(*tensors)
+    wanted = [wanted] if isinstance(wanted, torch.Tensor) else wanted
+    sum((y * y).sum() for y in wanted).backward()
+    for id, y in zip(outputs, wanted, strict=True):
+        assert builder.getTensorShape(id) == list(y.shape)
+        assert_close(got[id], y.detach(), 1e-5, id)
+    for id, n in floats.items():
+        assert_close(got[GRADIENT + id], tensors[n].grad, 1e-4, id)

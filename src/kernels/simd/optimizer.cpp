@@ -85,10 +85,15 @@ void rms_prop(const RmsPropUpdate<T>& update, int64_t begin, int64_t end) {
       // Rounding can take the variance of a steady gradient below 0.
       variance = at_least(variance - m * m, Vec<T>{});
     }
-    const Vec<T> v =
-        u.momentum * load_up_to(u.velocity + at, lanes) + g / (square_root(variance) + u.eps);
+    Vec<T> step = g / (square_root(variance + u.inner_eps) + u.eps);
+    if (u.step_square != nullptr) {
+      const Vec<T> past = load_up_to(u.step_square + at, lanes);
+      step *= square_root(past + u.inner_eps);
+      store_up_to(u.step_square + at, past + u.intake * (step * step - past), lanes);
+    }
+    const Vec<T> v = u.momentum * load_up_to(u.velocity + at, lanes) + u.inner_rate * step;
     store_up_to(u.velocity + at, v, lanes);
-    store_up_to(u.weights + at, w - u.rate * v, lanes);
+    store_up_to(u.weights + at, u.shrink * w - u.rate * v, lanes);
   });
 }
 

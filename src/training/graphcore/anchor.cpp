@@ -50,8 +50,9 @@ int64_t Anchor::slot(int64_t run) const {
     const int64_t first = loops_.batches * per_batch - loops_.replicas;
     return run >= first ? run - first : -1;
   }
-  const int64_t batch = run / per_batch;
-  return (batch + 1) % spec_.period == 0 ? batch / spec_.period * per_batch + run % per_batch : -1;
+  const int64_t turn = run / loops_.replicas;
+  if ((turn + 1) % spec_.period != 0) return -1;
+  return turn / spec_.period * loops_.replicas + run % loops_.replicas;
 }
 
 void* Anchor::place(int64_t run, const TensorType& type) {

@@ -30,12 +30,16 @@ std::vector<Tensor> carried_weights(const Feeds& weights, const BatchLoopSpec& s
 
 }  // namespace
 
-BatchLoop::BatchLoop(std::span<const std::byte> model, const Feeds& weights, BatchLoopSpec spec)
+BatchLoop::BatchLoop(std::span<const std::byte> model, const Feeds& weights, BatchLoopSpec spec,
+                     ProcessGroup group)
     : spec_(std::move(spec)),
       runs_(count_runs(spec_.loops)),
       weights_(weights),
       step_(make_step_graph(read_model(model, {}).graph, weights, spec_, graphcore_settings())),
       training_(std::move(step_.graph), carried_weights(weights, spec_), graphcore_settings()),
+      replicas_(carried_weights(weights, spec_), spec_.loops.replicas),
+      group_(std::move(group)),
+      scaler_(spec_.loss_scaling),
       inputs_(step_.input_types.size()) {
   for (const AnchorSpec& anchor : spec_.anchors) {
     anchors_.emplace_back(anchor, step_.types.at(anchor.tensor), spec_.loops);
@@ -66,10 +70,14 @@ void BatchLoop::begin_training(Optimizer* optimizer) {
     fits = own.dtype() == updated.dtype() && own.shape() == updated.shape();
   }
   if (!fits) fail("the optimizer belongs to other weights. Make one for the trained ones.");
-  const Tensor seed(DType::kFloat64, step_.input_types.back().shape);
-  std::fill_n(seed.data<double>(), seed.elements(), optimizer->plan().loss_scale);
-  inputs_.back() = convert(seed, step_.input_types.back().dtype);
+  seed_gradient(*optimizer);
   optimizer->discard();  // what a step left that failed or was cancelled
+}
+
+void BatchLoop::seed_gradient(const Optimizer& optimizer) {
+  const Tensor seed(DType::kFloat64, step_.input_types.back().shape);
+  std::fill_n(seed.data<double>(), seed.elements(), optimizer.plan().loss_scale * loss_factor());
+  inputs_.back() = convert(seed, step_.input_types.back().dtype);
 }
 
 void BatchLoop::run(std::span<const Tensor> feeds, std::span<const Tensor> arrays,
@@ -90,6 +98,7 @@ void BatchLoop::run(std::span<const Tensor> feeds, std::span<const Tensor> array
     begin_training(optimizer);
   }
 
+  replicas_.begin_step();
   for (int64_t run = 0; run < runs_; ++run) {
     check_interrupt();
     for (std::size_t index = 0; index < data.size(); ++index) {
@@ -98,7 +107,14 @@ void BatchLoop::run(std::span<const Tensor> feeds, std::span<const Tensor> array
       inputs_[index] =
           Tensor::borrow(type.dtype, type.shape, first + data[index].bytes() / runs_ * run);
     }
-    run_once(run, optimizer, {.random_key = mix_key(random_key, run) | 1});
+    const std::uint64_t key = mix_key(random_key, group_.rank * runs_ + run) | 1;
+    try {
+      run_once(run, optimizer, {.random_key = key});
+    } catch (...) {
+      replicas_.turn_to(0);
+      throw;
+    }
+    replicas_.turn_to(0);
   }
 }
 
@@ -106,11 +122,53 @@ void BatchLoop::run_once(int64_t run, Optimizer* optimizer, CallState call) {
   const auto results = [&](int index, const TensorType& type) {
     return anchors_[step_.anchors[index]].place(run, type);
   };
+  const int64_t replica = run % spec_.loops.replicas;
+  replicas_.turn_to(replica);
   training_.run(inputs_, results, optimizer, call);
-  for (Anchor& anchor : anchors_) anchor.end_run(run);
+  for (const int index : step_.anchors) anchors_[index].end_run(run);
+  const bool ends_turn = replica + 1 == spec_.loops.replicas;
+  if (ends_turn) anchor_weights(run, false);
+  finish_run(run, optimizer);
+  if (ends_turn) anchor_weights(run, true);
+}
+
+void BatchLoop::finish_run(int64_t run, Optimizer* optimizer) {
   const int64_t per_batch = spec_.loops.accumulation * spec_.loops.replicas;
-  training_.finish(optimizer, {.terms = spec_.average_gradients ? std::optional(1.0) : std::nullopt,
-                               .is_last = (run + 1) % per_batch == 0});
+  const bool is_last = (run + 1) % per_batch == 0;
+  const bool reads_sums = optimizer != nullptr && (scaler_ || group_.sum);
+  const auto processes = static_cast<double>(spec_.processes);
+  training_.finish(optimizer,
+                   {.scale = 1 / loss_factor() / (spec_.average_gradients ? processes : 1),
+                    .terms = spec_.average_gradients ? std::optional(1.0) : std::nullopt,
+                    .is_last = is_last && !reads_sums});
+  if (!is_last || !reads_sums) return;
+
+  std::vector<Tensor> sums(optimizer->size());
+  for (int index = 0; index < optimizer->size(); ++index)
+    sums[index] = optimizer->pending_sum(index);
+  if (group_.sum) group_.sum(sums);
+  const double terms = static_cast<double>(per_batch) * (spec_.average_gradients ? 1 : processes);
+  if (!scaler_ || scaler_->observe(sums, loss_factor() / terms, optimizer->plan().loss_scale)) {
+    optimizer->flush();
+  }
+  optimizer->discard();
+  seed_gradient(*optimizer);
+}
+
+// As in PopART, a weight is read after its update, unless that comes after a loop of accumulation.
+void BatchLoop::anchor_weights(int64_t last_run, bool updated) {
+  for (const int index : step_.weight_anchors) {
+    const AnchorSpec& spec = spec_.anchors[index];
+    if (updated != (spec_.loops.accumulation == 1 || spec.kind == AnchorKind::kFinal)) continue;
+    const Tensor& weight = weights_.at(spec.tensor);
+    for (int64_t run = last_run + 1 - spec_.loops.replicas; run <= last_run; ++run) {
+      replicas_.turn_to(run % spec_.loops.replicas);
+      void* place = anchors_[index].place(run, {weight.dtype(), weight.shape()});
+      std::copy_n(static_cast<const char*>(weight.raw()), weight.bytes(),
+                  static_cast<char*>(place));
+      anchors_[index].end_run(run);
+    }
+  }
 }
 
 }  // namespace recurra

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,7 +16,7 @@ struct AnchorSpec {
   std::string tensor;
   bool gradient = false;
   AnchorKind kind = AnchorKind::kAll;
-  /// For kEveryN; it divides the batches of a step.
+  /// For kEveryN, which counts each run of a replica. It divides the batches of a step.
   std::int64_t period = 1;
 };
 
@@ -27,11 +28,20 @@ struct StepLoops {
   std::int64_t replicas = 1;
 };
 
+/// After each `period` updates the loss's scale halves, if more than `share` of the gradients'
+/// elements were above `edge` times the largest float16, and otherwise doubles.
+struct LossScaling {
+  double edge = 0.125;
+  double share = 1e-7;
+  std::int64_t period = 1;
+};
+
 /// What a step does with a graph. Tensors go by their names.
 struct BatchLoopSpec {
   StepLoops loops;
   std::vector<AnchorSpec> anchors;
   /// Pairs of a weight and the tensor that replaces it after each run, such as a running mean.
+  /// Each replica has its own.
   std::vector<std::pair<std::string, std::string>> carried;
   bool outline = false;
 
@@ -39,10 +49,11 @@ struct BatchLoopSpec {
   std::string loss;
   /// The weights that may be trained. Those that the loss does not depend on are left alone.
   std::vector<std::string> trainable;
-  /// Outputs of Identity nodes through which no gradient passes.
-  std::vector<std::string> detached;
   /// A batch's gradient is the mean over its runs, rather than their sum.
   bool average_gradients = false;
+  /// The processes that train together, each with its own runs.
+  std::int64_t processes = 1;
+  std::optional<LossScaling> loss_scaling;
   /// Recomputation, as in passes/recompute.h: chosen by the pass, or else as marked.
   bool auto_recompute = false;
   std::vector<std::string> recomputed;

@@ -56,7 +56,12 @@ class StepGraphBuilder {
     graph_.outputs.clear();
     for (const auto& [weight, value] : spec_->carried) graph_.outputs.push_back(id(value));
     for (int index = 0; index < std::ssize(spec_->anchors); ++index) {
-      if (spec_->anchors[index].gradient) continue;
+      const AnchorSpec& anchor = spec_->anchors[index];
+      if (anchor.gradient) continue;
+      if (weights_->contains(anchor.tensor)) {
+        step_.weight_anchors.push_back(index);
+        continue;
+      }
       graph_.outputs.push_back(id(spec_->anchors[index].tensor));
       step_.anchors.push_back(index);
     }
@@ -158,8 +163,7 @@ class StepGraphBuilder {
   void prepare_training() {
     const ValueId loss = id(spec_->loss);
     require_float(spec_->loss, "be the loss");
-    Differentiation request = {.detached = ids(spec_->detached),
-                               .recomputation = {.automatic = spec_->auto_recompute}};
+    Differentiation request = {.recomputation = {.automatic = spec_->auto_recompute}};
     if (!spec_->auto_recompute) {
       request.recomputation.marked = ids(spec_->recomputed);
       request.recomputation.kept = ids(spec_->checkpoints);
@@ -171,7 +175,7 @@ class StepGraphBuilder {
       request.wanted.push_back(id(anchor.tensor));
       step_.anchors.push_back(index);
     }
-    const std::vector<bool> reached = find_reached(graph_, loss, request.detached);
+    const std::vector<bool> reached = find_reached(graph_, loss);
     for (const std::string& name : spec_->trainable) {
       if (!reached[id(name)]) continue;
       step_.trained.push_back(name);

@@ -26,6 +26,8 @@ struct StepGraph {
   std::vector<std::string> trained;
   /// For each anchor among the outputs, its position in the spec. Gradients come last.
   std::vector<int> anchors;
+  /// The positions of the anchors that are weights, and so no outputs.
+  std::vector<int> weight_anchors;
   /// The model's own tensors, but for those whose shapes depend on data and are no anchors.
   TypesByName types;
 };
