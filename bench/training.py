@@ -47,6 +47,21 @@ class Packing(torch.nn.Module):
         return pad_packed_sequence(self.lstm(pack_padded_sequence(x, lengths))[0])[0]
 
 
+def torch_step(
+    module: torch.nn.Module, arguments: list[torch.Tensor], target: torch.Tensor
+) -> Step:
+    optimizer = torch.optim.Adam(module.parameters(), LEARNING_RATE, fused=True)
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = torch.nn.functional.mse_loss(module(*arguments), target)
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
 @dataclasses.dataclass
 class Task:
     module: torch.nn.Module
@@ -68,16 +83,7 @@ class Task:
         module = copy.deepcopy(self.module)
         if convert:
             recurra.nn.convert(module)
-        optimizer = torch.optim.Adam(module.parameters(), LEARNING_RATE, fused=True)
-
-        def step() -> float:
-            optimizer.zero_grad()
-            loss = torch.nn.functional.mse_loss(module(*self.arguments), self.target)
-            loss.backward()
-            optimizer.step()
-            return loss.item()
-
-        return step
+        return torch_step(module, self.arguments, self.target)
 
     def trainer(self) -> Step:
         adam = recurra.optim.Adam(lr=LEARNING_RATE)
