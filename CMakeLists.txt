@@ -23,6 +23,10 @@ include(cmake/units.cmake)
 # Products and sums are fused in the kernels alone, so that other code rounds alike on every CPU.
 set(RECURRA_FLAGS -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi -ffp-contract=off
   -fno-math-errno)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # The compiler collects its own garbage less often, which changes no code.
+  list(APPEND RECURRA_FLAGS --param=ggc-min-heapsize=524288)
+endif()
 
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER engine_sources EXCLUDE REGEX "/src/kernels/simd/")

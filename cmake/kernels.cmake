@@ -11,13 +11,14 @@ function(recurra_add_kernels isa enumerator vector_bytes registers)
     RECURRA_VECTOR_BYTES=${vector_bytes} RECURRA_VECTOR_REGISTERS=${registers})
   target_compile_options(recurra_${isa} PRIVATE
     ${RECURRA_FLAGS} -ffp-contract=fast -fno-trapping-math ${ARGN})
-  recurra_compile_in_units(recurra_${isa} 5)
+  recurra_compile_in_units(recurra_${isa} 7)
   target_sources(recurra PRIVATE $<TARGET_OBJECTS:recurra_${isa}>)
 endfunction()
 
-recurra_add_kernels(baseline kBaseline 16 16)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2_flags -mavx2 -mfma -mf16c -mtune=skylake)
+  # Each set turns off the wider ones, which the builder's CXXFLAGS may have turned on.
+  recurra_add_kernels(baseline kBaseline 16 16 -mno-avx)
+  set(avx2_flags -mavx2 -mfma -mf16c -mno-avx512f -mtune=skylake)
   set(avx512_flags -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=skylake-avx512)
   if(RECURRA_EMULATE_AVX512)
     # The compiler splits each 64-byte vector, so the wide tiles and their tails run on AVX2.

@@ -4,6 +4,10 @@
 
 option(RECURRA_UNITY "Compile neighbouring files as one unit" ON)
 
+# What these folders do is done once for a model, not on each call or for each new shape. At -O1
+# they compile in a quarter less time.
+set(RECURRA_LOADING "^src_(onnx|passes|passes_(fusion|loops.*|streaming)|training_weights)$")
+
 # More `files_per_unit` make the whole build faster, and a change to one file slower.
 function(recurra_compile_in_units target files_per_unit)
   set_target_properties(${target} PROPERTIES
@@ -22,6 +26,11 @@ function(recurra_compile_in_units target files_per_unit)
       math(EXPR unit "${position} * ${units} / ${count}")
       math(EXPR position "${position} + 1")
       set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${name}_${unit})
+      if(name MATCHES ${RECURRA_LOADING} AND CMAKE_BUILD_TYPE STREQUAL "Release")
+        set_source_files_properties(
+          ${PROJECT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${name}_${unit}_cxx.cxx
+          PROPERTIES COMPILE_OPTIONS -O1)
+      endif()
     endforeach()
   endforeach()
 endfunction()
