@@ -24,8 +24,6 @@ class Conventions:
 
     portable: bool = False
     """The result is for other runtimes, and should keep to the model's opset."""
-    unbiased_variance: bool = False
-    """ONNX's batch normalization keeps its running variance as PyTorch does."""
     strided_groups: bool = False
     """Group normalization takes every n-th channel into a group, rather than neighbours."""
     watched_gradients: Container[str] = ()

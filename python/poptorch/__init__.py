@@ -2,7 +2,9 @@
 
 from popart import ReductionType, getLogger
 from poptorch import optim, profiling, testing
+from poptorch._control import cond, for_loop
 from poptorch._data import AsynchronousDataAccessor, DataLoader
+from poptorch._decoder import ctc_beam_search_decoder
 from poptorch._enums import (
     AutoStage,
     CommGroupType,
@@ -119,10 +121,13 @@ __all__ = [
     "VariableRetrievalMode",
     "__version__",
     "accessAttributes",
+    "cond",
     "createPoptorchError",
+    "ctc_beam_search_decoder",
     "custom_op",
     "dynamic_slice",
     "dynamic_update",
+    "for_loop",
     "fps",
     "getIpuTensorId",
     "identity_loss",

@@ -18,11 +18,11 @@ from popart._engine import serialize
 from popart._lowering import Lowering
 from popart._scope import Scope
 from popart._tensors import Array
-from popart._writer import Conventions
 from poptorch._errors import Error
 from poptorch._options import Options
 from poptorch._tracing import Trace
 from recurra import _core
+from recurra._torch.lines import refusal
 
 
 def as_array(name: str, tensor: Tensor) -> Array:
@@ -49,8 +49,13 @@ class Compiled:
         self._trace = trace
         self._session = options._session
         self._weights = dict(weights)
-        lowering = Lowering(Scope(trace.model), conventions=Conventions(unbiased_variance=True))
-        lowering.add_graph(trace.model.graph)
+        # The graph is in the engine's terms already.
+        model = onnx.load_model_from_string(trace.model)
+        lowering = Lowering(Scope(model))
+        lowering.scope.declare(model.graph.input, model.graph.initializer)
+        for node in model.graph.node:
+            lowering.scope.add(node)
+        lowering.checkpoints = [name for name in trace.checkpoints if name in lowering.scope]
         self._model = serialize(lowering, weights)
 
         usual = options._return_type or popart.AnchorReturnType("Final" if trace.loss else "All")
@@ -61,8 +66,9 @@ class Compiled:
             known = name.removeprefix(popart.reservedGradientPrefix()) in weights
             self.anchor_ids[short] = name if known else name.replace("model.", "", 1)
             anchors[self.anchor_ids[short]] = art or usual
-        if trace.fixed_changes:
-            anchors[trace.fixed_changes] = popart.AnchorReturnType("Sum")
+        anchors |= dict.fromkeys(trace.written.values(), popart.AnchorReturnType("All"))
+        if trace.broken_guards:
+            anchors[trace.broken_guards] = popart.AnchorReturnType("Sum")
         lowering.scope.declare((onnx.ValueInfoProto(name=name) for name in weights), [])
         self._flow = popart.DataFlow(options.device_iterations, anchors)
         self._spec = spec = _compiling.inference_spec(lowering, self._flow, options._session)
@@ -71,7 +77,7 @@ class Compiled:
             spec.trainable = list(trainable)
             if lowering.checkpoints:
                 spec.recomputed = lowering.values()
-        spec.carried = [*lowering.carried(weights), *trace.carried]
+        spec.carried = trace.carried
         self.changed = [name for name, _ in spec.carried]
         self.reload()
 
@@ -100,12 +106,15 @@ class Compiled:
         feeds = [as_array(f"Input {index}", inputs[index]) for index in self._feeds]
         self.engine.run(feeds, arrays, updater, key)
         results = dict(zip(self._flow.anchors(), map(torch.from_numpy, arrays), strict=True))
-        if self._trace.fixed_changes and results[self._trace.fixed_changes].any():
-            raise Error(
-                "forward turns a tensor into a Python value, as len(x[mask]) and torch.tensor([a]) "
-                "do, and this call has run with the traced value in place of its own. Keep it a "
-                "tensor: count with mask.sum(), join with torch.stack, choose with torch.where."
+        if self._trace.broken_guards and (broken := results[self._trace.broken_guards]).any():
+            raise refusal(
+                "this line checks the data, or turns a tensor into a Python value as len(x[mask]) "
+                "does, and this call has run with the traced value in place of its own. Check the "
+                "input, or keep it a tensor: count with mask.sum(), choose with torch.where.",
+                self._trace.guard_lines[int(broken.flatten()[1:].argmax())],
             )
+        for position, name in self._trace.written.items():
+            inputs[position].detach().copy_(results[name].view_as(inputs[position]))
         outputs = iter(results.values())
         leaves = [next(outputs) if leaf is Tensor else leaf for leaf in self._trace.leaves]
         anchored = {short: results[id] for short, id in self.anchor_ids.items()}

@@ -7,17 +7,19 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from poptorch._losses import reduced
-from poptorch._nodes import marked
+from poptorch._errors import Error
 from poptorch._watcher import active_watcher
+from recurra._torch.functions import unrecorded
 
 _REDUCTIONS: dict[str | int, str] = {0: "sum", 1: "mean", 2: "none"}
 
 
 def identity_loss(x: Tensor, reduction: str | int) -> Tensor:
     """Marks `x` as a loss, after its "sum" or its "mean"; with "none" training uses its sum."""
-    loss = reduced(x, _REDUCTIONS.get(reduction, str(reduction)))
-    if watcher := active_watcher.get():
+    if (kind := _REDUCTIONS.get(reduction, str(reduction))) not in _REDUCTIONS.values():
+        raise Error(f"Unsupported reduction type {kind!r}. Give sum, mean or none.")
+    loss = x if kind == "none" else x.sum() if kind == "sum" else x.mean()
+    if watcher := active_watcher():
         watcher.mark_loss(loss)
     return loss
 
@@ -28,18 +30,17 @@ def recomputationCheckpoint(*tensors: Tensor | list[Tensor] | tuple[Tensor, ...]
     def kept(item: Any) -> Any:
         if not isinstance(item, Tensor):
             return type(item)(map(kept, item))
-        if (watcher := active_watcher.get()) is None:
-            return item
-        result = marked("CheckpointOutput", item)
-        watcher.derive([result], [item])
-        return result
+        if watcher := active_watcher():
+            with unrecorded():
+                watcher.checkpoints.append(watcher.recorder.value(item))
+        return item
 
     return kept(tensors[0] if len(tensors) == 1 else tensors)
 
 
 def isRunningOnIpu() -> bool:
     """Whether `forward` is being traced for the engine."""
-    return active_watcher.get() is not None
+    return active_watcher() is not None
 
 
 def ipuHardwareIsAvailable(num_ipus: int = 1) -> bool:

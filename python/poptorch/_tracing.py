@@ -1,31 +1,33 @@
-"""Turns one call of a module into an ONNX graph."""
+"""Turns one call of a module into the graph of a batch."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import onnx
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from poptorch._errors import Error
-from poptorch._nodes import marked
-from poptorch._watcher import Watcher, active_watcher, tensors_in
-
-_OPSET = 20
+from poptorch._watcher import Watcher
+from recurra._torch.capture import Capture, Output, capture
+from recurra._torch.functions import unrecorded
+from recurra._torch.lines import Line
+from recurra._torch.programs import as_array
+from recurra._torch.recorder import Recorder
+from recurra._torch.surroundings import Change, Surroundings, assign
+from recurra._torch.trees import flatten
+from recurra._torch.writer import Port, name_of, serialize
 
 
 @dataclasses.dataclass
 class Trace:
     """A graph whose inputs are the call's tensors and the module's, the latter by their names."""
 
-    model: onnx.ModelProto = dataclasses.field(default_factory=onnx.ModelProto)
+    model: bytes = b""
     inputs: list[str] = dataclasses.field(default_factory=list)
     outputs: list[str] = dataclasses.field(default_factory=list)
     leaves: list[Any] = dataclasses.field(default_factory=list)
@@ -34,23 +36,17 @@ class Trace:
     loss: str = ""
     carried: list[tuple[str, str]] = dataclasses.field(default_factory=list)
     """The buffers that `forward` changes, each with its new value."""
-    fixed_changes: str = ""
-    """Counts the values, such as `len(x[mask])`, that the trace fixed and a call changes."""
+    written: dict[int, str] = dataclasses.field(default_factory=dict)
+    """The same for the call's own tensors, by their positions."""
+    checkpoints: list[str] = dataclasses.field(default_factory=list)
+    broken_guards: str = ""
+    """A count for each of `guard_lines`, which stays 0 while what Python read there holds."""
+    guard_lines: list[Line] = dataclasses.field(default_factory=list)
 
 
 def module_tensors(module: nn.Module) -> dict[str, Tensor]:
     """Parameters and buffers; one that is shared appears once."""
     return dict([*module.named_parameters(), *module.named_buffers()])
-
-
-def _plain_attributes(module: nn.Module) -> dict[str, list[Tensor]]:
-    """The tensors that a module holds which are neither parameters nor buffers."""
-    return {
-        f"{path}.{name}".lstrip("."): tensors_in(value)
-        for path, part in module.named_modules()
-        for name, value in vars(part).items()
-        if name not in ("_parameters", "_buffers", "_modules", "_flat_weights")
-    }
 
 
 def _hidden_state(name: str) -> Error:
@@ -60,116 +56,75 @@ def _hidden_state(name: str) -> Error:
     )
 
 
-def _refuse_hidden_state(
-    before: dict[str, list[Tensor]], after: dict[str, list[Tensor]], watcher: Watcher
-) -> None:
-    for name, tensors in before.items():
-        for tensor in filter(watcher.was_read, tensors):
-            if watcher.was_written(tensor) or all(tensor is not t for t in after.get(name, [])):
-                raise _hidden_state(name)
-
-
-@contextlib.contextmanager
-def _unchanged(module: nn.Module) -> Iterator[None]:
-    """Undoes what the traced call does to the module's tensors and to PyTorch's random state."""
-    buffers = [(part, dict(part._buffers)) for part in module.modules()]
-    values = [(tensor, tensor.detach().clone()) for tensor in module_tensors(module).values()]
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        for part, own in buffers:
-            part._buffers.update(own)
-        for tensor, value in values:
-            tensor.data.copy_(value)
-
-
-class _Call(nn.Module):
-    """What the exporter sees: flat tensors in and out, and no state."""
+class _Call:
+    """One capture of the call."""
 
     def __init__(self, module: nn.Module, leaves: Sequence[Any], structure: Any, train: bool):
-        super().__init__()
-        self._call = module, leaves, structure, train
-        self.stores_results = self.has_hooks = False
-        self.trace = Trace()
-        self.outputs: list[str] = []
+        self.trace = trace = Trace()
 
-    def forward(self, *sources: Tensor) -> tuple[Tensor, ...]:
-        module, leaves, structure, train = self._call
-        fed = iter(sources)
-        given = [next(fed) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-        args, kwargs = pytree.tree_unflatten(given, structure)
-        weights, attributes = module_tensors(module), _plain_attributes(module)
-        watcher = Watcher(sources)
-        token = active_watcher.set(watcher)
-        try:
-            with watcher:
-                result = module(*args, **kwargs)
-        finally:
-            active_watcher.reset(token)
-        after = _plain_attributes(module)
-        _refuse_hidden_state(attributes, after, watcher)
-        held = {id(tensor) for tensor in tensors_in((attributes, weights))}
-        self.stores_results = any(
-            watcher.varies(tensor) and id(tensor) not in held
-            for tensor in tensors_in((after, module_tensors(module)))
-        )
-        self.has_hooks = watcher.saw_gradient_hooks()
+        def watch(recorder: Recorder) -> Watcher:
+            self.watcher = Watcher(recorder)
+            return self.watcher
 
-        trace = self.trace
-        results, trace.structure = pytree.tree_flatten(result)
-        trace.leaves = [Tensor if isinstance(leaf, Tensor) else leaf for leaf in results]
-        outputs = {f"output:{n}": tensor for n, tensor in enumerate(tensors_in(results))}
-        trace.outputs = list(outputs)
-        if train:
-            trace.loss = "loss:0"
-            outputs[trace.loss] = watcher.final_loss()
-        for name, new in module_tensors(module).items():
-            watcher.require_fresh(new)
-            if name in weights and (new is not weights[name] or watcher.was_written(new)):
-                trace.carried.append((name, f"new:{name}"))
-                outputs[f"new:{name}"] = new
-        if not outputs:
-            raise Error(f"forward gave a {type(result).__name__} with no tensor. Return tensors.")
-        if watcher.fixed_changes:
-            trace.fixed_changes = "fixed_changes:0"
-            outputs[trace.fixed_changes] = torch.stack(watcher.fixed_changes).sum()
-        for tensor in outputs.values():
-            watcher.require_fresh(tensor)
-        # Otherwise the exporter prints the whole graph before it raises.
-        torch._C._jit_set_onnx_log_enabled(False)
-        # The exporter reads the names from this list after tracing.
-        self.outputs += outputs
-        return tuple(marked("Nop", tensor) for tensor in outputs.values())
+        def call(*given: Any) -> list[Tensor]:
+            args, kwargs = pytree.tree_unflatten(given, structure)
+            results, trace.structure = pytree.tree_flatten(module(*args, **kwargs))
+            trace.leaves = [Tensor if isinstance(leaf, Tensor) else leaf for leaf in results]
+            trace.leaves = [int(n) if isinstance(n, torch.SymInt) else n for n in trace.leaves]
+            with unrecorded():
+                loss = [self.watcher.final_loss()] if train else []
+            return [*(leaf for leaf in results if isinstance(leaf, Tensor)), *loss]
 
-    def export(self, weights: Mapping[str, Tensor]) -> Trace:
-        """Runs `forward` under the exporter."""
-        _, leaves, _, train = self._call
-        inputs, file = [tensor.detach().clone() for tensor in tensors_in(leaves)], io.BytesIO()
-        self.trace.inputs = [f"input:{index}" for index in range(len(inputs))]
-        try:
-            with warnings.catch_warnings():
-                # The exporter warns of what the watcher refuses, and of shapes that are fixed.
-                warnings.simplefilter("ignore")
-                torch.onnx.export(
-                    self,
-                    (*inputs, *weights.values()),
-                    file,  # type: ignore[arg-type]
-                    input_names=[*self.trace.inputs, *weights],
-                    output_names=self.outputs,
-                    opset_version=_OPSET,
-                    dynamo=False,
-                    training=torch.onnx.TrainingMode.PRESERVE,
-                    do_constant_folding=False,
-                    autograd_inlining=not train,
-                )
-        except RuntimeError as error:
-            if not self.outputs:
-                raise  # From `forward` itself.
-            cause = str(error).split("[Caused by")[0].strip().splitlines()[0]
-            raise Error(f"The module cannot be traced: {cause}") from error
-        self.trace.model = onnx.load_model_from_string(file.getvalue())
-        return self.trace
+        # What forward writes to its arguments is not to reach one through another.
+        copies = [leaf.clone() if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        with torch.inference_mode(False), torch.enable_grad():
+            self.made = capture(
+                call,
+                copies,
+                Surroundings([module]),
+                lambda t: train and t.requires_grad,
+                mode=watch,
+            )
+
+    def hidden_state(self, weights: Mapping[str, Tensor]) -> list[Change]:
+        """The attributes, other than weights, that the call both reads and replaces."""
+        read = {id(input.tensor) for input in self.made.inputs} - set(map(id, weights.values()))
+        changes = self.made.changes
+        return [c for c in changes if any(id(leaf) in read for leaf in flatten(c.old)[0])]
+
+
+def _new_weights(made: Capture, names: Mapping[int, str]) -> dict[str, int]:
+    """The positions among the outputs of the weights' next values."""
+    found = {}
+    for target, source in made.effects.writes:
+        _, tensor, _ = made.inputs[target]
+        if id(tensor) in names:
+            found[names[id(tensor)]] = source
+    for place, template in made.effects.assignments:
+        old = next(change.old for change in made.changes if change.place is place)
+        if id(old) in names and isinstance(new := template.leaves[0], Output):
+            found[names[id(old)]] = new.position
+    return found
+
+
+def _keep_records(
+    module: nn.Module, first: _Call, again: Callable[[], _Call], weights: Mapping[str, Tensor]
+) -> None:
+    """Leaves attributes as the traced call set them, unless the next call would go on from them."""
+    held = set(map(id, weights.values()))
+    records = [change for change in first.made.changes if id(change.old) not in held]
+    for place, _, new in records:
+        assign(place, new)
+    hidden = first.hidden_state(weights)
+    # State may start as None. Only a second call tells it from a cache or a record.
+    if not hidden and any(map(torch.is_tensor, flatten([change.new for change in records])[0])):
+        hidden = again().hidden_state(weights)
+    buffers = [id(part._buffers) for part in module.modules()]
+    for place, old, _ in records:
+        if hidden or id(place.holder) in buffers:
+            assign(place, old)
+    if hidden:
+        raise _hidden_state(hidden[0].place.name)
 
 
 def trace_call(
@@ -181,18 +136,53 @@ def trace_call(
 ) -> Trace:
     """Traces `module(*args, **kwargs)`, which `leaves` and `structure` give in flat form."""
     call = _Call(module, leaves, structure, train)
-    with torch.inference_mode(False), torch.enable_grad(), _unchanged(module):
-        trace = call.export(weights)
-        if call.stores_results:
-            # State may start as None. Only a second call tells it from a cache or a record.
-            second = _Call(module, leaves, structure, train).export(module_tensors(module))
-            for name, _ in second.carried:
-                if name not in weights:
-                    raise _hidden_state(name)
-    if train and call.has_hooks:
+    made, trace = call.made, call.trace
+    names = {id(tensor): name for name, tensor in weights.items()}
+    _keep_records(module, call, lambda: _Call(module, leaves, structure, train), weights)
+    if train and (
+        call.watcher.saw_gradient_hooks or any(t._backward_hooks for t in weights.values())
+    ):
         warnings.warn(
             "A tensor has a hook on its gradient, which the engine does not call. To freeze a "
             "weight, set requires_grad; to clip, give the optimizer max_grad_norm.",
             stacklevel=4,
         )
+
+    count = sum(isinstance(leaf, Tensor) for leaf in leaves)
+    trace.inputs = [f"input:{index}" for index in range(count)]
+    inputs, constants = [], []
+    for n, (value, tensor, _) in enumerate(made.inputs):
+        if name := trace.inputs[n] if n < count else names.get(id(tensor)):
+            inputs.append(Port(name, value, value.shape))
+        else:
+            constants.append((Port(f"tensor:{n}", value), as_array(tensor)))
+
+    trace.outputs = [f"output:{n}" for n in range(trace.leaves.count(Tensor))]
+    trace.loss = "loss:0" if train else ""
+    results = [*trace.outputs, trace.loss] if train else trace.outputs
+    outputs = dict(zip(results, made.outputs, strict=False))
+    for name, source in _new_weights(made, names).items():
+        trace.carried.append((name, f"new:{name}"))
+        outputs[f"new:{name}"] = made.outputs[source]
+    for target, source in made.effects.writes:
+        if target < count:
+            trace.written[target] = f"new:input:{target}"
+            outputs[trace.written[target]] = made.outputs[source]
+        elif id(tensor := made.inputs[target].tensor) not in names:
+            raise _hidden_state(_attribute_of(module, tensor))
+    if made.graph.guards or not (trace.outputs or trace.written):
+        trace.broken_guards = "broken_guards:0"
+        trace.guard_lines = [guard.line for guard in made.graph.guards.values()]
+        outputs[trace.broken_guards] = (~made.guards()).to(torch.int32)
+    trace.checkpoints = list(map(name_of, call.watcher.checkpoints))
+    ports = [Port(name, value) for name, value in outputs.items()]
+    trace.model = serialize(made.graph, inputs, ports, constants)
     return trace
+
+
+def _attribute_of(module: nn.Module, tensor: Tensor) -> str:
+    for path, part in module.named_modules():
+        for name, held in vars(part).items():
+            if any(leaf is tensor for leaf in flatten(held)[0]):
+                return f"{path}.{name}".lstrip(".")
+    return "outside the module"

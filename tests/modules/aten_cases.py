@@ -175,6 +175,54 @@ OPEN = {
             F.pairwise_distance(x, y),
         ]
     ),
+    "distances": lambda x, y: (torch.cdist(x, y), torch.cdist(x, y[0], 1), torch.dist(x, y, 3)),
+    "median": lambda x, y: x.median(),
+    "running_extremes": lambda x, y: (*x.cummax(1), *x.cummin(-1)),
+    "signs": lambda x, y: (
+        x.copysign(y),
+        y.signbit(),
+        x.fmax(y),
+        x.fmin(y),
+        (x * 8).round(decimals=-1),
+        x.ldexp(y.detach()),
+        F.rrelu(x),
+    ),
+    "searches": lambda x, y: (
+        torch.bucketize(x, torch.arange(3)),
+        torch.searchsorted(y.sort()[0], x, right=True),
+        torch.isin(labels(x), labels(y)[0, :1]),
+        labels(y).flatten().bincount(minlength=2),
+        torch.repeat_interleave(labels(y)[0]),
+    ),
+    "scatter_reduce": lambda x, y: [
+        x.scatter_reduce(
+            2,
+            labels(y)[..., None].expand_as(y),
+            y + torch.arange(1, 5) / 64,
+            kind,
+            include_self=own,
+        )
+        for kind in ("sum", "mean", "amax")
+        for own in (False, True)
+    ],
+    "other_scatters": lambda x, y: (
+        x.masked_scatter(y > 0, y),
+        x.slice_scatter(y[..., :2], 2, 1, 3),
+        x.as_strided((2, 3), (4, 2), 1),
+        torch.addbmm(y[0, 0], x.mT, y, alpha=2),
+    ),
+    "embedding_bag": lambda x, y: [
+        F.embedding_bag(
+            labels(y).flatten(), x[0, :2].T, torch.tensor([0, 1, 1, 4]), mode=mode, padding_idx=3
+        )
+        for mode in ("sum", "mean", "max")
+    ],
+    "pools_with_indices": lambda x, y: (
+        *F.max_pool1d(x.mT, 2, return_indices=True),
+        *F.max_pool2d(x, 2, return_indices=True),
+        *F.adaptive_max_pool2d(x, (2, 3), True),
+        F.avg_pool2d(x, 2, divisor_override=3),
+    ),
     "count_nonzero": lambda x, y: torch.count_nonzero(x, 1),
     "softmax": lambda x, y: (x.softmax(1), F.log_softmax(x, -1), F.softmin(x, 0)),
     "cumsum": lambda x, y: (

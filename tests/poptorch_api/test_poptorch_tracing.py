@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import random
 
 import pytest
 import torch
@@ -10,7 +11,15 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import poptorch
-from support.poptorch_runs import Net, assert_same, check_training, doubled, squares, twin
+from support.poptorch_runs import (
+    Net,
+    assert_same,
+    check_training,
+    doubled,
+    eager_step,
+    squares,
+    twin,
+)
 
 LAYERS = {
     "lstm_stack": lambda: nn.LSTM(3, 5, 2, bidirectional=True, batch_first=True),
@@ -81,8 +90,7 @@ def test_an_unpacked_sequence_has_its_padded_length():
     net = Net(forward, gru=nn.GRU(3, 4, 2))
     x, lengths = torch.randn(2, 5, 3), torch.tensor([3, 2])
     assert_same(poptorch.inferenceModel(net)(x, lengths), twin(net)(x.double(), lengths, 5))
-    with pytest.raises(poptorch.Error, match="total_length"):
-        poptorch.inferenceModel(net)(x, lengths, 7)
+    assert_same(poptorch.inferenceModel(net)(x, lengths, 7), twin(net)(x.double(), lengths, 7))
 
 
 def test_channel_dropout_draws_a_new_mask_for_each_call():
@@ -177,6 +185,7 @@ def test_assignments_by_index():
         y = net.linear(x)
         y[:, 0] += x[:, 1]
         y[1] = x[0]
+        y.view(-1)[::2].mul_(2)
         return squares(y.relu_())
 
     check_training(Net(forward, linear=nn.Linear(3, 3)), torch.randn(2, 3))
@@ -263,9 +272,8 @@ def test_a_size_from_the_data_that_python_has_read_must_stay(size):
 
 AS_NUMBERS = {
     "in": lambda x, k: x if 1 in k[None] else -x,
-    "tensor": lambda x, k: x * torch.tensor([k]),
     "pad": lambda x, k: F.pad(x, (1, 0), value=k),
-    "roll": lambda x, k: x.roll(k, 0),
+    "repeats": lambda x, k: x.unfold(0, k, 1).sum(),
 }
 
 
@@ -324,9 +332,62 @@ def test_a_hook_on_a_gradient_is_reported():
         poptorch.trainingModel(net)(torch.randn(2, 3))
 
 
-def through_a_view(net, y):
-    y.view(-1).mul_(2)
-    return squares(y + 1)
+def test_a_tensor_may_stand_for_a_number_that_the_graph_takes():
+    def forward(net, x, k):
+        return x.roll(k, 0) * torch.tensor([k])
+
+    wrapper, x = poptorch.inferenceModel(Net(forward)), torch.randn(3)
+    for k in torch.tensor([1, 2]):
+        assert_same(wrapper(x, k), forward(None, x.double(), k))
+
+
+def test_writes_reach_the_arguments_of_each_iteration():
+    def forward(net, x):
+        x[:, 1:].mul_(2)
+
+    wrapper = poptorch.inferenceModel(Net(forward), poptorch.Options().deviceIterations(2))
+    x = torch.ones(4, 2)
+    assert wrapper(x) is None and x.tolist() == [[1, 2]] * 4
+
+
+def test_a_random_number_from_python_is_fixed_when_forward_is_traced():
+    wrapper = poptorch.inferenceModel(Net(lambda net, x: x + random.random()))
+    assert wrapper(torch.zeros(())) == wrapper(torch.zeros(())) > 0
+
+
+def test_for_loop_trains():
+    def forward(net, x):
+        body = lambda a, b: (net.linear(a).tanh() + b, b.mul(2))  # noqa: E731
+        return squares(poptorch.for_loop(3, body, [x, x.sin()]))
+
+    check_training(Net(forward, linear=nn.Linear(3, 3)), torch.randn(2, 3))
+
+
+def test_cond_follows_each_call():
+    def forward(net, x):
+        return poptorch.cond(x.sum() > 0, lambda a: a.mul_(2), [x], torch.sub, [x, x.exp()])
+
+    wrapper = poptorch.inferenceModel(Net(forward))
+    for x in (torch.ones(3), -torch.ones(3)):
+        assert_same(wrapper(x), forward(None, x.double()))
+
+
+def test_the_beam_search_finds_the_labels_that_each_step_is_sure_of():
+    steps = torch.tensor([[1, 1, 0, 1, 2], [2, 0, 0, 3, 3]]).T
+    scores = (20.0 * F.one_hot(steps, 4)).log_softmax(2)
+    wrapper = poptorch.inferenceModel(Net(lambda net, *x: poptorch.ctc_beam_search_decoder(*x)))
+    _, lengths, labels = wrapper(scores, torch.tensor([5, 3]))
+    assert lengths.tolist() == [[3], [1]]
+    assert labels.tolist() == [[[1, 1, 2, 0, 0]], [[2, 0, 0, 0, 0]]]
+
+
+def test_float16_inputs_train_float32_weights():
+    net = Net(lambda net, x: squares(net.linear(x)), linear=nn.Linear(3, 3))
+    reference, x = twin(net), torch.randn(2, 3).half()
+    y, _ = poptorch.trainingModel(net)(x)
+    eager_step(reference, torch.optim.SGD(reference.parameters(), 0.01), x)
+    assert (y.dtype, net.linear.weight.dtype) == (torch.float16, torch.float32)
+    assert_same(net.state_dict(), reference.state_dict(), 1e-3)
 
 
 def with_state(net, y):
@@ -344,10 +405,9 @@ REFUSED = {
     "Multiple independent losses": lambda net, y: F.mse_loss(y, 2 * y) + F.l1_loss(y, 2 * y),
     "into a Python value .__bool__": lambda net, y: squares(y if y.sum() > 0 else -y),
     "into a Python value .item": lambda net, y: squares(y / y.max().item()),
-    "through a view": through_a_view,
     "state in the attribute 'state'": with_state,
-    "cannot be traced.*linalg_svd": lambda net, y: squares(torch.linalg.svdvals(y)),
-    "cannot be traced.*Reversed": lambda net, y: squares(Reversed.apply(y)),
+    "lacks PyTorch.*linalg_svd": lambda net, y: squares(torch.linalg.svdvals(y)),
+    "Reversed is an autograd.Function": lambda net, y: squares(Reversed.apply(y)),
     "Unsupported reduction": lambda net, y: poptorch.identity_loss(y, "max"),
 }
 

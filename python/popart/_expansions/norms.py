@@ -45,7 +45,7 @@ def _group_normalization(w: Writer) -> None:
 def batch_normalization(w: Writer) -> None:
     """Serves ONNX's op too. More outputs are the running statistics, then the batch's."""
     x, scale, bias, *old = w.inputs(5)
-    is_unbiased = w.has("unbiased_variance") or w.conventions.unbiased_variance
+    is_unbiased = w.has("unbiased_variance")
     w.take("unbiased_variance", 0)
     w.take("training_mode", 1)
     epsilon, momentum, shape = w.take("epsilon", 1e-5), w.take("momentum", 0.9), w.info(x).shape()

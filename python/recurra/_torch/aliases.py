@@ -109,6 +109,13 @@ class Aliases:
         """How often each has been written."""
         return {owner: owner.version for owners in self._owners.values() for owner in owners}
 
+    def written_since(self, versions: dict[Owner, int]) -> bool:
+        """Whether a tensor that was there at that time has been written."""
+        return any(
+            version != versions.get(owner, 0) and (owner in versions or owner.is_outer)
+            for owner, version in self.versions().items()
+        )
+
     def rename(self, tensor: Tensor, successor: Tensor) -> None:
         held = self._known[id(successor)] = self._known.pop(id(tensor))
         held.tensor = successor

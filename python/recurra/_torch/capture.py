@@ -90,6 +90,8 @@ class Capture:
     outputs: list[Value] = dataclasses.field(default_factory=list)
     result: Template = dataclasses.field(default_factory=lambda: Template([None], None))
     effects: Effects = dataclasses.field(default_factory=Effects)
+    changes: list[Change] = dataclasses.field(default_factory=list)
+    """What the captured call itself assigned."""
     unrepeatable: str | None = None
     """The name of something that the call has changed in a way that `effects` cannot repeat."""
 
@@ -118,8 +120,8 @@ def _foreign(leaves: Iterable[object]) -> list[object]:
     return [leaf for leaf in leaves if not isinstance(leaf, (*SETTINGS, Tensor))]
 
 
-def _note_changes(made: Capture, recorder: Recorder, changes: list[Change], tallies: Any) -> None:
-    for place, old, new in changes:
+def _note_changes(made: Capture, recorder: Recorder, tallies: Sequence[Place]) -> None:
+    for place, old, new in made.changes:
         if any(place is tally for tally in tallies) and type(new) is int:
             made.effects.increments.append((place, new - old))
         elif new is ABSENT or _foreign(flatten(new)[0]):
@@ -138,6 +140,7 @@ def capture(
     *,
     open: Collection[int] = (),
     is_plain: bool = False,
+    mode: Callable[[Recorder], Functions] = Functions,
 ) -> Capture:
     """Captures `function(*arguments)`, which are tensors and settings, while `surroundings` hold.
 
@@ -147,7 +150,7 @@ def capture(
     find_changes, state = surroundings.watch(), random_state(surroundings.generators)
     places = {id(t): n for n, t in reversed(list(enumerate(surroundings.tensors, len(arguments))))}
 
-    def run() -> Capture:
+    def run() -> tuple[Capture, Functions]:
         made = Capture(Graph(is_plain))
         recorder, given = Recorder(made.graph, wants_gradient), list(arguments)
         for position, argument in enumerate(arguments):
@@ -162,7 +165,7 @@ def capture(
                 value.varies, places[id(number)] = False, position
                 given[position] = Size.of(value, argument)
         try:
-            with Functions(recorder).capturing():
+            with (functions := mode(recorder)).capturing():
                 result = function(*given)
             for leaf in _foreign(flatten(result)[0]):
                 raise refusal(
@@ -170,8 +173,8 @@ def capture(
                     "dicts and dataclasses."
                 )
             made.result = made.template(recorder, result)
-            changes, made.unrepeatable = find_changes()
-            _note_changes(made, recorder, changes, surroundings.tallies)
+            made.changes, made.unrepeatable = find_changes()
+            _note_changes(made, recorder, surroundings.tallies)
             for position, (owner, value) in enumerate(recorder.outer):
                 made.inputs.append(Input(value, owner.tensor, places.get(id(owner.tensor))))
                 if owner.version:
@@ -183,9 +186,9 @@ def capture(
             raise
         finally:
             made.graph.is_closed = True
-        return made
+        return made, functions
 
-    made = run()
-    if random_state(surroundings.generators) != state:
+    made, functions = run()
+    if not functions.allows_python_randomness and random_state(surroundings.generators) != state:
         refuse_python_randomness(run, surroundings.generators)
     return made

@@ -167,10 +167,6 @@ def export(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         Port(name, _checked(value, kept), [None] * len(shape) if _is_ragged(value) else shape)
         for name, value, shape in zip(names, made.outputs, results, strict=False)
     ]
-    for node in made.graph.nodes:
-        if node.op_type == "recurra.Noise":
-            node.op_type = "RandomNormalLike" if node.attributes["normal"] else "RandomUniformLike"
-            node.attributes = {}
     inputs = [port._replace(shape=shapes[port.name]) for port, _ in feeds]
     return serialize(made.graph, inputs, outputs, weights)
 
@@ -185,14 +181,10 @@ def _is_ragged(value: Value) -> bool:
 
 def _warn_of_state(made: Capture, argument_count: int) -> None:
     written = [made.inputs[position] for position, _ in made.effects.writes]
-    held = [input.tensor for input in made.inputs]
-    replaced = [
-        old
-        for place, _ in made.effects.assignments
-        for old in flatten(place.holder.get(place.key) if hasattr(place.holder, "get") else None)[0]
-    ]
+    read = {id(input.tensor) for input in made.inputs}
+    replaced = flatten([change.old for change in made.changes])[0]
     if any(input.position is None or input.position >= argument_count for input in written) or any(
-        old is tensor for old in replaced for tensor in held
+        id(old) in read for old in replaced
     ):
         warnings.warn_explicit(
             "forward keeps state in the module, and each run of the saved model starts from what "

@@ -28,7 +28,7 @@ aten = torch.ops.aten
 active: contextvars.ContextVar[Functions | None] = contextvars.ContextVar("active", default=None)
 """The capture that this thread is in."""
 
-_TO_PYTHON = frozenset(
+TO_PYTHON = frozenset(
     {"__array__", "__bool__", "__complex__", "__dlpack__", "__float__", "__index__", "__int__"}
     | {"__reduce_ex__", "data_ptr", "is_nonzero", "numpy", "storage", "untyped_storage"}
 )
@@ -62,12 +62,13 @@ def unrecorded() -> Iterator[None]:
 
 
 class Functions(TorchFunctionMode):
-    """`on_call` hears the name and the result of each function."""
+    """A front end with rules of its own overrides `call`."""
+
+    allows_python_randomness = False
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self.recorder = recorder
-        self.on_call: Callable[[str, Any], None] | None = None
         self._opened: object = None
 
     @contextlib.contextmanager
@@ -89,18 +90,15 @@ class Functions(TorchFunctionMode):
             raise refusal("torch.func's transforms cannot be captured. Write out the batch axis.")
         self.recorder.depth += 1
         try:
-            result = self._call(name, func, args, kwargs)
+            return self.call(name, func, args, kwargs)
         finally:
             self.recorder.depth -= 1
-        if self.on_call is not None:
-            self.on_call(name, result)
-        return result
 
     def _shape(self, tensor: Tensor) -> torch.Size:
         is_open = self.recorder.is_open(tensor)
         return torch.Size(sizes(self.recorder.value(tensor))) if is_open else tensor.shape
 
-    def _call(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def call(self, name: str, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         recorder = self.recorder
         if name == "shape":
             return self._shape(args[0])
@@ -125,7 +123,7 @@ class Functions(TorchFunctionMode):
             return recorder.number(args[0])
         elif name == "tolist":
             return self._to_list(args[0])
-        elif name in _TO_PYTHON or name in ("__repr__", "__format__"):
+        elif name in TO_PYTHON or name in ("__repr__", "__format__"):
             return self._to_python(name, func, args, kwargs)
         elif name in ("equal", "allclose"):
             same = torch.eq if name == "equal" else torch.isclose

@@ -26,7 +26,8 @@ ELEMENT_TYPES: dict[torch.dtype, tuple[int, str]] = {
 }
 """ONNX's number for each, and NumPy's name."""
 
-_RANDOM = frozenset(["Dropout", "recurra.Noise"])
+_NOISE = frozenset(["RandomNormalLike", "RandomUniformLike"])
+_RANDOM = _NOISE | {"Dropout"}
 _OF_SHAPE_ONLY = frozenset(["Shape", "Size"])
 _TO_BOOL = frozenset(
     ["Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"]
@@ -184,6 +185,8 @@ class Graph:
         """Each node and constant, by all that defines it."""
         self.line: Line | None = None
         self.is_closed = False
+        self.guards_the_data = False
+        """Whether a number that the user's code takes from the data is guarded, not refused."""
 
     def input(self, dtype: torch.dtype, shape: Sequence[int], is_open: bool = False) -> Value:
         element_type(dtype)
@@ -267,7 +270,7 @@ class Graph:
         for dtype in dtypes:
             node.outputs.append(value := Value(self, dtype))
             value.node, value.is_open, value.varies = node, is_open, varies
-            value.tracked = tracked and dtype.is_floating_point and not op_type.endswith("Noise")
+            value.tracked = tracked and dtype.is_floating_point and op_type not in _NOISE
         self.nodes.append(node)
         return node
 

@@ -66,10 +66,7 @@ def record_scan(
     new, ys = step(given[: len(old)], given[len(old) :])
     with unrecorded():
         results = [[recorder.value(tensor) for tensor in part] for part in (new, ys)]
-    if any(
-        version != earlier.get(owner, 0) and (owner in earlier or owner.is_outer)
-        for owner, version in aliases.versions().items()
-    ):
+    if aliases.written_since(earlier):
         raise refusal(
             "the step changes a tensor from outside in place, as a batch norm in training does, "
             "but Python runs it for one time step only. Carry that tensor in the state."

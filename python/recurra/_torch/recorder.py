@@ -275,20 +275,27 @@ class Recorder(TorchDispatchMode):
         """None if the rule does not cover these arguments."""
         rule = op.rule
         assert rule is not None
-        operands = [_each(self.operand, argument) for argument in args]
-        options = {name: _each(self.operand, option) for name, option in kwargs.items()}
+        widens = rules.computes(rule)
+
+        def operand(argument: Any) -> Any:
+            value = self.operand(argument)
+            is_half = widens and isinstance(value, Value) and value.dtype == torch.float16
+            return value.to(torch.float32) if is_half else value
+
+        operands = [_each(operand, argument) for argument in args]
+        options = {name: _each(operand, option) for name, option in kwargs.items()}
         for tensor in _tensors([args[n] for n in op.writes if n < len(args)]):
             self._back_up(tensor)
         examples = [_each(now, argument) for argument in args]
         result = func(*examples, **{name: _each(now, option) for name, option in kwargs.items()})
-        call = rules.Call(self.graph, self._notes, examples, result)
+        call = rules.Call(self.graph, self._notes, examples, result, widens)
         values = rule(call, *operands, **options)
         if values is NotImplemented:
             if op.is_in_place:
                 raise self._unsupported(op.name)
             return None
         for position, value in call.writes.items():
-            self.aliases.write(self.held(args[position]), value.stopped())
+            self.aliases.write(self.held(args[position]), value.stopped().to(args[position].dtype))
         if op.is_in_place:
             self._write(args[0], values.to(args[0].dtype))
             return result
@@ -310,7 +317,8 @@ class Recorder(TorchDispatchMode):
 
             def make(parent: Value, n: int = n) -> Value:
                 made: Any = rule(call, parent, *operands[1:], **options)
-                return made if is_one else made[n]  # type: ignore[no-any-return]
+                part: Value = made if is_one else made[n]
+                return part.to(parent.dtype)
 
             self.aliases.add_view(tensor, self.held(source), make, value)
         return result

@@ -33,7 +33,7 @@ def decide(holds: Value, use: str) -> None:
             require(holds, "distributions" in code.co_filename)
     elif user_line().text().startswith(("assert ", "assert(")):
         require(holds, is_check=True)
-    elif holds.varies:
+    elif holds.varies and not holds.graph.guards_the_data:
         raise refusal(
             f"this line turns a tensor into a Python value ({use}), which a capture would fix at "
             "its first value. Keep it a tensor: choose with torch.where, mask with a comparison, "

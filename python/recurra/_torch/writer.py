@@ -30,6 +30,11 @@ class Port(NamedTuple):
     shape: Sequence[int | str | None] | None = None
 
 
+def name_of(value: Value) -> str:
+    """That of a node's output."""
+    return f"{value.node.op_type.rpartition('.')[2] if value.node else ''}:{value.id}"
+
+
 def _varint(number: int) -> bytes:
     number &= (1 << 64) - 1
     encoded = bytearray()
@@ -105,7 +110,7 @@ class _Writer:
             graph = self.graph(body.nodes, ports[0], ports[1], ChainMap({}, names), inner)
             attributes = attributes | {"body": graph}
         for value in node.outputs:
-            names[value] = f"{scope}{op_type}:{value.id}"
+            names[value] = scope + name_of(value)
         message = _fields(1, inputs) + _fields(2, [names[value] for value in node.outputs])
         if self._names_lines and node.line is not None:
             message += _field(3, f"{Path(node.line.file).name}:{node.line.number}")

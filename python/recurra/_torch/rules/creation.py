@@ -75,9 +75,8 @@ def _noise(
 ) -> Value:
     if generator is not None:
         raise refusal("the engine draws its own random numbers. Leave out the generator.")
-    graph = call.graph
-    like = graph.full(shape, 0, dtype or call.dtype)
-    return like.then("recurra.Noise", normal=int(normal), seed=len(graph.nodes))
+    like = call.graph.full(shape, 0, dtype or call.dtype)
+    return like.then("RandomNormalLike" if normal else "RandomUniformLike")
 
 
 @rule("rand", "rand_like")

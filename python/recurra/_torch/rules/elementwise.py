@@ -113,6 +113,10 @@ def _log_add_exp(a: Value, b: Value) -> Value:
     return a.then("Max", b) + (-gap.then("Abs")).then("Softplus")
 
 
+def _sign_bit(x: Value) -> Value:
+    return (x < 0) | (x.then("Reciprocal") < 0)
+
+
 def _sinc(x: Value) -> Value:
     angle = x.equals(0).where(1, x * math.pi)
     return x.equals(0).where(1, angle.then("Sin") / angle)
@@ -147,6 +151,10 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "atan2": _atan2,
     "floor_divide": _floor_divide,
     "fmod": lambda a, b: a.then("Mod", b, fmod=1),
+    "copysign": lambda a, b: _sign_bit(b).where(-a.then("Abs"), a.then("Abs")),
+    "fmax": lambda a, b: ((a >= b) | ~b.equals(b)).where(a, b),
+    "fmin": lambda a, b: ((a <= b) | ~b.equals(b)).where(a, b),
+    "ldexp": lambda a, b: a * a.like(2).then("Pow", b),
     "hypot": lambda a, b: (a * a + b * b).then("Sqrt"),
     "logaddexp": _log_add_exp,
     "max.other": _either("Max", "Or"),
@@ -219,6 +227,17 @@ def _addcdiv(call: Call, x: Value, a: Value, b: Value, value: Operand = 1) -> Va
 @rule("lerp")
 def _lerp(call: Call, start: Value, end: Value, weight: Operand) -> Value:
     return start + (end - start) * weight
+
+
+@rule("round.decimals")
+def _round(call: Call, x: Value, decimals: int) -> Value:
+    power = 10.0 ** abs(decimals)
+    return (x * power).then("Round") / power if decimals >= 0 else (x / power).then("Round") * power
+
+
+@rule("signbit")
+def _signbit(call: Call, x: Value) -> Value:
+    return _sign_bit(x.to(torch.float64))
 
 
 @rule("isnan")
@@ -303,6 +322,20 @@ def _leaky_relu(call: Call, x: Value, negative_slope: float = 0.01) -> Value:
     if fits_attribute(x, negative_slope):
         return x.then("LeakyRelu", alpha=float(negative_slope))
     return (x > 0).where(x, x * negative_slope)
+
+
+@rule("rrelu")
+def _rrelu(
+    call: Call,
+    x: Value,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    *generator: Any,
+) -> Value:
+    if not training:
+        return _leaky_relu(call, x, (lower + upper) / 2)
+    return (x > 0).where(x, x * RULES["uniform"](call, x, lower, upper, *generator))
 
 
 @rule("prelu")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,20 @@ import torch
 from recurra._torch.aliases import positions_in, put
 from recurra._torch.graph import Integer, Operand, Value
 from recurra._torch.lines import refusal
-from recurra._torch.rules.table import Call, Notes, rule
+from recurra._torch.rules.searching import count_below, decided_by_data
+from recurra._torch.rules.table import RULES, Call, Notes, rule
 from recurra._torch.rules.views import END, move_axis, permute, reshape, stack
 from recurra._torch.sizes import Size, every, is_fixed, require, shape_of, size
 
 _MASKS = (torch.bool, torch.uint8)
+_MEAN_OF_BAG, _MAX_OF_BAG = 1, 2
+_SCATTERINGS = {
+    "sum": ("add", 0.0),
+    "mean": ("add", 0.0),
+    "prod": ("mul", 1.0),
+    "amax": ("max", -math.inf),
+    "amin": ("min", math.inf),
+}
 
 
 def select_row(notes: Notes, x: Value, axis: int, index: Integer) -> Value:
@@ -105,7 +115,7 @@ def _index_put(
 @rule("index_select")
 def _index_select(call: Call, x: Value, dim: int, index: Value) -> Any:
     if x.rank == 0:
-        return NotImplemented
+        return x
     positions = _not_negative(index)
     return x.then("Gather", positions if index.rank else reshape(positions, [1]), axis=dim % x.rank)
 
@@ -117,20 +127,31 @@ def _index_add(
     return put(x, _index_select(call, positions_in(x), dim, index), source * alpha, "add")
 
 
-@rule("index_copy", "index_fill")
+@rule("index_fill")
+def _index_fill(call: Call, x: Value, dim: int, index: Value, source: Operand) -> Value:
+    flags = call.graph.full(shape_of(x), 0, torch.int64)
+    flags.shape = x.shape
+    return (_index_copy(call, flags, dim, index, 1) > 0).where(x.like(source), x)
+
+
+@rule("index_copy")
 def _index_copy(call: Call, x: Value, dim: int, index: Value, source: Operand) -> Value:
-    positions = positions_in(x).then("Gather", reshape(index, [-1]), axis=dim)
+    positions = positions_in(x)
+    if x.rank:
+        positions = positions.then("Gather", reshape(index, [-1]), axis=dim)
     return put(x, positions, x.like(source))
 
 
 @rule("gather")
 def _gather(call: Call, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Any:
     if x.rank == 0 or index.rank == 0:
-        return NotImplemented
+        return reshape(x, [-1]).then("Gather", _not_negative(index))
     return x.then("GatherElements", _not_negative(index), axis=dim % x.rank)
 
 
 def _scattered(x: Value, dim: int, index: Value, source: Operand, reduction: str) -> Value:
+    if x.rank == 0:
+        return put(x, index, x.like(source), reduction)
     if isinstance(source, Value) and (source.shape != index.shape or source.is_open):
         updates = source.then("Slice", [0] * index.rank, shape_of(index))
     else:
@@ -147,6 +168,97 @@ def _scatter(call: Call, x: Value, dim: int, index: Value, source: Operand) -> V
 @rule("scatter_add")
 def _scatter_add(call: Call, x: Value, dim: int, index: Value, source: Value) -> Value:
     return _scattered(x, dim, index, source, "add")
+
+
+@rule("scatter_reduce.two")
+def _scatter_reduce(
+    call: Call,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Value,
+    kind: str,
+    include_self: bool = True,
+) -> Value:
+    reduction, neutral = _SCATTERINGS[kind]
+    if not (x.dtype.is_floating_point or math.isfinite(neutral)):
+        neutral = torch.iinfo(x.dtype).max if neutral > 0 else torch.iinfo(x.dtype).min
+    start = x if include_self else _scattered(x, dim, index, neutral, "none")
+    start.shape = x.shape
+    result = _scattered(start, dim, index, source, reduction)
+    if kind != "mean":
+        return result
+    counts = call.graph.full(shape_of(x), int(include_self), x.dtype)
+    counts.shape = x.shape
+    counts = _scattered(counts, dim, index, 1, "add").then("Max", x.like(1))
+    return (
+        result / counts
+        if x.dtype.is_floating_point
+        else (result - result.then("Mod", counts)) / counts
+    )
+
+
+@rule("masked_scatter")
+def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
+    chosen = mask.then("Expand", shape_of(x))
+    flags = reshape(chosen, [-1]).to(torch.int64)
+    ranks = reshape(flags.then("CumSum", flags.like(0), exclusive=1) * flags, chosen.then("Shape"))
+    return chosen.where(reshape(source, [-1]).then("Gather", ranks), x)
+
+
+@rule("slice_scatter")
+def _slice_scatter(call: Call, x: Value, source: Value, *bounds: Any) -> Value:
+    return put(x, RULES["slice.Tensor"](call, positions_in(x), *bounds), source)
+
+
+@rule("as_strided")
+def _as_strided(
+    call: Call, x: Value, shape: Sequence[Integer], strides: Sequence[Integer], offset: Any = None
+) -> Any:
+    tensor = call.args[0]
+    if not tensor.is_contiguous() or tensor.untyped_storage().nbytes() != tensor.nbytes:
+        return NotImplemented  # It could reach memory that is not this tensor's.
+    positions = call.graph.typed(offset or 0, torch.int64)
+    for length, stride in zip(shape, strides, strict=True):
+        positions = positions.then("Unsqueeze", [-1]) + call.graph.count_to(length) * stride
+    return reshape(x, [-1]).then("Gather", positions)
+
+
+@rule("embedding_bag")
+def _embedding_bag(
+    call: Call,
+    weight: Value,
+    indices: Value,
+    offsets: Value,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Value | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Any:
+    if scale_grad_by_freq:
+        return NotImplemented
+    graph, rows = call.graph, weight.then("Gather", _not_negative(indices))
+    bags = count_below(offsets.to(torch.int64), graph.count_to(size(indices, 0)), True) - 1
+    members = graph.count_to(size(offsets, 0) - include_last_offset).then("Unsqueeze", [1])
+    shares = members.equals(bags)
+    if padding_idx is not None:
+        shares &= ~indices.equals(padding_idx % size(weight, 0))
+    # The other results only serve PyTorch's own gradient.
+    rest = [graph.full(other.shape, 0, other.dtype) for other in call.result[1:]]
+    if mode == _MAX_OF_BAG:
+        scores = shares.then("Unsqueeze", [2]).where(rows, -math.inf)
+        best = rows.then(
+            "GatherElements", scores.then("ArgMax", dtype=torch.int64, axis=1, keepdims=0)
+        )
+        is_empty = shares.to(torch.int64).then("ReduceSum", [1]).equals(0)
+        return [is_empty.where(0, best), *rest]
+    shares = shares.to(weight.dtype)
+    if mode == _MEAN_OF_BAG:
+        shares /= shares.then("ReduceSum", [1]).then("Max", shares.like(1))
+    shares = shares if per_sample_weights is None else shares * per_sample_weights
+    return [shares.then("MatMul", rows), *rest]
 
 
 @rule("embedding")
@@ -169,8 +281,7 @@ def _embedding(
 @rule("one_hot")
 def _one_hot(call: Call, x: Value, num_classes: Operand = -1) -> Value:
     if is_fixed(num_classes, -1):
-        num_classes = (x.then("ReduceMax", keepdims=0) + 1).then("Identity")
-        num_classes.is_open = True
+        num_classes = decided_by_data(x.then("ReduceMax", keepdims=0) + 1)
     require(every((x >= 0) & (x < num_classes)), is_check=True)
     return x.then("Unsqueeze", [-1]).equals(call.graph.count_to(num_classes))
 

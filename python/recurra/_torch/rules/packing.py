@@ -8,6 +8,7 @@ import torch
 
 from recurra._torch.graph import Integer, Operand, Value
 from recurra._torch.rules.reductions import reduce
+from recurra._torch.rules.searching import decided_by_data
 from recurra._torch.rules.table import Call, Padded, rule
 from recurra._torch.rules.views import cut, move_axis, reshape
 from recurra._torch.sizes import every, is_fixed, require, size
@@ -51,8 +52,7 @@ def unpack(call: Call, data: Value, batch_sizes: Value) -> Padded:
 def _pack_padded(call: Call, x: Value, lengths: Value, batch_first: bool) -> Any:
     is_valid = every((lengths > 0) & (lengths <= size(x, int(batch_first))))
     require(is_valid & every(cut(lengths, 0, 1) <= cut(lengths, 0, 0, -1)), is_check=True)
-    longest = lengths.then("ReduceMax", keepdims=0).then("Identity")
-    longest.is_open = lengths.is_open or lengths.varies
+    longest = decided_by_data(reduce("ReduceMax", lengths))
     batch_sizes = reduce("ReduceSum", in_rows(lengths, longest).to(torch.int64), [1])
     call.notes.lengths[batch_sizes] = lengths
     padded = move_axis(x, x.rank, 1, 0) if batch_first else x

@@ -42,6 +42,12 @@ def _addmm(
     return y if is_fixed(beta, 0) else y + (x if is_fixed(beta, 1) else x * beta)
 
 
+@rule("addbmm")
+def _addbmm(call: Call, x: Value, a: Value, b: Value, beta: Operand = 1, alpha: Operand = 1) -> Any:
+    y = reduce("ReduceSum", a.then("MatMul", b), [0]) * alpha
+    return y if is_fixed(beta, 0) else y + x * beta
+
+
 @rule("outer", "ger")
 def _outer(call: Call, a: Value, b: Value) -> Value:
     return a.to(call.dtype).then("Unsqueeze", [1]) * b

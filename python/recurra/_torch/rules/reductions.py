@@ -204,9 +204,36 @@ def _sort(call: Call, x: Value, dim: int = -1, descending: bool = False, stable:
 
 @rule("median.dim")
 def _median(call: Call, x: Value, dim: int, keepdim: bool = False) -> Any:
+    if x.rank == 0:
+        return _sort(call, x)
     middle = call.graph.typed((size(x, dim) - 1) // 2, torch.int64)
     index = middle.then("Unsqueeze", [0]) if keepdim else middle
     return [part.then("Gather", index, axis=dim) for part in _sort(call, x, dim)]
+
+
+@rule("median.default")
+def _whole_median(call: Call, x: Value) -> Value:
+    """Elements that tie share the gradient."""
+    flat = reshape(x, [-1])
+    flat.shape = (math.prod(x.shape),)
+    middle: Value = _median(call, flat.stopped(), 0)[0]
+    if not x.tracked:
+        return middle
+    ties = x.equals(middle)
+    shared = reduce("ReduceSum", ties.where(x - x.stopped(), 0))
+    return middle + shared / reduce("ReduceSum", ties.to(x.dtype))
+
+
+@rule("dist")
+def _dist(call: Call, a: Value, b: Value, p: float = 2) -> Value:
+    return vector_norm(call, a.to(call.dtype) - b, p)
+
+
+@rule("cdist")
+def _cdist(call: Call, a: Value, b: Value, p: float = 2, compute_mode: Any = None) -> Value:
+    gaps = a.then("Unsqueeze", [-2]) - b.then("Unsqueeze", [-3])
+    gaps.shape = (*call.result.shape, a.shape[-1])
+    return vector_norm(call, gaps, p, -1)
 
 
 @rule("glu")

@@ -58,6 +58,8 @@ class Call:
     """As PyTorch was given them."""
     result: Any
     """What PyTorch gave."""
+    widens: bool
+    """Whether float32 stands for float16, which is then rounded once, as in PyTorch."""
     writes: dict[int, Value] = dataclasses.field(default_factory=dict)
     """For `UNDECLARED_WRITES`, the new values by position."""
 
@@ -66,7 +68,7 @@ class Call:
         """That of the first result."""
         first = self.result if isinstance(self.result, torch.Tensor) else self.result[0]
         dtype: torch.dtype = first.dtype
-        return dtype
+        return torch.float32 if self.widens and dtype == torch.float16 else dtype
 
 
 RULES: dict[str, Rule] = {}
@@ -84,6 +86,11 @@ def rule(*names: str) -> Callable[[_Rule], _Rule]:
 
 def find(name: str, overload: str) -> Rule | None:
     return RULES.get(f"{name}.{overload or 'default'}") or RULES.get(name)
+
+
+def computes(rule: Rule) -> bool:
+    """Whether it does arithmetic, as against moving elements."""
+    return not getattr(rule, "__module__", "").endswith(("views", "gathering", "packing"))
 
 
 def fits_attribute(x: Value, number: float) -> bool:

@@ -223,7 +223,8 @@ def _roll(call: Call, x: Value, shifts: Sequence[Any], dims: Sequence[int] = ())
 def _diff(
     call: Call, x: Value, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None
 ) -> Value:
-    x = concat([part.to(call.dtype) for part in (prepend, x, append) if part is not None], dim)
+    parts = [prepend, x, append] if n else [x]
+    x = concat([part.to(call.dtype) for part in parts if part is not None], dim)
     for _ in range(n):
         later, earlier = cut(x, dim, 1), cut(x, dim, 0, -1)
         x = later.then("Xor" if x.dtype == torch.bool else "Sub", earlier)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from recurra._torch.aliases import positions_in
 from recurra._torch.graph import Integer, Value
 from recurra._torch.rules.reductions import reduce
 from recurra._torch.rules.table import RULES, Call, rule
 from recurra._torch.rules.views import move_axis
-from recurra._torch.sizes import is_fixed, size
+from recurra._torch.sizes import is_fixed, product, size, sizes
 
 
 def _each_axis(numbers: int | Sequence[int], axes: int) -> list[int]:
@@ -108,6 +110,16 @@ def _max_pool(
     return _pool("MaxPool", axes, x, kernel, stride, padding, **options)
 
 
+def _max_pool_with_indices(axes: int, call: Call, x: Value, *args: Any, **kwargs: Any) -> Any:
+    y = _max_pool(axes, call, x, *args, **kwargs)
+    pool = y.node if x.rank == axes + 2 else y.node and y.node.reads()[0].node
+    assert pool is not None
+    node = call.graph.node("MaxPool", pool.inputs, [x.dtype, torch.int64], pool.attributes)
+    # ONNX counts through all rows and channels.
+    found = node.outputs[1].then("Mod", node.outputs[1].like(product(sizes(x)[-axes:])))
+    return y, found if x.rank == axes + 2 else found.then("Squeeze", [0])
+
+
 def _average_pool(
     axes: int,
     call: Call,
@@ -120,7 +132,10 @@ def _average_pool(
     divisor_override: int | None = None,
 ) -> Any:
     if divisor_override is not None:
-        return NotImplemented
+        if ceil_mode:
+            return NotImplemented
+        mean = _average_pool(axes, call, x, kernel, stride, padding)
+        return mean * (math.prod(_each_axis(kernel, axes)) / divisor_override)
     options = {"ceil_mode": int(ceil_mode), "count_include_pad": int(count_include_pad)}
     return _pool("AveragePool", axes, x, kernel, stride, padding, **options)
 
@@ -149,31 +164,40 @@ def _adaptive_average(axes: int, call: Call, x: Value, output_size: Sequence[Any
     return result
 
 
-@rule("adaptive_max_pool1d")
-def _adaptive_max(call: Call, x: Value, output_size: Sequence[Any]) -> Any:
-    scores = _spans(x, -1, output_size[0]).where(x.then("Unsqueeze", [-2]), -torch.inf)
-    found = scores.then("ArgMax", dtype=torch.int64, axis=-1, keepdims=0)
-    return x.then("GatherElements", found, axis=-1), found
+def _adaptive_max(axes: int, call: Call, x: Value, output_size: Sequence[Any]) -> Any:
+    """An axis at a time, from the last, so that a tie goes to the first element."""
+    positions = positions_in(x)
+    results = [x, positions.then("Mod", positions.like(product(sizes(x)[-axes:])))]
+    counts = list(output_size) * (axes // len(output_size))
+    for axis, count in reversed(list(enumerate(counts, x.rank - axes))):
+        results = [move_axis(result, x.rank, axis, -1) for result in results]
+        scores = _spans(x, axis, count).where(results[0].then("Unsqueeze", [-2]), -torch.inf)
+        found = scores.then("ArgMax", dtype=torch.int64, axis=-1, keepdims=0)
+        results = [result.then("GatherElements", found, axis=-1) for result in results]
+        results = [move_axis(result, x.rank, -1, axis) for result in results]
+    return results
 
 
 for _axes in (1, 2, 3):
     RULES[f"max_pool{_axes}d"] = functools.partial(_max_pool, _axes)
+    RULES[f"max_pool{_axes}d_with_indices"] = functools.partial(_max_pool_with_indices, _axes)
+    RULES[f"adaptive_max_pool{_axes}d"] = functools.partial(_adaptive_max, _axes)
     RULES[f"avg_pool{_axes}d"] = functools.partial(_average_pool, _axes)
     RULES[f"adaptive_avg_pool{_axes}d"] = functools.partial(_adaptive_average, _axes)
 
 
-def _resampled(x: Value, sizes: Any, scales: Any, align_corners: bool | None) -> Value:
+def _resampled(x: Value, lengths: Any, scales: Any, align_corners: bool | None) -> Value:
     """Linear, unless `align_corners` is None."""
     result, graph = x, x.graph
     for axis in range(2, x.rank):
         length = graph.typed(size(x, axis), torch.float64)
-        if sizes is None:
+        if lengths is None:
             count, step = (
                 (length * scales[axis - 2]).then("Floor"),
                 length.like(1 / scales[axis - 2]),
             )
         else:
-            count = length.like(sizes[axis - 2])
+            count = length.like(lengths[axis - 2])
             step = length / count
         at = graph.count_to(count).to(torch.float64)
         if align_corners is None:
@@ -193,10 +217,10 @@ def _resampled(x: Value, sizes: Any, scales: Any, align_corners: bool | None) ->
 
 
 @rule(*(f"upsample_nearest{axes}d.vec" for axes in (1, 2, 3)))
-def _nearest(call: Call, x: Value, sizes: Any, scales: Any) -> Value:
-    return _resampled(x, sizes, scales, None)
+def _nearest(call: Call, x: Value, lengths: Any, scales: Any) -> Value:
+    return _resampled(x, lengths, scales, None)
 
 
 @rule("upsample_linear1d.vec", "upsample_bilinear2d.vec", "upsample_trilinear3d.vec")
-def _linear(call: Call, x: Value, sizes: Any, align_corners: bool, scales: Any) -> Value:
-    return _resampled(x, sizes, scales, align_corners)
+def _linear(call: Call, x: Value, lengths: Any, align_corners: bool, scales: Any) -> Value:
+    return _resampled(x, lengths, scales, align_corners)
