@@ -41,6 +41,22 @@ struct Product {
   bool backwards = false;
 };
 
+/// `count` products of one row each, all with a b of their own: row i of c is row i of start, plus
+/// row i of a times the matrix that begins i * b_stride after b. Either b has dense rows, or
+/// it has dense columns and a dense rows.
+template <class T>
+struct RowProducts {
+  std::int64_t count;
+  std::int64_t columns;
+  std::int64_t depth;
+  Matrix<T> a;
+  Matrix<T> b;
+  std::int64_t b_stride;
+  T* c;
+  std::int64_t c_row_stride;
+  Matrix<T> start;
+};
+
 /// Single-threaded. T is float or double.
 template <class T>
 struct GemmKernels {
@@ -56,6 +72,8 @@ struct GemmKernels {
   /// blocks of a and b on the stack where that pays. With few rows and b transposed it takes dot
   /// products, which sum in another order.
   void (*multiply_unpacked)(const Product<T>& product, Matrix<T> b);
+  /// Takes dot products if b is transposed, and otherwise sums in the order of `multiply`.
+  void (*multiply_rows)(const RowProducts<T>& products);
 };
 
 }  // namespace recurra

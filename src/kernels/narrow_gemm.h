@@ -6,7 +6,7 @@
 namespace recurra {
 
 /// Products whose b is packed to fewer bits; a, c and the sums' last stage stay float32. They have
-/// no `multiply_unpacked`, and their panels are opaque but for `group_stride`.
+/// only `multiply`, and their panels are opaque but for `group_stride`.
 struct NarrowGemmKernels {
   GemmKernels<float> bf16;
   GemmKernels<float> int8;

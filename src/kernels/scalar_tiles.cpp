@@ -12,15 +12,23 @@ using std::uint64_t;
 using enum Primitive;
 
 template <class T, class Function>
-void map_tile(const ElementTile& given) {
+void map_tile(const ElementTile& given, const void* a, const void* b, const void* c, void* result) {
   // A copy, which the compiler knows that the stores leave alone.
   const ElementTile tile = given;
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    T* out = static_cast<T*>(tile.out) + row * tile.out_row_stride;
+  const void* const in[] = {a, b, c};
+  for (int64_t line = 0, plane = 0, row = 0; line < tile.planes * tile.rows; ++line, ++row) {
+    if (row == tile.rows) {
+      row = 0;
+      ++plane;
+    }
+    const auto start = [&](unsigned i) {
+      return plane * tile.plane_stride[i] + row * tile.row_stride[i];
+    };
+    T* out = static_cast<T*>(result) + start(ElementTile::kResult);
     for (int64_t column = 0; column < tile.columns; ++column) {
       const auto arg = [&](unsigned i) {
         const int64_t step = ~tile.repeated >> i & 1U;
-        return static_cast<const T*>(tile.in[i])[row * tile.in_row_stride[i] + column * step];
+        return static_cast<const T*>(in[i])[start(i) + column * step];
       };
       if constexpr (std::is_invocable_v<Function, T>) {
         out[column] = static_cast<T>(Function{}(arg(0)));
@@ -88,6 +96,12 @@ T sigmoid(T x) {
 }
 
 template <class T>
+T softplus(T x) {
+  const double small = static_cast<T>(std::exp(-std::fabs(static_cast<double>(x))));
+  return (x < 0 ? 0 : x) + static_cast<T>(std::log1p(small));
+}
+
+template <class T>
 TileKernel find_libm(Primitive primitive) {
   // clang-format off
   switch (primitive) {
@@ -96,6 +110,7 @@ TileKernel find_libm(Primitive primitive) {
     case kLog: return loop<T>([](double a) { return std::log(a); });
     case kLog1p: return loop<T>([](double a) { return std::log1p(a); });
     case kSigmoid: return loop<T>([](T a) { return sigmoid(a); });
+    case kSoftplus: return loop<T>([](T a) { return softplus(a); });
     case kTanh: return loop<T>([](double a) { return std::tanh(a); });
     case kErf: return loop<T>([](double a) { return std::erf(a); });
     case kSin: return loop<T>([](double a) { return std::sin(a); });

@@ -22,6 +22,7 @@ enum class Primitive : std::uint8_t {
   kLog,
   kLog1p,
   kSigmoid,
+  kSoftplus,
   kTanh,
   kErf,
   kSin,
@@ -62,20 +63,23 @@ enum class Primitive : std::uint8_t {
 
 inline constexpr int kMaxArity = 3;
 
-/// One primitive's work on a block of rows. Strides count elements. `out` overlaps no argument,
-/// unless it is the first or the third.
+/// The shape of one primitive's work: planes of rows. Strides count elements, and are those of the
+/// arguments and then of the result.
 struct ElementTile {
+  static constexpr int kResult = kMaxArity;
+
+  std::int64_t planes;
   std::int64_t rows;
   std::int64_t columns;
-  const void* in[kMaxArity];
-  std::int64_t in_row_stride[kMaxArity];
-  void* out;
-  std::int64_t out_row_stride;
+  std::int64_t plane_stride[kMaxArity + 1];
+  std::int64_t row_stride[kMaxArity + 1];
   /// Bit i: argument i holds one element per row.
   unsigned repeated;
 };
 
-using TileKernel = void (*)(const ElementTile& tile);
+/// `out` overlaps no argument, unless it is the first or the third.
+using TileKernel = void (*)(const ElementTile& tile, const void* a, const void* b, const void* c,
+                            void* out);
 
 /// A plain loop, which calls libm in double and rounds once. Null if the type lacks the primitive.
 /// Integers wrap around, and their division by zero throws.

@@ -108,7 +108,7 @@ void TileLoop::merge_axes(const Shape& shape) {
     }
   }
   const int rank = sizes_.rank();
-  while (sizes_.rank() < 2) sizes_.push_back(1);
+  while (sizes_.rank() < 3) sizes_.push_back(1);
   for (Shape& strides : strides_) {
     Shape merged = sizes_;
     for (int axis = 0; axis < rank; ++axis) merged[axis] = strides[kept[axis]];
@@ -161,45 +161,45 @@ void TileLoop::choose_tile(int scratch_tiles) {
   }
   tile_rows_ = std::min(sizes_[1], elements / tile_columns_);
   if (tile_rows_ < sizes_[1] && tile_rows_ > 8) tile_rows_ -= tile_rows_ % 8;
-  tiles_ = ceil_div(sizes_[0], tile_columns_) * ceil_div(sizes_[1], tile_rows_);
-  for (int axis = 2; axis < sizes_.rank(); ++axis) tiles_ *= sizes_[axis];
+  if (scattered_.none() && tile_columns_ == sizes_[0] && tile_rows_ == sizes_[1]) {
+    tile_planes_ = std::min(sizes_[2], elements / tile_columns_ / tile_rows_);
+  }
+  tiles_ = ceil_div(sizes_[0], tile_columns_) * ceil_div(sizes_[1], tile_rows_) *
+           ceil_div(sizes_[2], tile_planes_);
+  for (int axis = 3; axis < sizes_.rank(); ++axis) tiles_ *= sizes_[axis];
 }
 
 void TileLoop::add_calls(std::span<const Instruction> program, const int* slots, DType dtype,
                          bool accurate) {
   const auto in_scratch = [&](int64_t offset_bytes) {
-    return Place{operands_, offset_bytes, tile_columns_};
+    return Place{operands_, offset_bytes, tile_columns_, tile_rows_ * tile_columns_};
   };
   const auto result = [&](int slot) {
     if (slot >= 0) return in_scratch(slot * slot_bytes_);
-    return Place{inputs_ + ~slot, 0, strides_[inputs_ + ~slot][1]};
+    const Shape& strides = strides_[inputs_ + ~slot];
+    return Place{inputs_ + ~slot, 0, strides[1], strides[2]};
   };
   const auto locate = [&](const Argument& argument) {
+    if (argument.kind == Kind::kNone) return Place{.repeated = true};
     if (argument.kind == Kind::kResult) return result(slots[argument.index]);
     if (argument.kind == Kind::kLiteral) {
       convert(&argument.literal, DType::kFloat64, &literals_.emplace_back(), dtype, 1);
-      return Place{operands_ + 1, (std::ssize(literals_) - 1) * 8, 0, true};
+      return Place{operands_ + 1, (std::ssize(literals_) - 1) * 8, 0, 0, true};
     }
     for (const Gather& gathered : gathers_) {
       if (gathered.input == argument.index) return in_scratch(gathered.offset_bytes);
     }
     const Shape& strides = strides_[argument.index];
-    return Place{argument.index, 0, strides[1], strides[0] == 0};
-  };
-  const auto is_flat = [&](const Place& place) {
-    return place.row_stride == (place.repeated ? 0 : tile_columns_);
+    return Place{argument.index, 0, strides[1], strides[2], strides[0] == 0};
   };
   calls_.reserve(program.size());
   for (std::size_t i = 0; i < program.size(); ++i) {
     Call& call = calls_.emplace_back();
-    call.out = result(slots[i]);
-    call.flat = is_flat(call.out);
-    for (unsigned k = 0; k < kMaxArity && program[i].arguments[k].kind != Kind::kNone; ++k) {
-      call.in[k] = locate(program[i].arguments[k]);
-      call.flat = call.flat && is_flat(call.in[k]);
-      if (call.in[k].repeated && sizes_[0] > 1) call.repeated |= 1U << k;
-    }
-    const Choice choice = choose_kernel(program[i].primitive, dtype, call.repeated, accurate);
+    for (int k = 0; k < kMaxArity; ++k) call.places[k] = locate(program[i].arguments[k]);
+    call.places[ElementTile::kResult] = result(slots[i]);
+    call.whole_tile = shape_tile(call, tile_planes_, tile_rows_, tile_columns_);
+    const unsigned repeated = sizes_[0] > 1 ? call.whole_tile.repeated : 0;
+    const Choice choice = choose_kernel(program[i].primitive, dtype, repeated, accurate);
     call.kernel = choice.kernel;
     work_ += choice.work_per_element;
   }
@@ -212,28 +212,41 @@ StridedCopy TileLoop::gather(int input, int64_t rows, int64_t columns) const {
           element_bytes_};
 }
 
-void TileLoop::run_tile(char* const* bases, int64_t rows, int64_t columns) const {
-  const bool full_width = columns == tile_columns_;
-  for (const Gather& gathered : gathers_) {
-    char* to = bases[operands_] + gathered.offset_bytes;
-    if (full_width && rows == tile_rows_) {
-      gathered.whole_tile(bases[gathered.input], to);
-    } else {
-      gather(gathered.input, rows, columns)(bases[gathered.input], to);
+ElementTile TileLoop::shape_tile(const Call& call, int64_t planes, int64_t rows, int64_t columns) {
+  ElementTile tile{planes, rows, columns, {}, {}, 0};
+  for (unsigned k = 0; k <= kMaxArity; ++k) {
+    tile.plane_stride[k] = call.places[k].plane_stride;
+    tile.row_stride[k] = call.places[k].row_stride;
+    if (call.places[k].repeated) tile.repeated |= 1U << k;
+  }
+  const auto is_flat = [&] {
+    for (unsigned k = 0; k <= kMaxArity; ++k) {
+      if (tile.row_stride[k] != (call.places[k].repeated ? 0 : tile.columns)) return false;
     }
+    return true;
+  };
+  while (tile.planes * tile.rows > 1 && is_flat()) {
+    tile.columns *= tile.rows;
+    tile.rows = std::exchange(tile.planes, 1);
+    std::ranges::copy(tile.plane_stride, tile.row_stride);
   }
-  const auto address = [&](const Place& place) { return bases[place.base] + place.offset_bytes; };
-  for (const Call& call : calls_) {
-    const bool flat = call.flat && full_width;
-    call.kernel(
-        {.rows = flat ? 1 : rows,
-         .columns = flat ? rows * columns : columns,
-         .in = {address(call.in[0]), address(call.in[1]), address(call.in[2])},
-         .in_row_stride = {call.in[0].row_stride, call.in[1].row_stride, call.in[2].row_stride},
-         .out = address(call.out),
-         .out_row_stride = call.out.row_stride,
-         .repeated = call.repeated});
+  return tile;
+}
+
+void TileLoop::run_whole_tile(char* const* bases) const {
+  for (const Gather& gathered : gathers_) {
+    gathered.whole_tile(bases[gathered.input], bases[operands_] + gathered.offset_bytes);
   }
+  for (const Call& call : calls_) call.run(call.whole_tile, bases);
+}
+
+void TileLoop::run_part_of_tile(char* const* bases, int64_t planes, int64_t rows,
+                                int64_t columns) const {
+  for (const Gather& gathered : gathers_) {
+    gather(gathered.input, rows, columns)(bases[gathered.input],
+                                          bases[operands_] + gathered.offset_bytes);
+  }
+  for (const Call& call : calls_) call.run(shape_tile(call, planes, rows, columns), bases);
 }
 
 void TileLoop::run(const void* const* operands, int64_t first_tile, int64_t end_tile) const {
@@ -246,12 +259,12 @@ void TileLoop::run(const void* const* operands, int64_t first_tile, int64_t end_
   bases[operands_ + 1] = reinterpret_cast<char*>(const_cast<std::uint64_t*>(literals_.data()));
   if (tiles_ == 1) {
     for (int index = 0; index < operands_; ++index) bases[index] = origin(index);
-    run_tile(bases, tile_rows_, tile_columns_);
+    run_whole_tile(bases);
     return;
   }
   const int rank = sizes_.rank();
-  int64_t steps[Shape::kMaxRank] = {tile_columns_, tile_rows_};
-  std::fill(steps + 2, steps + rank, 1);
+  int64_t steps[Shape::kMaxRank] = {tile_columns_, tile_rows_, tile_planes_};
+  std::fill(steps + 3, steps + rank, 1);
   int64_t position[Shape::kMaxRank] = {};
   for (int64_t axis = 0, left = first_tile; axis < rank && left > 0; ++axis) {
     const int64_t count = ceil_div(sizes_[axis], steps[axis]);
@@ -264,8 +277,14 @@ void TileLoop::run(const void* const* operands, int64_t first_tile, int64_t end_
       for (int axis = 0; axis < rank; ++axis) offset += position[axis] * strides_[index][axis];
       bases[index] = origin(index) + offset * element_bytes_;
     }
-    run_tile(bases, std::min(tile_rows_, sizes_[1] - position[1]),
-             std::min(tile_columns_, sizes_[0] - position[0]));
+    const auto extent = [&](int axis) {
+      return std::min(steps[axis], sizes_[axis] - position[axis]);
+    };
+    if (extent(0) == steps[0] && extent(1) == steps[1] && extent(2) == steps[2]) {
+      run_whole_tile(bases);
+    } else {
+      run_part_of_tile(bases, extent(2), extent(1), extent(0));
+    }
     for (int axis = 0; axis < rank; ++axis) {
       position[axis] += steps[axis];
       if (position[axis] < sizes_[axis]) break;

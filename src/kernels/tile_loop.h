@@ -50,15 +50,19 @@ class TileLoop {
     int base = 0;
     std::int64_t offset_bytes = 0;
     std::int64_t row_stride = 0;
+    std::int64_t plane_stride = 0;
     bool repeated = false;
   };
   struct Call {
     TileKernel kernel = nullptr;
-    Place in[kMaxArity];
-    Place out;
-    unsigned repeated = 0;
-    /// The rows of a full-width tile follow each other in every place, and so make one row.
-    bool flat = false;
+    /// The arguments, then the result. An unused one is a repeated element.
+    Place places[kMaxArity + 1];
+    ElementTile whole_tile = {};
+
+    void run(const ElementTile& tile, char* const* bases) const {
+      const auto at = [&](int k) { return bases[places[k].base] + places[k].offset_bytes; };
+      kernel(tile, at(0), at(1), at(2), at(ElementTile::kResult));
+    }
   };
   /// Brings an input whose columns are not adjacent into the scratch.
   struct Gather {
@@ -75,9 +79,14 @@ class TileLoop {
   void find_scattered(std::span<const Instruction> program);
   bool is_scattered(int input) const { return scattered_[input]; }
   StridedCopy gather(int input, std::int64_t rows, std::int64_t columns) const;
-  void run_tile(char* const* bases, std::int64_t rows, std::int64_t columns) const;
+  /// Makes one row of rows that follow each other in every place, and likewise for planes.
+  static ElementTile shape_tile(const Call& call, std::int64_t planes, std::int64_t rows,
+                                std::int64_t columns);
+  void run_whole_tile(char* const* bases) const;
+  void run_part_of_tile(char* const* bases, std::int64_t planes, std::int64_t rows,
+                        std::int64_t columns) const;
 
-  /// Merged axes, innermost first: the columns, the rows, then the rest.
+  /// Merged axes, innermost first: the columns, the rows, the planes, then the rest.
   Shape sizes_;
   /// Along those axes, for each input and then each output.
   std::vector<Shape> strides_;
@@ -86,6 +95,7 @@ class TileLoop {
   /// The inputs that are gathered.
   std::bitset<kMaxOperands> scattered_;
   std::int64_t element_bytes_;
+  std::int64_t tile_planes_ = 1;
   std::int64_t tile_rows_ = 1;
   std::int64_t tile_columns_ = 1;
   std::int64_t slot_bytes_ = 0;

@@ -19,6 +19,9 @@ struct CallState {
   std::uint64_t random_key = 0;
   /// Iterations of Loop and Scan so far, to hold against Limits::max_loop_trips.
   int64_t loop_trips = 0;
+  /// On every other trip of a loop, products sweep their weights from the end, which the trip
+  /// before left in the cache. No result depends on it.
+  bool is_odd_trip = false;
   /// Null unless the call is profiled.
   StepTimer* timer = nullptr;
 };

@@ -4,6 +4,7 @@
 
 #include "kernels/convert.h"
 #include "kernels/isa.h"
+#include "ops/math/recurrence.h"
 #include "ops/math/reduction.h"
 #include "ops/math/sweep.h"
 #include "ops/product/gemm_plan.h"
@@ -61,6 +62,9 @@ Operand in_rows(const Operand& operand, int64_t rows) {
 
 void plan_task(StepContext& ctx, Task task) {
   if (task.as<Task::Product>() != nullptr) return plan_product_task(ctx, task);
+  if (const auto* recurrence = task.as<Task::Recurrence>()) {
+    return math::plan_recurrence(ctx, *recurrence, task.reads, task.writes[0], task.writes[1]);
+  }
   // What a kernel cannot write where it belongs, it writes to a buffer first.
   std::vector<std::pair<Operand, Operand>> moves;
   for (Operand& write : task.writes) {

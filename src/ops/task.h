@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/chain.h"
 #include "kernels/reduce.h"
 #include "kernels/tile_loop.h"
 #include "ops/step_context.h"
@@ -57,8 +58,16 @@ struct Task {
     /// It only changes the element type.
     bool converts = false;
   };
+  /// Carries a state through the trips of a loop, and so runs only with an axis for those. It
+  /// writes the state before each trip and after it, which are one piece of memory, a trip apart,
+  /// and holds the first state already. Its operands are [rows, columns]. With no links, other
+  /// tasks make the next states, and this one only keeps the old ones' readers behind them.
+  struct Recurrence {
+    std::vector<math::Link> links;
+    bool backwards = false;
+  };
 
-  std::variant<Opaque, Copy, Sweep, Product, Reduce, Rows> work;
+  std::variant<Opaque, Copy, Sweep, Product, Reduce, Rows, Recurrence> work;
   std::vector<Operand> reads;
   std::vector<Operand> writes;
   Origin origin = {};
@@ -78,7 +87,7 @@ Task cast_task(const Operand& from, const Operand& to);
 /// A dense operand as [rows, width]; absent if it is.
 Operand in_rows(const Operand& operand, int64_t rows);
 
-/// Adds the steps of a sweep, a product, a reduction or a kernel of rows.
+/// Adds the steps of a sweep, a product, a reduction, a kernel of rows or a recurrence.
 void plan_task(StepContext& ctx, Task task);
 
 }  // namespace recurra

@@ -137,6 +137,9 @@ Node start_gradient_node(const Node& forward) {
   node.gradient_of = {static_cast<int>(forward.inputs.size()),
                       static_cast<int>(forward.outputs.size())};
   node.inputs.insert(node.inputs.end(), forward.outputs.begin(), forward.outputs.end());
+  // The tape holds all that a Scan's gradient reads.
+  if (has_tape(forward))
+    std::fill(node.inputs.end() - std::ssize(forward.outputs), node.inputs.end() - 1, kNoValue);
   node.outputs.assign(forward.inputs.size(), kNoValue);
   for (const auto& [name, attribute] : forward.attributes) {
     if (const auto* body = std::get_if<Subgraph>(&attribute);

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import recurra
 from recurra import _core
@@ -61,6 +62,53 @@ def test_a_large_state_is_not_stored_for_each_trip():
 
     state_bytes = 4 * 64 * 32 * 4
     assert (arena_bytes(2000) - arena_bytes(1000)) / 1000 < state_bytes / 4
+
+
+def test_a_long_tape_holds_no_elementwise_results():
+    text = CELL.replace(
+        "[squash] next = Tanh(c)", "d = Sin(c)  e = Sin(d)  f = Sin(e)  next = Sin(f)"
+    )
+    feeds = normal(first=(16, 64), xs=(1500, 16, 64), W=(64, 64), R=(64, 64))
+    feeds["R"] /= 4
+    session = gradient_session(text, ["W", "R"])
+    seeded = feeds | {"d:ys": feeds["xs"]}
+    # The state and the sum before the sines, of the five values that the gradient reads.
+    assert session.arena_bytes(seeded) < 2.5 * feeds["xs"].nbytes
+
+    h, xs, w, r = (torch.tensor(x, dtype=torch.float64, requires_grad=True) for x in feeds.values())
+    total = 0
+    for x in xs.detach():
+        h = (x @ w + h @ r).sin().sin().sin().sin()
+        total += (h * x).sum()
+    for got, wanted in zip(
+        session.run(None, seeded), torch.autograd.grad(total, [w, r]), strict=True
+    ):
+        assert_close(got, wanted.numpy(), 1e-4)
+
+
+def test_the_input_leaves_a_product_that_it_shares_with_the_state():
+    model = parse_model("""g (float[2, 24] first, float[T, 2, 16] xs, float[40, 24] W)
+        => (float[T, 2, 24] ys) {
+        last, ys = Scan<num_scan_inputs = 1, body = step (h, x) => (next, y) {
+            both = Concat<axis = 1>(x, h)  a = MatMul(both, W)  next = Tanh(a)
+            y = Identity(next) }>(first, xs) }""")
+    feeds = normal(first=(2, 24), xs=(10, 2, 16), W=(40, 24))
+    session = recurra.Session(model, threads=1)._engine
+    assert [shape for *_, shape in products(session, feeds)] == [[20, 24], [2, 24]]
+
+
+@pytest.mark.parametrize("width", [1, 7, 16, 100, 261])
+def test_stacked_linear_states_leave_no_product_in_the_trips(width):
+    model = parse_model("""g (float[B, H] first, float[T, B, H] xs, float[H, H] W)
+        => (float[T, B, H] ys) {
+        a, b, c, ys = Scan<num_scan_inputs = 1, body = step (last, g, h, x) => (now, g1, h1, y) {
+            now = Identity(x)  z = Sigmoid(last)  kept = Mul(z, g)  g1 = Add(kept, x)
+            fresh = MatMul(g1, W)  gap = Sub(fresh, h)  move = Mul(z, gap)  h1 = Add(h, move)
+            y = Identity(h1) }>(first, first, first, xs) }""")
+    feeds = normal(first=(3, width), xs=(20, 3, width), W=(width, width))
+    session = recurra.Session(model, threads=1)
+    assert_close(session.run(None, feeds)[0], run_onnxruntime(model, feeds)[0], 1e-5)
+    assert all(20 in shape or 60 in shape for *_, shape in products(session._engine, feeds))
 
 
 EDGES = {

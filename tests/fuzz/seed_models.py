@@ -52,12 +52,17 @@ def single_op_seeds():
 
 
 def random_graph_seeds():
-    """One graph of the property tests for each op. They chain views, fusions and control flow."""
+    """The property tests' graphs, one for each op, and their small cells. They chain views, fusions
+    and control flow."""
     sys.path.append(str(Path(__file__).parents[1] / "properties"))
     graphs = importlib.import_module("random_graphs")
     for seed in range(len(graphs.OPS)):
         model, feeds, _ = graphs.random_graph(seed)
         yield model, as_tensors(feeds)
+    cells = importlib.import_module("random_cells")
+    for model, feeds in map(cells.random_cell, range(len(graphs.OPS))):
+        if sum(x.nbytes for x in feeds.values()) <= MOST_SEED_BYTES:
+            yield model, as_tensors(feeds)
 
 
 def seed_groups():

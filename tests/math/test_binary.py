@@ -34,6 +34,8 @@ SHAPES = [
     ((2, 3, 9), (3, 1)),
     ((), (5,)),
     ((4, 1, 3), (1, 5, 1)),
+    # Rows of half a vector, of one and of two, in planes that do not all fit one tile.
+    *(((70, 6, 1), (70, 1, width)) for width in (2, 4, 8, 16, 32)),
     ((0, 3), (3,)),
 ]
 

@@ -47,6 +47,16 @@ def test_output_and_gradient_match_torch(op, axes, dtype):
     )
 
 
+@pytest.mark.parametrize("length", [2, 3, 4, 8, 16, 17, 32, 100])
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd"])
+def test_many_short_rows_each_reduce_as_they_do_alone(op, length):
+    x = np.random.default_rng(0).uniform(0.5, 1.5, (37, length)).astype(np.float32)
+    x[5, -1] = np.nan
+    got = run_op(op, x, np.array([1]))
+    assert_close(got, REDUCTIONS[op](torch.tensor(x).double(), (1,), True).numpy(), 1e-5)
+    assert_same(got, np.concatenate([run_op(op, row[None], np.array([1])) for row in x]))
+
+
 @pytest.mark.parametrize("opset", [7, 11, 13, 17, 18, 21])
 @pytest.mark.parametrize("axes", [None, [0, 2]], ids=str)
 @pytest.mark.parametrize("op", REDUCTIONS)

@@ -23,6 +23,8 @@ MATMULS = {
     "shared_left_matrix": [(5, 17), (3, 17, 19)],
     "broadcast_both_ways": [(3, 1, 4, 6), (1, 2, 6, 5)],
     "one_column": [(2, 33, 64), (64, 1)],
+    "a_matrix_for_each_row": [(7, 1, 19), (7, 19, 53)],
+    "a_matrix_for_each_head": [(2, 3, 1, 5), (2, 3, 5, 32)],
     "no_depth": [(3, 0), (0, 4)],
     "no_rows": [(2, 0, 3), (3, 4)],
 }

@@ -2,9 +2,12 @@
 in which the planner runs a loop."""
 
 import numpy as np
+import pytest
+from graph_builder import NOISE, STABLE, magnitude
 from onnx import helper
 
 from support.models import make_model, value_info
+from support.oracles import run_onnxruntime
 
 # Some have a short last chunk, or a short last stretch between checkpoints.
 LENGTHS = (1, 2, 5, 16, 21, 37, 70, 300)
@@ -14,8 +17,7 @@ ORDERS = (1, 4, 8, 16, 16, 24, 32)
 
 
 class Cell:
-    """Grows a body from rows [batch, width] and blocks [batch, width, order]. All values stay near
-    1 and no state amplifies a change, so that rounding stays small over any length."""
+    """Grows a body from rows [batch, width] and blocks [batch, width, order]."""
 
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
@@ -86,13 +88,29 @@ class Cell:
         return self.add("Mul", self.add("Sigmoid", gate), self.add("Tanh", fresh))
 
     def joined(self):
-        both = self.add("Concat", self.row(), self.row(), axis=1)
-        return self.project(both, self.width, 2 * self.width)
+        parts = [self.choose("x", self.row(), self.row()) for _ in range(self.choose(2, 2, 3))]
+        return self.project(self.add("Concat", *parts, axis=1), self.width, len(parts) * self.width)
+
+    def parted(self):
+        """Leaves a second part for others to read or not."""
+        whole = self.project(self.row(), 3 * self.width)
+        first, second, _ = self.rng.permutation(
+            self.add("Split", whole, axis=1, num_outputs=3, outputs=3)
+        ).tolist()
+        self.rows.append(self.add("Tanh", first))
+        return second
+
+    def stacked(self):
+        both = self.project(self.add("Concat", self.row(), "x", axis=0), self.width)
+        return self.add("Mean", *self.add("Split", both, axis=0, num_outputs=2, outputs=2))
 
     def tied(self):
         matrix = self.weight(self.width, self.order, scale=0.5 / max(self.width, self.order) ** 0.5)
         inner = self.add("Tanh", self.add("MatMul", self.row(), matrix))
         return self.add("MatMul", inner, self.add("Transpose", self.add("Tanh", matrix)))
+
+    def widened(self):
+        return self.project(self.project(self.row(), 40), self.width, 40)
 
     def normalized(self):
         parameters = [self.weight(self.width) for _ in range(self.choose(1, 2))]
@@ -142,7 +160,14 @@ class Cell:
     def grow(self, has_blocks):
         rows = [self.activation, self.pair, self.pair, self.gates, self.gates, self.joined]
         rows += [self.tied, self.normalized, self.softmax, self.centered, self.masked]
-        rows += [self.looked_up, self.mirrored]
+        rows += [
+            self.looked_up,
+            self.mirrored,
+            self.joined,
+            self.parted,
+            self.stacked,
+            self.widened,
+        ]
         if has_blocks and self.choose(0, 1):
             self.blocks.append(self.choose(self.outer, self.corrected, self.decayed)())
             self.rows.append(self.read_out())
@@ -151,7 +176,7 @@ class Cell:
 
     def next_row(self, old, rows):
         """Mostly a blend; else an input or a state as it is, or a weight."""
-        kind = self.choose(*["blend"] * 4, "linear", "linear", "tanh", "moved", "fixed")
+        kind = self.choose(*["blend"] * 4, "linear", "linear", "gated", "tanh", "moved", "fixed")
         if kind == "moved":
             return self.add("Identity", self.choose(*rows))
         if kind == "fixed":
@@ -159,8 +184,14 @@ class Cell:
         if kind == "tanh":
             return self.scaled(self.add("Tanh", self.row()), 0.5)
         if kind == "linear":
-            decay = self.add("Sigmoid", self.choose("x", self.weight(self.width)))
-            return self.add("Add", self.add("Mul", decay, old), self.project("x", self.width))
+            source = self.choose("x", self.choose(*rows))
+            rate = self.choose(source, self.weight(self.width), self.project(source, 1))
+            kept = self.add("Mul", self.add("Sigmoid", rate), old)
+            terms = [kept, self.add("Tanh", self.project(source, self.width))]
+            return self.add(self.choose("Add", "Sub"), *terms[:: self.choose(1, -1)])
+        if kind == "gated":
+            change = self.add("Sub", self.project("x", self.width), old)
+            return self.add("Add", old, self.add("Mul", self.add("Sigmoid", "x"), change))
         change = self.add("Sub", self.add("Tanh", self.row()), old)
         return self.add("Add", old, self.add("Mul", self.add("Sigmoid", self.row()), change))
 
@@ -168,9 +199,8 @@ class Cell:
         return self.add("Add", self.scaled(self.block(), 0.7), self.outer())
 
 
-def random_cell(seed):
-    """The model and its feeds. Some weights are fed, and the rest are initializers."""
-    cell = Cell(seed)
+def draw_cell(seed, attempt):
+    cell = Cell([seed, attempt])
     batch, width, choose = cell.batch, cell.width, cell.choose
     steps = choose(*(n for n in LENGTHS if n * batch * width < 50_000))
     rows = [f"h{index}" for index in range(choose(0, 1, 1, 1, 2, 2, 3))]
@@ -218,3 +248,22 @@ def random_cell(seed):
     types = {node.output[0]: np.float32 for node in ends}
     model = make_model([scan, *ends], feeds | fed, types, constants)
     return model, feeds | fed
+
+
+def random_cell(seed):
+    """The model and its feeds. Some weights are fed, and the rest are initializers. The cell is not
+    chaotic: noise in its feeds, well above rounding, hardly moves its outputs."""
+    rng = np.random.default_rng(seed)
+    for attempt in range(20):
+        model, feeds = draw_cell(seed, attempt)
+        noisy = {
+            name: np.asarray(x + NOISE * rng.standard_normal(x.shape), np.float32)
+            for name, x in feeds.items()
+            if x.dtype.kind == "f"
+        }
+        runs = zip(
+            run_onnxruntime(model, feeds), run_onnxruntime(model, feeds | noisy), strict=True
+        )
+        if all(np.abs(a - b).max() < STABLE * magnitude(a) for a, b in runs):
+            return model, feeds
+    pytest.fail("Every cell that was drawn is chaotic.")

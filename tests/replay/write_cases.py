@@ -30,6 +30,17 @@ class Apply(nn.Module):
         return y[0] if isinstance(y, tuple) else y
 
 
+def own_cells(xs):
+    """A linear state, a large one and one that goes through a softmax, each feeding the next."""
+    h, g, s, ys = xs.new_zeros(3, 77), xs.new_zeros(3, 77), xs.new_zeros(3, 77, 8), []
+    for x in xs.unbind():
+        h = x.sigmoid() * h + x
+        s = (-functional.softplus(x))[..., None].exp() * s + h[..., None] * x[:, None, :8]
+        g = (g + (x[:, None, :8] @ s.transpose(1, 2))[:, 0] / 50).softmax(1)
+        ys.append(g + s.mean(2))
+    return torch.stack(ys)
+
+
 def cases():
     """Name to function and input shape. The sizes leave a tail at 4, 8 and 16 lanes."""
     wide = (3, 5, 37)
@@ -39,6 +50,7 @@ def cases():
         "gru": (nn.GRU(11, 37, bidirectional=True), (5, 13, 11)),
         "gru_tiny": (nn.GRU(3, 3), (4, 35, 3)),
         "rnn": (nn.RNN(11, 19, nonlinearity="relu"), (5, 3, 11)),
+        "own_cells": (own_cells, (19, 3, 77)),
         "linear": (nn.Sequential(nn.Linear(37, 70), nn.ReLU(), nn.Linear(70, 1)), wide),
         "products": (lambda x: x @ x.transpose(1, 2), wide),
         "conv": (

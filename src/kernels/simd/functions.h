@@ -74,6 +74,16 @@ template <class V>
   return with_sign_of(log(sum) + lost, x);
 }
 
+[[gnu::always_inline]] inline Floats softplus(Floats x) {
+  // The series of `log` serves for all of 0 <= f <= 1, with two more terms.
+  const Floats f = exp(-magnitude(x));
+  const Floats s = f / (f + 2.0F);
+  const Floats z = s * s;
+  const Floats far = z * (2.0F / 9 + z * (2.0F / 11 + z * (2.0F / 13)));
+  const Floats rest = z * (2.0F / 3 + z * (2.0F / 5 + z * (2.0F / 7 + far)));
+  return at_least(x, Floats{}) + (f - s * (f - rest));
+}
+
 [[gnu::always_inline]] inline Floats erf(Floats x) {
   // Fits of erf(x) / x - 1 in x^2 below 1, and of log(erfc(x)) in x - 1 from 1 to 4.
   constexpr float kNear[] = {7.85368821e-05F, -8.01014725e-04F, 5.18832309e-03F, -2.68538099e-02F,

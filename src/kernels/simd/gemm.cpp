@@ -159,10 +159,7 @@ Vec<T> dot_group(const T* a, const T* b, int64_t b_stride, int64_t depth, int64_
   int64_t k = 0;
   for (; k + kWidth <= depth; k += kWidth) add(k, [](const T* from) { return load(from); });
   if (k < depth) add(k, [&](const T* from) { return load_first(from, depth - k); });
-  transpose<T>(sums);
-#pragma GCC unroll 16
-  for (int lane = 1; lane < kWidth; ++lane) sums[0] += sums[lane];
-  return sums[0];
+  return fold_each<T>(sums, [](Vec<T> x, Vec<T> y) { return x + y; });
 }
 
 template <class T>
@@ -223,9 +220,66 @@ void multiply_unpacked(const Product<T>& product, Matrix<T> b) {
   }
 }
 
+// kCount products of one row, for kGroups vectors of columns: together they have enough sums to
+// hide the FMA's latency. One group alone may be partial.
+template <class T, int kCount, int kGroups>
+void multiply_some_rows(const RowProducts<T>& p, int64_t first, int64_t column) {
+  constexpr int64_t kWidth = kLanesOf<T>;
+  const int64_t width = kGroups > 1 ? kWidth : at_most(p.columns - column, kWidth);
+  const T* a = p.a.data + first * p.a.row_stride;
+  const T* b = p.b.data + first * p.b_stride + column;
+  Vec<T> sums[kCount][kGroups] = {};
+  for (int64_t k = 0; k < p.depth; ++k, a += p.a.column_stride, b += p.b.row_stride) {
+    for_each_index<kCount>([&](int index) RECURRA_INLINE_LAMBDA {
+      const Vec<T> x = splat(a[index * p.a.row_stride]);
+      for_each_index<kGroups>([&](int group) RECURRA_INLINE_LAMBDA {
+        sums[index][group] += x * load_up_to(b + index * p.b_stride + group * kWidth, width);
+      });
+    });
+  }
+  for_each_index<kCount * kGroups>([&](int tile) RECURRA_INLINE_LAMBDA {
+    const int64_t row = first + tile / kGroups;
+    const int64_t left = column + tile % kGroups * kWidth;
+    Vec<T> sum = sums[tile / kGroups][tile % kGroups];
+    if (p.start.data != nullptr) {
+      const T* const start = p.start.data + row * p.start.row_stride;
+      sum += p.start.column_stride == 0 ? splat(*start) : load_up_to(start + left, width);
+    }
+    store_up_to(p.c + row * p.c_row_stride + left, sum, width);
+  });
+}
+
+template <class T, int kCount = 4>
+void multiply_rows(const RowProducts<T>& p, int64_t first) {
+  constexpr int64_t kWidth = kLanesOf<T>;
+  for (; first + kCount <= p.count; first += kCount) {
+    int64_t column = 0;
+    for (; column + 2 * kWidth <= p.columns; column += 2 * kWidth) {
+      multiply_some_rows<T, kCount, 2>(p, first, column);
+    }
+    for (; column < p.columns; column += kWidth) multiply_some_rows<T, kCount, 1>(p, first, column);
+  }
+  if constexpr (kCount > 1) multiply_rows<T, kCount / 2>(p, first);
+}
+
 template <class T>
-constexpr GemmKernels<T> kGemm = {kLanesOf<T>, &packed_elements<T>, &pack<T>,
-                                  &panels<T>,  &multiply<T>,        &multiply_unpacked<T>};
+void multiply_all_rows(const RowProducts<T>& p) {
+  if (p.b.column_stride == 1) return multiply_rows(p, 0);
+  Product<T> one{1, p.columns, p.depth, p.a, {}, p.c, 0, p.start};
+  Matrix<T> b = p.b;
+  for (int64_t index = 0; index < p.count; ++index) {
+    multiply_by_dots(one, b);
+    one.a.data += p.a.row_stride;
+    one.c += p.c_row_stride;
+    one.start.data += p.start.row_stride;
+    b.data += p.b_stride;
+  }
+}
+
+template <class T>
+constexpr GemmKernels<T> kGemm = {kLanesOf<T>,          &packed_elements<T>, &pack<T>,
+                                  &panels<T>,           &multiply<T>,        &multiply_unpacked<T>,
+                                  &multiply_all_rows<T>};
 
 }  // namespace
 }  // namespace recurra::RECURRA_ISA

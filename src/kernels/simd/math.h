@@ -11,9 +11,11 @@ namespace recurra::RECURRA_ISA {
 struct SplitExp {
   Floats scale;
   Floats fraction;
+  /// The scale's logarithm to base two.
+  Floats exponent;
 };
 
-/// For x in [-88, 89]. The scale is 0 at the low end, and infinite from 88.38 up.
+/// The scale is right for x in [-88, 89]: 0 at the low end, and infinite from 88.38 up.
 [[gnu::always_inline]] inline SplitExp split_exp(Floats x) {
   // Adding 1.5 * 2^23 rounds to an integer, which lands, with the exponent's bias, in the low bits.
   constexpr float kRounder = 0x1.8p23F + 127;
@@ -25,15 +27,19 @@ struct SplitExp {
   const Floats r2 = r * r;
   const Floats low = r * 1.66665435e-1F + 4.99999982e-1F;
   const Floats high = (r * 8.36653815e-3F + 4.16672004e-2F) + r2 * 1.38825181e-3F;
-  return {Floats(Vec<std::uint32_t>(rounded) << 23), r + r2 * (low + r2 * high)};
+  return {Floats(Vec<std::uint32_t>(rounded) << 23), r + r2 * (low + r2 * high), n};
 }
 
 [[gnu::always_inline]] inline Floats exp(Floats x) {
-  x = clamped(x, -88.0F, 89.0F);
-  const SplitExp e = split_exp(x);
+#if defined(__AVX512F__)
+  const SplitExp e = split_exp(clamped(x, -104.0F, 89.0F));
+  return _mm512_maskz_scalef_ps(0xffff, e.fraction + 1.0F, e.exponent);
+#else
+  const SplitExp e = split_exp(clamped(x, -88.0F, 89.0F));
   // Between 88.38 and 88.72 the scale, 2^128, overflows though the result does not.
   const Floats top = (e.fraction + 1.0F) * 0x1p127F * 2.0F;
   return e.scale > 0x1p127F ? top : (e.fraction + 1.0F) * e.scale;
+#endif
 }
 
 [[gnu::always_inline]] inline Floats sigmoid(Floats x) {

@@ -1,6 +1,7 @@
 #include "kernels/reduce.h"
 
 #include "kernels/simd/fold.h"
+#include "kernels/simd/transpose.h"
 
 namespace recurra::RECURRA_ISA {
 namespace {
@@ -81,6 +82,37 @@ void fold_panel(const T* x, int64_t rows, Panel<T> panel, T identity, Vec<T>* to
   }
 }
 
+/// Folds as many short runs as a vector has lanes, each to the same bits as `fold_run` gives.
+template <class Fold>
+[[gnu::always_inline]] inline Floats fold_runs(const float* x, int64_t length, float identity) {
+  Floats totals[kLanes];
+  if (length == kLanes / 2) {
+    for_each_index<kLanes / 2>([&](int64_t run) RECURRA_INLINE_LAMBDA {
+      totals[run] =
+          Fold{}(load_halves(x + run * length, x + (run + length) * length), splat(identity));
+    });
+    return fold_each<float, kLanes / 4>(totals, Fold{});
+  }
+  const auto fold_all = [&](int64_t count) RECURRA_INLINE_LAMBDA {
+    for_each_index<kLanes>([&](int run) RECURRA_INLINE_LAMBDA {
+      totals[run] = fold_block(x + run * count, count, identity, Fold{}, Unchanged{});
+    });
+  };
+  // A length that the compiler knows leaves no branch.
+  if (length == kLanes) {
+    fold_all(kLanes);
+  } else if (length == 2 * kLanes) {
+    fold_all(2 * kLanes);
+  } else if (length < kLanes) {
+    fold_all(length);
+  } else {
+    for (int run = 0; run < kLanes; ++run) {
+      totals[run] = fold_block(x + run * length, length, identity, Fold{}, Unchanged{});
+    }
+  }
+  return fold_each<float>(totals, Fold{});
+}
+
 template <class T, class Fold>
 void reduce(const ReduceJob& job, T identity) {
   constexpr int64_t kPanelColumns = int64_t{kPanelVectors} * kLanesOf<T>;
@@ -91,7 +123,14 @@ void reduce(const ReduceJob& job, T identity) {
     return total;
   };
   if (job.width == 1) {
-    for (int64_t block = 0; block < job.blocks; ++block, x += job.length) {
+    int64_t block = 0;
+    if constexpr (sizeof(T) == sizeof(float)) {
+      for (; job.length <= 8 * kLanes && block + kLanes <= job.blocks; block += kLanes) {
+        store(out + block, finish(fold_runs<Fold>(x, job.length, identity)));
+        x += kLanes * job.length;
+      }
+    }
+    for (; block < job.blocks; ++block, x += job.length) {
       out[block] = finish(fold_run(x, job.length, identity, Fold{}, Unchanged{}));
     }
     return;

@@ -1,4 +1,4 @@
-#include "kernels/simd/functions.h"
+#include "kernels/simd/fold.h"
 #include "kernels/tile.h"
 
 namespace recurra::RECURRA_ISA {
@@ -8,15 +8,21 @@ using math::ElementTile;
 using math::Primitive;
 using math::TileKernel;
 
+constexpr bool kHasMaskedStores = kVectorBytes == 64;
+
 /// One argument's current row.
 template <bool kRepeated>
 struct Row {
   const float* data;
   int64_t stride;
+  /// From the end of a plane to the start of the next.
+  int64_t gap;
   Floats held = {};
 
-  Row(const ElementTile& tile, int index)
-      : data(static_cast<const float*>(tile.in[index])), stride(tile.in_row_stride[index]) {}
+  Row(const ElementTile& tile, int index, const void* first)
+      : data(static_cast<const float*>(first)),
+        stride(tile.row_stride[index]),
+        gap(tile.plane_stride[index] - tile.rows * stride) {}
   [[gnu::always_inline]] void open() {
     if constexpr (kRepeated) held = splat(*data);
   }
@@ -26,47 +32,114 @@ struct Row {
   [[gnu::always_inline]] Floats first(int64_t count) const {
     return kRepeated ? held : load_first(data, count);
   }
+  /// This row and the next, of half a vector each.
+  [[gnu::always_inline]] Floats pair() const {
+    if constexpr (!kRepeated) return load_halves(data, data + stride);
+    return lane_numbers<int32_t>() < kLanes / 2 ? splat(*data) : splat(data[stride]);
+  }
 };
 
+/// For at least one vector's worth of columns.
 template <class Function, class... Rows>
-[[gnu::always_inline]] inline void map_rows(const ElementTile& tile, Rows... in) {
+[[gnu::always_inline]] inline void map_long_row(float* out, int64_t columns, const Rows&... in) {
+  constexpr Function kFunction;
+  const auto map = [&](int64_t i) RECURRA_INLINE_LAMBDA { store(out + i, kFunction(in.at(i)...)); };
+  // The last vector overlaps the one before it, which is cheaper than a partial store.
+  const int64_t last = columns - kLanes;
+  const Floats tail = kFunction(in.at(last)...);
+  int64_t i = 0;
+  // Functions of several arguments are so short that the loop's own instructions count.
+  for (; sizeof...(in) > 1 && i + 2 * kLanes < last; i += 3 * kLanes) {
+    for_each_index<3>([&](int64_t k) RECURRA_INLINE_LAMBDA { map(i + k * kLanes); });
+  }
+  for (; i < last; i += kLanes) map(i);
+  store(out + last, tail);
+}
+
+/// `may_spill`: the result is apart from all the arguments.
+template <class Function, class... Rows>
+[[gnu::always_inline]] inline void map_rows(const ElementTile& tile, float* out, bool may_spill,
+                                            Rows... in) {
   constexpr Function kFunction;
   const int64_t columns = tile.columns;
-  const int64_t out_stride = tile.out_row_stride;
-  auto* out = static_cast<float*>(tile.out);
-  if (columns >= kLanes) {
-    // The last vector overlaps the one before it, which is cheaper than a partial store.
-    const int64_t last = columns - kLanes;
-    for (int64_t left = tile.rows; left > 0; --left, out += out_stride) {
-      (in.open(), ...);
-      const Floats tail = kFunction(in.at(last)...);
-      for (int64_t i = 0; i < last; i += kLanes) store(out + i, kFunction(in.at(i)...));
-      store(out + last, tail);
-      ((in.data += in.stride), ...);
+  const int64_t rows = tile.rows;
+  const int64_t out_stride = tile.row_stride[ElementTile::kResult];
+  // Calls body(rows left in the plane) on every `step`th row.
+  const auto for_each_row = [&](int64_t step, const auto& body) RECURRA_INLINE_LAMBDA {
+    for (int64_t planes = tile.planes;;) {
+      for (int64_t left = rows; left > 0; left -= step, out += step * out_stride) {
+        (in.open(), ...);
+        body(left);
+        ((in.data += step * in.stride), ...);
+      }
+      if (--planes == 0) return;
+      out += tile.plane_stride[ElementTile::kResult] - rows * out_stride;
+      ((in.data += in.gap), ...);
     }
-    return;
+  };
+  const auto map = [&](int64_t column)
+                       RECURRA_INLINE_LAMBDA { store(out + column, kFunction(in.at(column)...)); };
+  constexpr bool kIsShort = sizeof...(in) > 1;
+  if (kIsShort && columns == kLanes) {
+    for_each_row(1, [&](int64_t /*left*/) RECURRA_INLINE_LAMBDA { map(0); });
+  } else if (kIsShort && columns == 2 * kLanes) {
+    for_each_row(1, [&](int64_t /*left*/) RECURRA_INLINE_LAMBDA {
+      map(0);
+      map(kLanes);
+    });
+  } else if (kIsShort && columns == kLanes / 2 && out_stride == columns && rows % 2 == 0) {
+    for_each_row(
+        2, [&](int64_t /*left*/) RECURRA_INLINE_LAMBDA { store(out, kFunction(in.pair()...)); });
+  } else if (columns >= kLanes) {
+    for_each_row(1, [&](int64_t /*left*/)
+                        RECURRA_INLINE_LAMBDA { map_long_row<Function>(out, columns, in...); });
+  } else {
+    // A whole vector may spill into rows that are still to be written, unless that is no quicker.
+    const bool spills = !kHasMaskedStores && may_spill && out_stride == columns;
+    for_each_row(1, [&](int64_t left) RECURRA_INLINE_LAMBDA {
+      const Floats y = kFunction(in.first(columns)...);
+      if (spills && left * columns >= kLanes) {
+        store(out, y);
+      } else {
+        store_first(out, y, columns);
+      }
+    });
   }
-  // A whole vector may spill into rows that are still to be written.
-  const bool spills = out_stride == columns && tile.out != tile.in[0] && tile.out != tile.in[2];
-  for (int64_t left = tile.rows; left > 0; --left, out += out_stride) {
-    (in.open(), ...);
-    store_up_to(out, kFunction(in.first(columns)...),
-                spills && left * columns >= kLanes ? kLanes : columns);
-    ((in.data += in.stride), ...);
+}
+
+/// Calls use(rows...) with the first row of each argument.
+template <bool... kRepeated, class Use>
+[[gnu::always_inline]] inline void with_rows(const ElementTile& tile, const void* a, const void* b,
+                                             const void* c, const Use& use) {
+  constexpr bool kFlags[] = {kRepeated...};
+  if constexpr (sizeof...(kRepeated) == 1) {
+    use(Row<false>(tile, 0, a));
+  } else if constexpr (sizeof...(kRepeated) == 2) {
+    use(Row<kFlags[0]>(tile, 0, a), Row<kFlags[1]>(tile, 1, b));
+  } else {
+    use(Row<kFlags[0]>(tile, 0, a), Row<kFlags[1]>(tile, 1, b), Row<kFlags[2]>(tile, 2, c));
   }
 }
 
 template <class Function, bool... kRepeated>
-[[gnu::flatten]] void map_tile(const ElementTile& tile) {
-  constexpr bool kFlags[] = {kRepeated...};
-  if constexpr (sizeof...(kRepeated) == 1) {
-    map_rows<Function>(tile, Row<false>(tile, 0));
-  } else if constexpr (sizeof...(kRepeated) == 2) {
-    map_rows<Function>(tile, Row<kFlags[0]>(tile, 0), Row<kFlags[1]>(tile, 1));
-  } else {
-    map_rows<Function>(tile, Row<kFlags[0]>(tile, 0), Row<kFlags[1]>(tile, 1),
-                       Row<kFlags[2]>(tile, 2));
+[[gnu::flatten, gnu::noinline]] void map_any_tile(const ElementTile& tile, const void* a,
+                                                  const void* b, const void* c, void* out) {
+  with_rows<kRepeated...>(tile, a, b, c, [&](auto... in) {
+    map_rows<Function>(tile, static_cast<float*>(out), out != a && out != c, in...);
+  });
+}
+
+/// A small cell's tile is one row, which is over before the loops around it could be set up.
+template <class Function, bool... kRepeated>
+[[gnu::flatten]] void map_tile(const ElementTile& tile, const void* a, const void* b, const void* c,
+                               void* out) {
+  if (sizeof...(kRepeated) == 1 || (tile.planes | tile.rows) != 1 || tile.columns < kLanes) {
+    return map_any_tile<Function, kRepeated...>(tile, a, b, c, out);
   }
+  with_rows<kRepeated...>(tile, a, b, c, [&](auto... in) {
+    (in.open(), ...);
+    map_long_row<Function>(static_cast<float*>(out), tile.columns, in...);
+  });
 }
 
 /// The kernel whose flags are the low `kArity` bits of `repeated`.
@@ -114,6 +187,7 @@ TileKernel find_tile_kernel(Primitive primitive, unsigned r) {
     case kLog: return pick<1>(r, [](V a) { return log(a); });
     case kLog1p: return pick<1>(r, [](V a) { return log1p(a); });
     case kSigmoid: return pick<1>(r, [](V a) { return sigmoid(a); });
+    case kSoftplus: return pick<1>(r, [](V a) { return softplus(a); });
     case kTanh: return pick<1>(r, [](V a) { return tanh(a); });
     case kErf: return pick<1>(r, [](V a) { return erf(a); });
     case kSin: return pick<1>(r, [](V a) { return sine<false>(a); });

@@ -30,4 +30,17 @@ template <class T, int kBlock = kLanesOf<T> / 2>
   if constexpr (kBlock > 1) transpose<T, kBlock / 2>(rows);
 }
 
+/// Lane i is the fold of the lanes of vector i, half with half. The vectors are used up.
+template <class T, int kBlock = kLanesOf<T> / 2, class Fold>
+[[gnu::always_inline]] inline Vec<T> fold_each(Vec<T> (&rows)[kLanesOf<T>], Fold fold) {
+#pragma GCC unroll 16
+  for (int row = 0; row < kBlock; ++row) {
+    exchange_blocks<kBlock>(rows[row], rows[row + kBlock],
+                            std::make_integer_sequence<int, kLanesOf<T>>{});
+    rows[row] = fold(rows[row], rows[row + kBlock]);
+  }
+  if constexpr (kBlock > 1) return fold_each<T, kBlock / 2>(rows, fold);
+  return rows[0];
+}
+
 }  // namespace recurra::RECURRA_ISA

@@ -104,6 +104,20 @@ template <class T>
   return value;
 }
 
+/// Half a vector from each place.
+template <int... kLane>
+[[gnu::always_inline]] inline Floats load_halves(const float* low, const float* high) {
+  if constexpr (sizeof...(kLane) < kLanes) {
+    return load_halves<kLane..., sizeof...(kLane)>(low, high);
+  } else {
+    using Half [[gnu::vector_size(kVectorBytes / 2)]] = float;
+    Half halves[2];
+    __builtin_memcpy(&halves[0], low, sizeof(Half));
+    __builtin_memcpy(&halves[1], high, sizeof(Half));
+    return __builtin_shufflevector(halves[0], halves[1], kLane...);
+  }
+}
+
 /// Stores the first `count` lanes, which are fewer than all.
 template <class T>
 [[gnu::always_inline]] inline void store_first(T* to, Vec<T> value, int64_t count) {
@@ -152,7 +166,14 @@ template <class V>
 }
 
 // x86's minimum and maximum mean just that, but against a constant GCC compares and blends instead.
-#if defined(__AVX2__) && RECURRA_VECTOR_BYTES == 32
+#if defined(__AVX512F__)
+[[gnu::always_inline]] inline Floats at_least(Floats x, Floats low) {
+  return _mm512_maskz_max_ps(0xffff, low, x);
+}
+[[gnu::always_inline]] inline Floats at_most(Floats x, Floats high) {
+  return _mm512_maskz_min_ps(0xffff, high, x);
+}
+#elif defined(__AVX2__) && RECURRA_VECTOR_BYTES == 32
 [[gnu::always_inline]] inline Floats at_least(Floats x, Floats low) {
   return _mm256_max_ps(low, x);
 }

@@ -108,7 +108,7 @@ class Scan final : public Op {
     std::optional<ScanCall> call = make_call(ctx);
     std::vector<Operand> seeds;
     for (int index = 0; call && index < tape(); ++index) {
-      call->wanted[index] = gradients.output(index) || gradients.of_output(index);
+      call->wanted[index] = static_cast<bool>(gradients.of_output(index));
       Operand& seed = seeds.emplace_back(gradients.of_output(index));
       if (seed && index >= form_.carried)
         seed = time_first(seed, form_.stacked[index - form_.carried]);

@@ -45,7 +45,7 @@ Term plain(V v) {
 Term zero(V /*v*/) { return {}; }
 
 Term relu(Term x) { return clip(x, 0, kInfinity); }
-Term softplus(Term x) { return relu(x) + apply(kLog1p, exp(-abs(x))); }
+Term softplus(Term x) { return apply(kSoftplus, x); }
 Term elu(Term x, double alpha) { return select(x > 0, x, apply(kExpm1, x) * alpha); }
 Term elu_gradient(Term x, double alpha, Term g) { return select(x > 0, g, exp(x) * alpha * g); }
 Term sign(Term x) {

@@ -4,12 +4,17 @@
 
 #include "base/interrupt.h"
 #include "base/parallel.h"
+#include "kernels/isa.h"
 #include "kernels/narrow_gemm.h"
 #include "ops/shapes.h"
 #include "ops/task.h"
 
 namespace recurra {
 namespace {
+
+constexpr int64_t kUninterrupted = int64_t{1} << 30;  // multiply-adds
+// One row times this many columns has too few sums to keep the processor busy.
+constexpr int64_t kNarrowMatrix = 96;
 
 // The operands of a step, in order.
 enum Role : std::uint8_t { kA, kB, kStart, kC, kRoles };
@@ -90,6 +95,7 @@ struct GemmStep {
     Product<T> p = whole;
     p.rows = bottom - top;
     p.columns = right - left;
+    p.backwards = args.call().is_odd_trip;
     p.a.data = args.in<T>(kA) + batches.offset(kA, index) + top * p.a.row_stride;
     p.c = args.out<T>(0) + batches.offset(kC, index) + top * p.c_row_stride + left;
     if (const T* start = args.in<T>(kStart)) {
@@ -106,7 +112,6 @@ struct GemmStep {
   }
 
   void run_rows(const StepArgs& args, int64_t top, int64_t bottom) const {
-    constexpr int64_t kUninterrupted = int64_t{1} << 30;  // multiply-adds
     const int64_t rows = std::max<int64_t>(kUninterrupted / whole.columns / (whole.depth + 1), 192);
     for (int64_t index = 0; index < count; ++index) {
       for (int64_t row = top; row < bottom; row += rows) {
@@ -177,6 +182,58 @@ bool merge_rows(StepContext& ctx, Task& task) {
   return true;
 }
 
+// Joins the last two batch axes, if the strides allow. An a of single rows is worth a copy.
+bool merge_batches(StepContext& ctx, Task& task) {
+  const int axis = task.writes[0].rank() - 4;
+  if (axis < 0) return false;
+  const auto merged = [&](const Operand& x) {
+    Shape shape = resized(x.shape, axis + 1, x.shape[axis] * x.shape[axis + 1]);
+    shape.erase(axis);
+    return shape;
+  };
+  const auto merges = [&](const Operand& x) { return !x || x.try_reshape(merged(x)); };
+  const Operand& a = task.reads[kA];
+  if (!merges(task.writes[0]) || !merges(task.reads[kB]) || !merges(task.reads[kStart]) ||
+      (a.shape[axis + 2] > 1 && !merges(a))) {
+    return false;
+  }
+  for (Operand& x : task.reads) x = x ? ctx.reshape(x, merged(x)) : x;
+  task.writes[0] = ctx.reshape(task.writes[0], merged(task.writes[0]));
+  return true;
+}
+
+// For a batch of rows that each have a small matrix of their own, as the heads of a cell do.
+template <class T>
+void plan_row_products(StepContext& ctx, const Task& task, int threads) {
+  const Operand& b = task.reads[kB];
+  const Operand& c = task.writes[0];
+  const auto rows_of = [](const Operand& x) { return matrix_of<T>(x ? x.indexed(1, 0) : x); };
+  RowProducts<T> all{.count = c.shape[0],
+                     .columns = c.shape[2],
+                     .depth = b.shape[1],
+                     .a = rows_of(task.reads[kA]),
+                     .b = matrix_of<T>(b),
+                     .b_stride = b.strides[0],
+                     .c = nullptr,
+                     .c_row_stride = c.strides[0],
+                     .start = rows_of(task.reads[kStart])};
+  ctx.step(task.reads, {c},
+           [all, threads, kernel = kernels<GemmKernels<T>>().multiply_rows](const StepArgs& args) {
+             const auto run = [&](int64_t begin, int64_t end) {
+               RowProducts<T> p = all;
+               p.count = end - begin;
+               p.a.data = args.in<T>(kA) + begin * p.a.row_stride;
+               p.b.data = args.in<T>(kB) + begin * p.b_stride;
+               p.c = args.out<T>(0) + begin * p.c_row_stride;
+               if (const T* start = args.in<T>(kStart)) {
+                 p.start.data = start + begin * p.start.row_stride;
+               }
+               kernel(p);
+             };
+             threads == 1 ? run(0, all.count) : parallel_ranges(threads, all.count, 4, run);
+           });
+}
+
 template <class T>
 void plan_typed(StepContext& ctx, Task& task) {
   const Operand& a = task.reads[kA];
@@ -199,6 +256,14 @@ void plan_typed(StepContext& ctx, Task& task) {
   // A product of few rows waits on its reads of b, and so takes as long as one of several.
   const double work = static_cast<double>(c.elements()) * static_cast<double>(depth) *
                       (rows < 4 ? 4.0 / static_cast<double>(rows) : 1);
+  const int threads = useful_threads(ctx.settings().threads, work);
+  const bool has_rows = right.strides.back() == 1 && columns <= kNarrowMatrix;
+  const bool has_columns =
+      right.strides[right.rank() - 2] == 1 && a.strides.back() == 1 && depth >= 8;
+  if (!packed && c.rank() == 3 && c.shape[0] > 1 && rows == 1 && columns > 2 &&
+      (has_rows || has_columns) && work < kUninterrupted) {
+    return plan_row_products<T>(ctx, task, threads);
+  }
   ctx.step({a, right, start}, {c},
            GemmStep<T>{.gemm = &gemm,
                        .whole = {.rows = rows,
@@ -213,7 +278,7 @@ void plan_typed(StepContext& ctx, Task& task) {
                        .packed = packed,
                        .batches = batches,
                        .count = batches.shape.elements(),
-                       .threads = useful_threads(ctx.settings().threads, work)});
+                       .threads = threads});
 }
 
 }  // namespace
@@ -225,7 +290,7 @@ void plan_gemm(StepContext& ctx, const Operand& a, const Operand& b, const Opera
 }
 
 void plan_product_task(StepContext& ctx, Task& task) {
-  while (merge_rows(ctx, task)) continue;
+  while (merge_rows(ctx, task) || merge_batches(ctx, task)) continue;
   dispatch_float(task.writes[0].dtype, [&]<class T>() { plan_typed<T>(ctx, task); });
 }
 

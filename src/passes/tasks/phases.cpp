@@ -46,6 +46,24 @@ void gather_long_sweeps(const TaskList& trip, const Marks& carried, std::vector<
   }
 }
 
+/// What only the last phase reads is made there, and need not stay in the cache through the core.
+void put_off_until_needed(const TaskList& trip, std::vector<Phase>& phases) {
+  const Uses uses(trip.tasks, trip.bytes.size());
+  for (int index = static_cast<int>(phases.size()) - 1; index >= 0; --index) {
+    const auto is_later = [&](int other) {
+      return other <= index || phases[other] == Phase::kAfter;
+    };
+    const auto can_wait = [&](const Operand& write) {
+      return !write || (std::ranges::all_of(uses.readers[write.buffer], is_later) &&
+                        std::ranges::all_of(uses.writers[write.buffer], is_later));
+    };
+    if (phases[index] == Phase::kBefore &&
+        std::ranges::all_of(trip.tasks[index].writes, can_wait)) {
+      phases[index] = Phase::kAfter;
+    }
+  }
+}
+
 }  // namespace
 
 Phases split_phases(const TaskList& trip, const Marks& carried, const Marks& passed,
@@ -75,6 +93,7 @@ Phases split_phases(const TaskList& trip, const Marks& carried, const Marks& pas
     if (late[index]) phases[index] = feeds[index] || pinned[index] ? Phase::kCore : Phase::kAfter;
   }
   gather_long_sweeps(trip, carried, phases);
+  put_off_until_needed(trip, phases);
   Phases split;
   std::vector<Task>* const lists[] = {&split.before, &split.core, &split.after};
   for (std::size_t index = 0; index < tasks.size(); ++index) {

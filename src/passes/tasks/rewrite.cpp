@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "passes/tasks/phases.h"
+
 namespace recurra {
 namespace {
 
@@ -158,6 +160,35 @@ void reshape_products(TaskList& list) {
       std::swap(task.reads[0], task.reads[1]);
     }
     tasks.push_back(std::move(task));
+  }
+  list.tasks = std::move(tasks);
+}
+
+void join_weights(TaskList& list, const Marks& varies, const Marks& kept, int64_t trips) {
+  const Uses uses(list.tasks, list.bytes.size());
+  const auto is_by_weights = [&](const Task& task) {
+    return multiplies_by_weights(task, varies) && task.writes[0].rank() == 2;
+  };
+  std::vector<Task> tasks;
+  for (const Task& task : list.tasks) {
+    tasks.push_back(task);
+    const int writer = is_by_weights(task) ? find_product(list, uses, kept, task.reads[0]) : -1;
+    if (writer < 0) continue;
+    const Task& first = list.tasks[writer];
+    if (!is_by_weights(first) || first.reads[2] || first.writes[0].shape != task.reads[0].shape) {
+      continue;
+    }
+    const Operand& v = first.reads[1];
+    const Operand& w = task.reads[1];
+    const Shape shape = {v.shape[0], w.shape[1]};
+    const auto saved = static_cast<double>(w.elements() - shape.elements());
+    if (saved * static_cast<double>(trips * task.writes[0].shape[0]) <=
+        2 * static_cast<double>(v.shape[0]) * static_cast<double>(w.elements())) {
+      continue;
+    }
+    const Operand joined = list.add_buffer(w.dtype, shape);
+    tasks.back() = {Task::Product{}, {v, w, {}}, {joined}, task.origin};
+    tasks.emplace_back(task).reads = {first.reads[0], joined, task.reads[2]};
   }
   list.tasks = std::move(tasks);
 }

@@ -24,6 +24,12 @@ struct TaskList {
   Operand whole(int32_t buffer, DType dtype) const;
 };
 
+/// A value that one trip leaves for the next. Each side is a whole buffer that has no other role.
+struct Carry {
+  Operand old;
+  Operand next;
+};
+
 /// For each buffer, the tasks that name it, in order and once for each mention.
 struct Uses {
   Uses(const std::vector<Task>& tasks, std::size_t buffers);

@@ -89,9 +89,10 @@ int LoopMemory::operand_for(const Operand& base) {
   return static_cast<int>(operands_.size()) - 1;
 }
 
-Routine LoopMemory::compile_chunk(const std::vector<Task>& tasks, int64_t count,
-                                  const std::vector<EdgeCopy>& copies) {
-  if (tasks.empty() && copies.empty()) return {};
+Routine LoopMemory::compile_chunk(int64_t count, const std::vector<EdgeCopy>& entries,
+                                  const std::vector<Task>& tasks,
+                                  const std::vector<EdgeCopy>& exits) {
+  if (entries.empty() && tasks.empty() && exits.empty()) return {};
   Draft draft(*this);
   const Uses uses(tasks, bytes_.size());
   const auto lifted = [&](const Operand& view, bool is_written, bool is_scratch = false) {
@@ -103,6 +104,14 @@ Routine LoopMemory::compile_chunk(const std::vector<Task>& tasks, int64_t count,
     const int32_t buffer = draft.buffer_for(view.buffer, bytes, 0, is_written);
     return with_leading_axis(moved_to(view, buffer), count, tick / size_of(view.dtype));
   };
+  const auto copy_all = [&](const std::vector<EdgeCopy>& copies) {
+    draft.builder.origin = outer_->origin;
+    for (const auto& [from, from_trip, to, to_trip] : copies) {
+      draft.builder.copy(lifted(from, false).indexed(0, from_trip),
+                         lifted(to, true).indexed(0, to_trip));
+    }
+  };
+  copy_all(entries);
   for (Task task : tasks) {
     for (Operand& read : task.reads) read = lifted(read, false);
     for (Operand& write : task.writes) {
@@ -114,11 +123,7 @@ Routine LoopMemory::compile_chunk(const std::vector<Task>& tasks, int64_t count,
     draft.builder.origin = task.origin.node != nullptr ? task.origin : outer_->origin;
     plan_with_axis(draft.builder, std::move(task));
   }
-  draft.builder.origin = outer_->origin;
-  for (const auto& [from, from_trip, to, to_trip] : copies) {
-    draft.builder.copy(lifted(from, false).indexed(0, from_trip),
-                       lifted(to, true).indexed(0, to_trip));
-  }
+  copy_all(exits);
   return draft.finish();
 }
 

@@ -35,15 +35,16 @@ class LoopMemory {
   /// A view of a buffer that never moves, in the plan around the loop.
   Operand outside(const Operand& view) const;
 
-  /// `tasks` for `count` trips at once, then `copies` on the first of those trips' windows.
+  /// From one buffer as it is on one of a chunk's trips, to another.
   struct EdgeCopy {
     Operand from;
     int64_t from_trip;
     Operand to;
     int64_t to_trip;
   };
-  Routine compile_chunk(const std::vector<Task>& tasks, int64_t count,
-                        const std::vector<EdgeCopy>& copies);
+  /// `tasks` for `count` trips at once, between `entries` and `exits`.
+  Routine compile_chunk(int64_t count, const std::vector<EdgeCopy>& entries,
+                        const std::vector<Task>& tasks, const std::vector<EdgeCopy>& exits);
   /// `tasks` for one trip, and `group` of the batch's `rows`.
   Routine compile_trip(const std::vector<Task>& tasks, int64_t group, int64_t rows, bool alone);
 

@@ -9,15 +9,18 @@
 #include "passes/tasks/add_axis.h"
 #include "passes/tasks/batch_split.h"
 #include "passes/tasks/fuse_sweeps.h"
+#include "passes/tasks/lift_states.h"
 
 namespace recurra {
 namespace {
 
 // What the trips of one chunk hand from phase to phase stays in the second-level cache...
-constexpr int64_t kChunkBytes = 256 << 10;
+constexpr int64_t kChunkBytes = 128 << 10;
 constexpr int64_t kLongestChunk = 256;
 // ...unless a product would then have too few rows to pay for sweeping its weights.
-constexpr int64_t kFewestRows = 192;
+constexpr int64_t kFewestRows = 144;
+// Fewer trips than this do not pay for the copies at the ends of a chunk of states.
+constexpr int64_t kFewestLiftedTrips = 4;
 // A group of rows takes about this much of a bulky state, so that it stays in the first level.
 constexpr int64_t kGroupStateBytes = 16 << 10;
 // Weights beyond this are better shared among threads than read by each.
@@ -76,7 +79,7 @@ void LoopPlanner::stream(const Operand& buffer, const Operand& sequence) {
   memory_.set_home(buffer.buffer, {base, Clock::kTrip, base.strides[0] * size_of(base.dtype)});
 }
 
-void LoopPlanner::replay(const Trip::Carry& state, const Operand& checkpoints) {
+void LoopPlanner::replay(const Carry& state, const Operand& checkpoints) {
   replayed_.push_back({.buffers = state, .initial = {}, .checkpoints = checkpoints});
 }
 
@@ -269,8 +272,8 @@ void LoopPlanner::compile(const Phases& phases, const std::vector<Task>& restore
       std::vector<LoopMemory::EdgeCopy> exits;
       for (const auto& [from, to] : entries_) entries.push_back({from, first, to, first});
       for (const auto& [from, to] : exits_) exits.push_back({from, count - 1 - first, to, 0});
-      schedule_.before[kind] = memory_.compile_chunk(phases.before, count, entries);
-      schedule_.after[kind] = memory_.compile_chunk(phases.after, count, exits);
+      schedule_.before[kind] = memory_.compile_chunk(count, entries, phases.before, {});
+      schedule_.after[kind] = memory_.compile_chunk(count, {}, phases.after, exits);
     }
     if (const int64_t group = groups[kind]; group > 0) {
       const auto compile_trip = [&](const std::vector<Task>& tasks) {
@@ -294,14 +297,25 @@ std::vector<Operand> LoopPlanner::run(const std::vector<Task>& tasks,
   make_invariants(tasks);
   make_invariants(replay);
   const std::size_t buffers = trip_->bytes.size();
-  Marks olds(buffers);
-  Marks nexts(buffers);
   bool has_checkpoints = !replayed_.empty();
+  std::vector<Carry> states;
   for (const Carried& value : carried) {
-    olds[value.buffers.old.buffer] = nexts[value.buffers.next.buffer] = true;
+    states.push_back(value.buffers);
     has_checkpoints = has_checkpoints || value.checkpoints;
   }
-  Phases phases = split_phases({tasks, trip_->bytes}, olds, nexts, trip_->bulky);
+  TaskList list{tasks, trip_->bytes};
+  const Marks lifted = schedule_.steps < kFewestLiftedTrips
+                           ? Marks(states.size())
+                           : lift_states(list, states, trip_->bulky, schedule_.backwards);
+  Marks olds(buffers);
+  Marks nexts(buffers);
+  std::vector<Carried> stepped;
+  for (std::size_t index = 0; index < states.size(); ++index) {
+    if (lifted[index]) continue;
+    olds[states[index].old.buffer] = nexts[states[index].next.buffer] = true;
+    stepped.push_back(carried[index]);
+  }
+  Phases phases = split_phases(list, olds, nexts, trip_->bulky);
 
   Marks before(buffers);
   Marks core(buffers);
@@ -318,7 +332,7 @@ std::vector<Operand> LoopPlanner::run(const std::vector<Task>& tasks,
   choose_chunk(phases, crossing, has_checkpoints);
   for (const Carried& value : carried) {
     const auto& [old, next] = value.buffers;
-    last.push_back(house(value, after[old.buffer] || after[next.buffer]));
+    last.push_back(house(value, !olds[old.buffer] || after[old.buffer] || after[next.buffer]));
   }
   for (int32_t buffer = 0; buffer < std::ssize(crossing); ++buffer) {
     if (!crossing[buffer] || memory_.has_home(buffer)) continue;
@@ -327,14 +341,14 @@ std::vector<Operand> LoopPlanner::run(const std::vector<Task>& tasks,
         buffer, {outer_->allocate_scratch(bytes * schedule_.chunk), Clock::kTripInChunk, bytes});
   }
 
-  for (auto* list : {&phases.before, &replay, &phases.core, &phases.after}) pack_weights(*list);
+  for (auto* part : {&phases.before, &replay, &phases.core, &phases.after}) pack_weights(*part);
   for (Task& task : phases.core) add_in_place(task);
   Marks kept = memory_.housed();
   for (const Carried& state : replayed_) kept[state.buffers.next.buffer] = true;
-  for (auto* list : {&phases.before, &replay, &phases.core, &phases.after}) {
-    *list = fuse_sweeps(order_by_stage(std::move(*list), kept.size()), kept);
+  for (auto* part : {&phases.before, &replay, &phases.core, &phases.after}) {
+    *part = fuse_sweeps(order_by_stage(std::move(*part), kept.size()), kept);
   }
-  choose_groups(phases.core, replay, carried);
+  choose_groups(phases.core, replay, stepped);
   compile(phases, house_replayed(), replay);
   memory_.add_step(schedule_);
   return last;

@@ -17,7 +17,7 @@ class LoopPlanner {
  public:
   /// A value that goes from trip to trip in this pass.
   struct Carried {
-    Trip::Carry buffers;
+    Carry buffers;
     Operand initial;
     /// If present, [steps + 1, ...] to fill with all its values.
     Operand history = {};
@@ -33,7 +33,7 @@ class LoopPlanner {
   /// Puts a buffer, on each trip, in that slice of `sequence`.
   void stream(const Operand& buffer, const Operand& sequence);
   /// Has the trip's `replay` compute a state again from its checkpoints.
-  void replay(const Trip::Carry& state, const Operand& checkpoints);
+  void replay(const Carry& state, const Operand& checkpoints);
 
   /// Adds the loop, and gives the last value of each of `carried`.
   std::vector<Operand> run(const std::vector<Task>& tasks, const std::vector<Carried>& carried);

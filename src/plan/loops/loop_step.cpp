@@ -161,6 +161,7 @@ class LoopStep {
     const std::uint64_t key = call.random_key;
     for (int64_t made = 1; made <= count; ++made, trip += step) {
       call.random_key = key_of_slice(key, trip);
+      call.is_odd_trip = (trip & 1) != 0;
       routine.plan->run(worker.regions.data(), call);
       for (const auto& [region, sign, shift] : motions) {
         worker.regions[region] = worker.regions[region] * sign + shift;

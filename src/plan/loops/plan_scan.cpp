@@ -145,7 +145,7 @@ std::optional<std::vector<Operand>> plan_scan_gradient(PlanBuilder& builder, con
   layout.stream_others(loop, tape);
   std::vector<LoopPlanner::Carried> carried;
   for (int state = 0; state < call.states; ++state) {
-    const Trip::Carry& buffers = trip->states[state];
+    const Carry& buffers = trip->states[state];
     if (const Operand history = layout.history(state, tape)) {
       loop.stream(buffers.old, history);
       loop.stream(buffers.next, history.sliced(0, 1, steps));
@@ -153,7 +153,7 @@ std::optional<std::vector<Operand>> plan_scan_gradient(PlanBuilder& builder, con
     if (const Operand checkpoints = layout.checkpoints(state, tape)) {
       loop.replay(buffers, checkpoints);
     }
-    if (const Trip::Carry& seed = trip->state_gradients[state]; seed.old) {
+    if (const Carry& seed = trip->state_gradients[state]; seed.old) {
       carried.push_back({seed, gradients[state]
                                    ? gradients[state]
                                    : broadcast_zero(builder, seed.old.dtype, seed.old.shape)});

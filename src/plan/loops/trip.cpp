@@ -8,10 +8,19 @@
 #include "ops/table.h"
 #include "passes/tasks/phases.h"
 #include "passes/tasks/rewrite.h"
+#include "passes/tasks/split_products.h"
 #include "plan/loops/trace.h"
 
 namespace recurra {
 namespace {
+
+// With a longer tape than this, the trip to memory and back costs as much as elementwise work.
+constexpr int64_t kCachedTapeBytes = 16 << 20;
+
+bool is_elementwise_or_rows(const Task& task) {
+  return task.as<Task::Sweep>() != nullptr || task.as<Task::Copy>() != nullptr ||
+         task.as<Task::Rows>() != nullptr;
+}
 
 /// Whether the task may differ from trip to trip on equal operands: it draws random numbers, or
 /// runs a graph that might.
@@ -54,8 +63,7 @@ class Analysis {
     end_forward(has_gradient ? inputs : 0);
     if (has_gradient) end_backward(inputs);
     trip_.inputs.resize(inputs);
-    reshape_products(list_);
-    absorb_products_sums();
+    rewrite_products();
 
     Marks varying_tasks;
     trip_.varies = find_varying(&varying_tasks);
@@ -207,12 +215,21 @@ class Analysis {
     list_.tasks = select_tasks(list_.tasks, mark_sources(list_.tasks, needed));
   }
 
-  void absorb_products_sums() {
+  void rewrite_products() {
     Group later;
     for (const Task& task : trip_.totals.finish) {
       later.insert(later.end(), task.reads.begin(), task.reads.end());
     }
+    split_depths(list_, dependents({&old_states_}), find_varying());
     drop_unneeded(later);
+    const std::initializer_list<const Group*> kept = {&next_states_, &slices_, &gradients_, &later};
+    join_weights(list_, find_varying(), marks_of(kept), call_->steps());
+    drop_unneeded(later);
+    Group next_seeds;
+    for (const Carry& seed : trip_.state_gradients) next_seeds.push_back(seed.next);
+    split_columns(list_, dependents({&old_states_, &state_seeds_}),
+                  marks_of({&next_states_, &next_seeds}), marks_of(kept));
+    reshape_products(list_);
     const Marks by_stage[] = {find_varying(), dependents({&old_states_}),
                               dependents({&slice_seeds_}), dependents({&state_seeds_})};
     std::vector<int> stages(list_.bytes.size());
@@ -221,7 +238,7 @@ class Analysis {
         if (by_stage[stage][buffer]) stages[buffer] = stage + 1;
       }
     }
-    absorb_sums(list_, stages, marks_of({&next_states_, &slices_, &gradients_, &later}));
+    absorb_sums(list_, stages, marks_of(kept));
   }
 
   void mark_both_bulky(const Operand& old, const Operand& next) {
@@ -229,13 +246,24 @@ class Analysis {
   }
 
   void select_backward() {
+    const int64_t all_bytes = select_backward(false);
+    if (all_bytes < kCachedTapeBytes / std::max<int64_t>(call_->steps(), 1)) return;
+    if (select_backward(true) > all_bytes / 4 * 3) select_backward(false);
+  }
+
+  /// Gives the bytes that each trip saves. If it `is_sparing`, the gradient works out again all
+  /// but the products and reductions.
+  int64_t select_backward(bool is_sparing) {
     // What the forward pass can hand over.
     Marks made = marks_of({&old_states_, &next_states_});
     for (const Task& task : trip_.forward) {
+      if (is_sparing && is_elementwise_or_rows(task)) continue;
       for (const Operand& write : task.writes) {
         if (write && !trip_.bulky[write.buffer]) made[write.buffer] = true;
       }
     }
+    trip_.replay.clear();
+    trip_.saved.assign(list_.bytes.size(), false);
     Marks needed = marks_of({&gradients_, &trip_.totals.sums});
     trip_.backward = select_tasks(list_.tasks, mark_sources(list_.tasks, needed, made));
     Marks replayed(list_.bytes.size());
@@ -254,6 +282,14 @@ class Analysis {
         });
       }
     }
+    int64_t bytes = 0;
+    for (std::size_t buffer = 0; buffer < trip_.saved.size(); ++buffer) {
+      if (trip_.saved[buffer]) bytes += list_.bytes[buffer];
+    }
+    for (const auto& [old, next] : trip_.states) {
+      if (trip_.saved[old.buffer] && trip_.saved[next.buffer]) bytes -= bytes_of(next);
+    }
+    return bytes;
   }
 
   const ScanCall* call_;

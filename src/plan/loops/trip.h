@@ -11,12 +11,6 @@ namespace recurra {
 
 /// One trip of a counted loop, and of its gradient, as tasks over buffers of their own.
 struct Trip {
-  /// A value that one trip leaves for the next. Each side is a whole buffer that has no other role.
-  struct Carry {
-    Operand old;
-    Operand next;
-  };
-
   /// The size of each buffer.
   std::vector<int64_t> bytes;
   /// For each buffer, its elements if they are known, and whether those are a model's weight.
