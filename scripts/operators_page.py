@@ -45,7 +45,7 @@ def generate(page: str) -> str:
                 *map(_row, ops),
             ]
         ),
-        "missing": _paragraph(sorted(defined - {op.type for op in ops})),
+        "missing": _paragraph(sorted(defined - {op.type for op in ops} - set(_core.list_ops()))),
     }
     return re.sub(
         r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)",

@@ -5,6 +5,7 @@
 
 #include "bindings.h"
 #include "ops/table.h"
+#include "ops/tensor/list_ops.h"
 
 namespace recurra::python {
 
@@ -20,6 +21,14 @@ void bind_ops(nb::module_& module) {
   module.def(
       "op_table", [] { return std::vector<OpDef>(op_table().begin(), op_table().end()); },
       "Every op, sorted by type.");
+  module.def(
+      "list_ops",
+      [] {
+        std::vector<std::string_view> types;
+        for (const ListOp& op : kListOps) types.push_back(op.type);
+        return types;
+      },
+      "The Sequence ops that reading a model takes away.");
   module.attr("NEWEST_OPSET") = kNewestOpset;
 }
 

@@ -64,12 +64,8 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether the engine has all of the model's ops and element types."""
-        known = {
-            (domain, op.type)
-            for op in _core.op_table()
-            for domain in ("", "ai.onnx")
-            if not op.internal
-        }
+        types = [op.type for op in _core.op_table() if not op.internal] + _core.list_ops()
+        known = {(domain, op_type) for op_type in types for domain in ("", "ai.onnx")}
         known |= {(function.domain, function.name) for function in model.functions}
         bodies = [model.graph.node, *(function.node for function in model.functions)]
         nodes = [node for body in bodies for node in _nested_nodes(body)]

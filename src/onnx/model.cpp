@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "onnx/importer.h"
+#include "onnx/lists.h"
 #include "onnx/other_formats.h"
 #include "onnx/source.h"
 #include "onnx/stray_inputs.h"
@@ -39,6 +40,7 @@ Model import_model(const onnx::ModelProto& proto, ModelSource source, ReadFor pu
   if (purpose != ReadFor::kInspecting && !imported.unsupported_types.empty()) {
     fail(imported.unsupported_types.front());
   }
+  if (purpose != ReadFor::kInspecting) onnx::lower_lists(imported.graph);
   Model model{.graph = std::move(imported.graph),
               .producer = message(proto.producer_name, proto.producer_version.empty() ? "" : " ",
                                   proto.producer_version),

@@ -20,6 +20,7 @@ struct Model {
   /// Sorted, with subgraphs closed, model-local functions inlined, and Constant nodes turned into
   /// constant values. Its inputs leave out the initializers. Ops are not checked against the table.
   /// No two constants share a name: one in a subgraph gets a suffix ("W#2") if it would.
+  /// Unless it is read for inspecting, its lists are lowered, as in onnx/lists.h.
   Graph graph;
   std::map<std::string, std::string> metadata;
   /// The exporter's name and version.

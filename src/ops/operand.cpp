@@ -96,6 +96,15 @@ std::optional<Operand> Operand::try_reshape(const Shape& target) const {
   return view;
 }
 
+Operand move_axis(const Operand& operand, int from, int to) {
+  Operand view = operand;
+  view.shape.erase(from);
+  view.strides.erase(from);
+  view.shape.insert(to, operand.shape[from]);
+  view.strides.insert(to, operand.strides[from]);
+  return view;
+}
+
 Shape dense_strides(const Shape& shape) {
   Shape strides = shape;
   int64_t stride = 1;

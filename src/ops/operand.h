@@ -36,6 +36,9 @@ struct Operand {
   std::optional<Operand> try_reshape(const Shape& target) const;
 };
 
+/// `operand` with axis `from` moved to position `to`.
+Operand move_axis(const Operand& operand, int from, int to);
+
 Shape dense_strides(const Shape& shape);
 /// NumPy's broadcasting rule. Throws if the shapes do not fit.
 Shape broadcast_shapes(const Shape& a, const Shape& b);

@@ -24,12 +24,15 @@ void expose_outputs(Graph& graph, Node& node, std::size_t first, std::size_t cou
   }
 }
 
-StreamContext::StreamContext(const Graph& graph, std::vector<Probe> probes, int64_t unit_frames)
+StreamContext::StreamContext(const Graph& graph, std::vector<Probe> probes, int64_t unit_frames,
+                             int64_t declared_frames)
     : result_{.step = graph, .whole = graph},
       probes_(std::move(probes)),
       unit_frames_(unit_frames),
+      declared_frames_(declared_frames),
       timings_(graph.values.size()) {
   result_.step.nodes.clear();
+  for (const ValueId input : graph.inputs) result_.example.push_back(type(input));
 }
 
 const Timing& StreamContext::timing(ValueId value) const {
@@ -82,10 +85,10 @@ void StreamContext::require_fixed(const Node& node, int first) const {
   for (std::size_t input = first; input < node.inputs.size(); ++input) {
     const Timing::Kind kind = timing(node.inputs[input]).kind;
     if (kind == Timing::Kind::kFixed) continue;
-    throw Error(refusal(node,
-                        message("its input ", quote(graph().values[node.inputs[input]].name),
-                                " depends on the whole sequence"),
-                        kind != Timing::Kind::kLength));
+    const std::string name = quote(graph().values[node.inputs[input]].name);
+    if (kind == Timing::Kind::kLength)
+      refuse(node, "its input ", name, " depends on the sequence's length");
+    refuse_look_ahead(node, "its input ", name, " depends on the whole sequence");
   }
 }
 
@@ -172,6 +175,7 @@ Carried StreamContext::carry(AddedState state, ValueId initial) {
     graph.values.back().declared_dtype = added.dtype;
     graph.outputs.push_back(kNoValue);
     result_.states.push_back(added);
+    result_.example.push_back(added.type_among(probes_[0].types));
     return Carried{graph.inputs.back(), graph.outputs.size() - 1};
   };
   state.dtype = type(state.like).dtype;
@@ -205,17 +209,25 @@ ValueId StreamContext::with_history(const Node& node, ValueId value, int64_t fra
 
 void StreamContext::carry_output(Node& node, std::size_t input, std::size_t output,
                                  std::string_view role) {
+  carry_output_as(node, input, output, state_name(node, role));
+}
+
+void StreamContext::carry_output_as(Node& node, std::size_t input, std::size_t output,
+                                    std::string name) {
   set_timing(node.outputs[output], {.kind = Timing::Kind::kLatest});
   if (timing(node.input(input)).from_state) return;
   const Carried state =
-      carry({.name = state_name(node, role), .like = node.outputs[output]}, node.input(input));
+      carry({.name = std::move(name), .like = node.outputs[output]}, node.input(input));
   set_next(state, node.outputs[output]);
   node.inputs.resize(std::max(node.inputs.size(), input + 1), kNoValue);
   node.inputs[input] = state.value;
 }
 
 std::string StreamContext::state_name(const Node& node, std::string_view role) const {
-  std::string name = message(graph().values[first_output(node)].name, ":", role);
+  return unused_name(message(graph().values[first_output(node)].name, ":", role));
+}
+
+std::string StreamContext::unused_name(std::string name) const {
   while (result_.step.find_value(name) != kNoValue) name += "_";
   return name;
 }

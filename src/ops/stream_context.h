@@ -31,6 +31,13 @@ struct AddedState {
   int64_t frames = 0;
   /// It only says which elements of the state before it have left their initial value.
   bool is_flag = false;
+
+  /// Given the types of the values of `StreamingGraph::whole`.
+  TensorType type_among(std::span<const TensorType> types) const {
+    TensorType type{dtype, types[like].shape};
+    if (axis >= 0) type.shape[axis] = frames;
+    return type;
+  }
 };
 
 struct StreamingGraph {
@@ -39,6 +46,8 @@ struct StreamingGraph {
   /// The whole-sequence graph, for any length.
   Graph whole;
   std::vector<AddedState> states;
+  /// Types that the inputs of `step` may have.
+  std::vector<TensorType> example = {};
   /// A chunk's length must be a multiple of this, because of strides in time.
   int64_t chunk_multiple = 1;
   /// The time axis of each of the source's outputs, or -1.
@@ -61,6 +70,8 @@ struct Timing {
   bool from_state = false;
   /// kLength: it came through arithmetic and is equal in all probes, which proves nothing.
   bool is_opaque = false;
+  /// kLength: it treats lengths on either side of this one differently, unless that is 0.
+  int64_t threshold = 0;
 
   // For kFrames. A chunk of `u` units, after `s` units, holds the whole sequence's frames from
   // `s * rate`: first `u * rate + lead` right ones, then `trail` that lack their future.
@@ -77,6 +88,13 @@ struct Timing {
 
 /// Exporters write "no end" as the largest 32-bit or 64-bit number, or as a billion.
 inline constexpr int64_t kEndOfAnySequence = 1'000'000'000;
+
+/// A bound on the length that is at least this is taken for none.
+inline constexpr int64_t kLongestCap = int64_t{1} << 20;
+
+/// Ends the refusal of a node that takes frames one by one.
+inline constexpr std::string_view kUnrolledLoops =
+    "; a loop that was unrolled streams only if its steps are alike, but for the first few";
 
 /// Thrown when a stride does not divide the probes' lengths.
 struct NeedsLongerUnit {
@@ -95,13 +113,16 @@ struct Carried {
 /// sequence as long as the chunk.
 class StreamContext {
  public:
-  StreamContext(const Graph& graph, std::vector<Probe> probes, int64_t unit_frames);
+  /// `declared_frames` is the length that the model was exported for, or -1.
+  StreamContext(const Graph& graph, std::vector<Probe> probes, int64_t unit_frames,
+                int64_t declared_frames);
 
   const Graph& graph() const { return result_.whole; }
   std::span<const Probe> probes() const { return probes_; }
   int64_t unit_frames() const { return unit_frames_; }
   /// In the first probe.
   const TensorType& type(ValueId value) const { return probes_[0].types[value]; }
+  int64_t declared_frames() const { return declared_frames_; }
   /// kFixed for an omitted value.
   const Timing& timing(ValueId value) const;
   /// The time axis of an input, or -1 if it has no frames.
@@ -151,6 +172,9 @@ class StreamContext {
                        std::string_view role = "history");
   /// Makes an input start from the node's output of the chunk before, unless the model does so.
   void carry_output(Node& node, std::size_t input, std::size_t output, std::string_view role);
+  void carry_output_as(Node& node, std::size_t input, std::size_t output, std::string name);
+  /// `name`, lengthened until no value has it.
+  std::string unused_name(std::string name) const;
   /// A name for a state of this node.
   std::string state_name(const Node& node, std::string_view role) const;
 
@@ -160,6 +184,7 @@ class StreamContext {
   StreamingGraph result_;
   std::vector<Probe> probes_;
   int64_t unit_frames_;
+  int64_t declared_frames_;
   std::vector<Timing> timings_;
 };
 

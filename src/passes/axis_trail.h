@@ -2,6 +2,7 @@
 
 // Follows one index, such as time or the batch row, through a graph, by asking its ops.
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -29,9 +30,14 @@ struct Trails {
   bool is_stepped_along = false;
 };
 
+/// Gives the types of a graph's values, for inputs of these types.
+using InferTypes =
+    std::function<std::vector<TensorType>(const Graph&, std::span<const TensorType>)>;
+
 /// `axes` has the index's axis, or -1, for each of the graph's inputs, where it has `extent`
-/// positions. `types` are those of the graph's values.
+/// positions. `types` are those of the graph's values. With `infer_types`, the index is followed
+/// through the body of a Scan too.
 Trails follow_index(const Graph& graph, std::span<const TensorType> types,
-                    std::span<const int> axes, int64_t extent);
+                    std::span<const int> axes, int64_t extent, const InferTypes& infer_types = {});
 
 }  // namespace recurra

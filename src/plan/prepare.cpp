@@ -6,7 +6,8 @@
 #include "passes/fusion/fuse_elementwise.h"
 #include "passes/fusion/fuse_linear.h"
 #include "passes/fusion/stack_cells.h"
-#include "passes/loops/loop_invariants.h"
+#include "passes/loops/forms/forms.h"
+#include "passes/node_kind.h"
 #include "passes/simplify.h"
 #include "plan/executor.h"
 #include "plan/planner.h"
@@ -19,15 +20,46 @@ void apply_innermost_first(Graph& graph, void (*pass)(Graph&)) {
   pass(graph);
 }
 
+forms::Oracle make_oracle(Settings settings) {
+  settings.precision = Precision::kFp32;
+  return {.infer_types =
+              [=](const Graph& graph, std::span<const TensorType> inputs) {
+                return infer_types(graph, inputs, settings);
+              },
+          .evaluate = [=](const Graph& graph) { return evaluate(graph, {}, settings); }};
+}
+
 }  // namespace
 
-void prepare(Graph& graph, const Settings& settings) {
+void simplify(Graph& graph, const Settings& settings) {
   require_ops(graph);
-  // First, so that the constants among the new captures move into the loops' bodies.
-  apply_innermost_first(graph, &capture_loop_invariants);
-  Settings exact = settings;
-  exact.precision = Precision::kFp32;
-  simplify(graph, [&](const Graph& part) { return evaluate(part, {}, exact); });
+  simplify(graph, make_oracle(settings).evaluate);
+}
+
+void prepare(Graph& graph, const Settings& settings, const Preparation& how) {
+  simplify(graph, settings);
+  // A gradient node has to keep the inputs and the body of its forward node.
+  if (backward_begin(graph) < std::ssize(graph.nodes)) return;
+  const forms::Oracle oracle = make_oracle(settings);
+  forms::Examples examples(oracle, graph, how.example);
+  if (forms::convert_loops(graph, examples)) simplify(graph, settings);
+  if (forms::roll_up_steps(graph, examples, {.ignores_seeds = how.trains}))
+    simplify(graph, settings);
+  if (forms::extract_cells(graph, examples)) simplify(graph, settings);
+}
+
+void convert_loops(Graph& graph, const Settings& settings) {
+  const forms::Oracle oracle = make_oracle(settings);
+  forms::Examples examples(oracle, graph);
+  if (forms::convert_loops(graph, examples)) simplify(graph, settings);
+}
+
+bool roll_up_for_stream(Graph& graph, int64_t frames, const Settings& settings) {
+  const forms::Oracle oracle = make_oracle(settings);
+  forms::Examples examples(oracle, graph);
+  if (!forms::roll_up_steps(graph, examples, {.for_stream = true, .frames = frames})) return false;
+  simplify(graph, settings);
+  return true;
 }
 
 void optimize_for_inference(Graph& graph, const Settings& settings, bool before_outline) {
@@ -36,7 +68,7 @@ void optimize_for_inference(Graph& graph, const Settings& settings, bool before_
   for (const auto pass : {&fuse_linear, &fuse_elementwise}) {
     apply_innermost_first(graph, pass);
     // A fusion leaves behind nodes and weights that nothing reads any more.
-    prepare(graph, settings);
+    simplify(graph, settings);
   }
   if (settings.threads > 1 && !before_outline) apply_innermost_first(graph, &stack_cells);
 }

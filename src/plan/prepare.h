@@ -8,8 +8,24 @@
 
 namespace recurra {
 
-/// `simplify`, with the executor doing the arithmetic. Keeps the graph differentiable.
-void prepare(Graph& graph, const Settings& settings);
+/// `simplify`, with the executor doing the arithmetic.
+void simplify(Graph& graph, const Settings& settings);
+
+struct Preparation {
+  /// Random ops may draw other numbers than their seeds say.
+  bool trains = false;
+  /// Types that the inputs may have, for a graph whose declarations do not bind.
+  std::span<const TensorType> example = {};
+};
+
+/// Simplifies the graph, and makes each recurrence a Scan or a cell; see
+/// passes/loops/forms/forms.h. Keeps the graph differentiable.
+void prepare(Graph& graph, const Settings& settings, const Preparation& how = {});
+
+// The parts of that which a stream needs before it is cut into chunks, for a simplified graph.
+void convert_loops(Graph& graph, const Settings& settings);
+/// `frames` is the declared length of time, or -1. False if the graph has nothing to roll up.
+bool roll_up_for_stream(Graph& graph, int64_t frames, const Settings& settings);
 
 /// The fusions, whose ops have no gradients, for a graph that has been simplified. If `outline` is
 /// to follow, stacked cells stay apart, for it to find.

@@ -45,7 +45,7 @@ std::vector<TensorType> specialise(Graph& graph, std::span<const Tensor> inputs)
 std::optional<std::vector<ProductWork>> count_products(Graph graph, std::span<const Tensor> inputs,
                                                        const Settings& settings) {
   const std::vector<TensorType> input_types = specialise(graph, inputs);
-  prepare(graph, settings);
+  simplify(graph, settings);
   const std::vector<TensorType> types = infer_types(graph, input_types, settings);
   const auto is_unknown = [&](ValueId value) {
     return value != kNoValue && types[value].dtype == DType::kUndefined;

@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "ir/traversal.h"
+#include "onnx/lists.h"
 #include "onnx/model.h"
+#include "ops/tensor/list_ops.h"
 #include "passes/node_kind.h"
 #include "plan/program.h"
 #include "session/feeds.h"
@@ -43,10 +45,16 @@ ModelInfo describe_model(Model model) {
                     .opsets = std::move(model.opsets),
                     .inputs = describe_values(model.graph, model.graph.inputs),
                     .outputs = describe_values(model.graph, model.graph.outputs),
-                    .missing_ops = missing_ops(model.graph),
                     .unsupported_types = std::move(model.unsupported_types)};
   std::set<const void*> counted;
   take_census(model.graph, counted, info);
+  info.missing_ops = missing_ops(model.graph);
+  for (const ListOp& op : kListOps) std::erase(info.missing_ops, op.type);
+  try {
+    onnx::lower_lists(model.graph);
+  } catch (const Error& error) {
+    info.unsupported_types.emplace_back(error.what());
+  }
   return info;
 }
 

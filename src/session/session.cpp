@@ -11,14 +11,17 @@ namespace recurra {
 namespace {
 
 Graph simplified(Graph graph, const SessionOptions& options, bool optimize) {
-  if (optimize) prepare(graph, make_settings(options));
+  if (optimize) simplify(graph, make_settings(options));
   return graph;
 }
 
 Program make_program(Graph graph, const SessionOptions& options, bool optimize, bool literal) {
   Settings settings = make_settings(options);
   settings.literal = literal;
-  if (optimize) optimize_for_inference(graph, settings, options.outline);
+  if (optimize) {
+    prepare(graph, settings);
+    optimize_for_inference(graph, settings, options.outline);
+  }
   if (options.outline) outline(graph);
   return {std::move(graph), settings};
 }

@@ -36,7 +36,10 @@ bool has_one_row(std::span<const BatchChoice> choices, const std::vector<int64_t
 BatchRows find_batch_rows(const StreamProgram& program, const StreamPorts& ports,
                           std::span<const TensorType> inputs, std::span<const StatePort> states) {
   const Graph& graph = program.graph();
-  const std::vector<TensorType> types = infer_types(graph, inputs, program.program().settings());
+  const InferTypes infer = [&](const Graph& part, std::span<const TensorType> given) {
+    return infer_types(part, given, program.program().settings());
+  };
+  const std::vector<TensorType> types = infer(graph, inputs);
   const BatchAnalysis analysis = analyse_feeds(graph, ports, inputs);
   const std::size_t own = ports.declared.size();
   const auto retype_added = [&](std::span<const TensorType> other) {
@@ -49,7 +52,7 @@ BatchRows find_batch_rows(const StreamProgram& program, const StreamPorts& ports
   const std::vector<BatchChoice> choices = analysis.choices();
   for (const BatchChoice& choice : choices) {
     if (choice.rows == 0) continue;
-    const Trails trails = follow_index(graph, types, choice.axes, choice.rows);
+    const Trails trails = follow_index(graph, types, choice.axes, choice.rows, infer);
     BatchRows rows{choice.rows, choice.lead, choice.axes[choice.lead]};
     for (const StatePort& state : states) {
       std::optional<BatchAnalysis::Retype> retype;

@@ -10,12 +10,6 @@ namespace {
 // Stands for open sizes until the real ones come. It must not broadcast, nor equal a probed length.
 constexpr int64_t kGuessedSize = 3;
 
-Graph optimized(Graph graph, const Settings& settings) {
-  prepare(graph, settings);
-  optimize_for_inference(graph, settings);
-  return graph;
-}
-
 // As infer_types, but where planning stops, as at a Loop, it runs the graph on zeros.
 std::vector<TensorType> observe_types(const Graph& graph, std::span<const TensorType> inputs,
                                       const Settings& settings) {
@@ -34,13 +28,50 @@ std::vector<TensorType> observe_types(const Graph& graph, std::span<const Tensor
   return types;
 }
 
+Graph optimized_step(const StreamingGraph& streaming, const Settings& settings) {
+  Graph graph = streaming.step;
+  prepare(graph, settings, {.example = streaming.example});
+  optimize_for_inference(graph, settings);
+  return graph;
+}
+
+// Steps are rolled up only if that is needed: time cannot be followed across a Scan's steps.
+StreamingGraph cut_into_chunks(Graph graph, std::span<const StreamedInput> inputs,
+                               const Settings& settings) {
+  const GraphOracle oracle{
+      .infer_types =
+          [&](const Graph& part, std::span<const TensorType> given) {
+            return observe_types(part, given, settings);
+          },
+      .evaluate = [&](const Graph& part) { return evaluate(part, {}, settings); }};
+  convert_loops(graph, settings);
+  try {
+    return make_streaming(graph, inputs, oracle);
+  } catch (const Error&) {
+    Graph rolled = graph;
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      const auto& [type, time_axis, is_state] = inputs[index];
+      auto& declared = rolled.values[graph.inputs[index]].declared_shape;
+      if (!declared) declared.emplace(type.shape.rank());
+      for (int axis = 0; axis < type.shape.rank(); ++axis) {
+        if (axis != time_axis) declared->at(axis).size = type.shape[axis];
+      }
+    }
+    if (!roll_up_for_stream(rolled, declared_length(graph, inputs), settings)) throw;
+    for (const ValueId input : graph.inputs) rolled.values[input] = graph.values[input];
+    StreamingGraph streaming = make_streaming(std::move(rolled), inputs, oracle);
+    streaming.is_specialised = true;
+    return streaming;
+  }
+}
+
 }  // namespace
 
 StreamProgram::StreamProgram(const Session::Impl& session) : session_(&session) {}
 
 StreamProgram::StreamProgram(StreamingGraph streaming, const Settings& settings)
     : streaming_(std::move(streaming)),
-      own_program_(std::in_place, optimized(streaming_.step, settings), settings) {}
+      own_program_(std::in_place, optimized_step(streaming_, settings), settings) {}
 
 StreamCache::Entry StreamProgram::for_declared(Session::Impl& session, const StreamPorts& ports) {
   if (!ports.has_time) return std::make_shared<StreamProgram>(session);
@@ -78,14 +109,8 @@ StreamCache::Entry StreamProgram::for_types(Session::Impl& session, const Stream
   for (const StatePort& state : ports.states) inputs[state.input].is_state = true;
 
   const Settings& settings = session.program().settings();
-  const GraphOracle oracle{
-      .infer_types =
-          [&](const Graph& graph, std::span<const TensorType> given) {
-            return observe_types(graph, given, settings);
-          },
-      .evaluate = [&](const Graph& graph) { return evaluate(graph, {}, settings); }};
   return session.streams().get(key, [&] {
-    return std::make_shared<StreamProgram>(make_streaming(session.source(), inputs, oracle),
+    return std::make_shared<StreamProgram>(cut_into_chunks(session.source(), inputs, settings),
                                            settings);
   });
 }
@@ -103,10 +128,7 @@ std::vector<TensorType> StreamProgram::added_types(std::span<const TensorType> i
   const std::vector<TensorType> types =
       observe_types(streaming_.whole, inputs, program().settings());
   std::vector<TensorType> added;
-  for (const AddedState& state : streaming_.states) {
-    Shape& shape = added.emplace_back(TensorType{state.dtype, types[state.like].shape}).shape;
-    if (state.axis >= 0) shape[state.axis] = state.frames;
-  }
+  for (const AddedState& state : streaming_.states) added.push_back(state.type_among(types));
   return added;
 }
 

@@ -28,7 +28,7 @@ void differentiate(Graph& graph, const Differentiation& request, const Settings&
   if (request.optimize && !prepares_last) {
     const std::size_t outputs = graph.outputs.size();
     for (const Seed& seed : request.seeds) graph.outputs.push_back(seed.value);
-    prepare(graph, settings);
+    prepare(graph, settings, {.trains = true});
     graph.outputs.resize(outputs);
   }
   for (const ValueId gradient : append_gradients(graph, request.seeds, request.wanted)) {

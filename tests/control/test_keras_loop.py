@@ -5,6 +5,7 @@ import pytest
 import torch
 from onnx import numpy_helper
 
+import recurra
 from support.models import feeding, parse_model
 from support.oracles import assert_close, engine_gradients, run_recurra
 
@@ -95,3 +96,17 @@ def test_runs_and_trains_as_pytorch(pair, batch, steps):
 def test_empty_sequence_keeps_its_batch(pair):
     (y,) = run_recurra(pair[1], {"x": np.zeros((2, 0, 3), np.float32)})
     assert y.shape == (2, 0, 4)
+
+
+def test_it_runs_as_a_gru(pair):
+    steps = recurra.Session(pair[1])._engine.profile({"x": np.zeros((2, 5, 3), np.float32)})
+    assert {op for op, *_ in steps} & {"GRU", "Scan", "Loop"} == {"GRU"}
+
+
+def test_a_stream_takes_state_as_the_first_release_saved_it(pair):
+    gru, model = pair
+    x, h = torch.randn(2, 5, 3).double(), torch.randn(1, 2, 4).double()
+    stream = recurra.Session(model).stream(time_axes={"x": 1})
+    stream.set_state({"time:state1": np.float32(h[0].numpy())})
+    got = stream.step({"x": np.float32(x.numpy())})["y"]
+    assert_close(got, gru(x, h)[0].detach().numpy(), 1e-5)

@@ -26,6 +26,10 @@ BODIES = [
         x, w4x3x3, v3)""",
     """r = Reshape(x, {1,1,40})
         y = recurra.FoldFrames<kernel_shape=[32], strides=[4], signs=[1.0,-1.0], skipped=1>(r)""",
+    """f = recurra.Frames<axis=2, step=-1>(x, {{3}}, {{1}}) s = recurra.SplitFrames<axis=2>(f)
+        y = recurra.FillFrames<axis=2, step=2>(s, x, {{0}})""",
+    """s = recurra.SplitFrames<axis=1>(x, {{2}}) t = recurra.JoinLists(s, s)
+        y = recurra.JoinFrames<axis=-1>(t)""",
     "y = recurra.MatMulAdd(x, w5x3, v3)",
     "n = recurra.Noise<normal=1, seed=3>(x) s = recurra.StopGradient(x) y = Mul(n, s)",
     "y = recurra.Standardize<axes=[1,2]>(x, w5, v4x5)",

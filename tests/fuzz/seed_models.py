@@ -13,6 +13,7 @@ from onnx.backend.test.loader import load_model_tests
 
 from recurra import _core, backend
 from support.function_models import FUNCTIONS
+from support.loop_forms import FORMS, in_form
 from support.sequence_models import CAUSAL, NOT_CAUSAL, sequence_model, signal
 
 MOST_SEED_BYTES = 20_000
@@ -65,6 +66,28 @@ def random_graph_seeds():
             yield model, as_tensors(feeds)
 
 
+# Each takes the frame e and the state m, and gives the state n.
+STEPS = [
+    "a = MatMul(e, w4x4) b = Gemm<transB=1>(m, u4x4, v4) c = Add(a, b) n = Tanh(c)",
+    """j = Concat<axis=1>(e, m) g = MatMul(j, w8x8) s = Sigmoid(g)
+        z, r = Split<axis=1, num_outputs=2>(s) k = Mul(r, m) l = Concat<axis=1>(e, k)
+        p = MatMul(l, u8x4) q = Tanh(p) d = Sub(q, m) f = Mul(z, d) n = Add(m, f)""",
+    "a = Mul(m, v4) b = Add(a, e) n = Sin(b)",
+]
+
+
+def loop_form_seeds():
+    """A few recurrences in every form. They take the feeds of the other sequence models."""
+    for step in STEPS:
+        body = f"""h, all = Scan<num_scan_inputs=1, scan_input_axes=[2], scan_input_directions=[0],
+                scan_output_axes=[1], scan_output_directions=[0],
+                body = step (float[] m, float[] e) => (float[] n, float[] o) {{
+                    {step} o = Neg(n) }}>(w2x4, x)
+            y = Transpose<perm=[0,2,1]>(all)"""
+        scan = sequence_model(body, inputs="float[2,4,5] x")
+        yield from (in_form(name, scan, 5, [np.zeros((2, 5, 4), np.float32)]) for name in FORMS)
+
+
 def seed_groups():
     """Lists of seeds. Each list gets an equal share of the cases."""
     groups = list(single_op_seeds().values())
@@ -72,6 +95,7 @@ def seed_groups():
     # These reach the fusions, the cells' fast paths and the streaming pass.
     groups += [[(sequence_model(body), feeds)] for body in CAUSAL.values()] * 3
     groups += [[(sequence_model(body), feeds) for body in NOT_CAUSAL.values()]] * 10
+    groups += [[(model, feeds)] for model in loop_form_seeds()]
     groups += [[(model, feeds) for model, _ in FUNCTIONS.values()]] * 5
     groups += [[(model, feeds)] for model in engine_op_models()[0]] * 2
     groups += [[(model, as_tensors(feeds))] for model, feeds in checkpoint_models()] * 6

@@ -279,3 +279,43 @@ def test_every_input_with_time_must_be_listed_and_in_step():
     stream = open_stream(model, time_axes={"x": 2, "z": -1})
     with pytest.raises(recurra.Error, match='"z" has 1 frames but "x" has 2'):
         stream.step({"x": np.zeros((1, 4, 2)), "z": np.zeros((1, 4, 1))})
+
+
+BURNT_IN = {
+    "a_kernel_as_long_as_the_input": "[culprit] y = Conv<pads=[11,0]>(x, w4x4x12)",
+    "a_cap_past_the_length": "[culprit] y = Slice(x, {0}, {16}, {2})",
+    "a_table_of_positions": "[culprit] y = Add(x, w4x12)",
+    "the_last_frame_by_its_number": "[culprit] y = Gather<axis=2>(x, {{11}})",
+    "a_loop_that_reads_its_trips_number": """t = Transpose<perm=[2,0,1]>(x)
+        [culprit] y = Loop<body = b (int64 i, bool go) => (bool on, float[] out) {
+            on = Identity(go) last = Equal(i, {{11}}) e = Gather(t, i) out = Where(last, w4, e)
+        }>({{12}}, "")""",
+}
+
+
+@pytest.mark.parametrize("body", BURNT_IN.values(), ids=BURNT_IN.keys())
+def test_an_export_that_may_mean_otherwise_at_another_length_is_refused(body):
+    with pytest.raises(recurra.Error, match='node "culprit" cannot stream') as refusal:
+        open_stream(sequence_model(body, inputs="float[B,4,12] x"))
+    assert "causal model" not in str(refusal.value)
+
+
+def test_an_export_for_one_frame_is_not_taken_to_keep_the_first():
+    model = sequence_model("y = Gather<axis=2>(x, {{0}})", inputs="float[B,4,1] x")
+    with pytest.raises(recurra.Error, match="the only frame"):
+        open_stream(model)
+
+
+LOOK_AHEAD = {
+    *("bidirectional", "reverse", "loop_backwards", "centred_conv", "same_upper", "unpadded_conv"),
+    *("long_unpadded_conv", "too_little_padding", "centred_pool", "reflection", "advance", "mean"),
+    *("instance_norm", "layer_norm", "softmax", "flip", "last_frame_fed_back", "backward_sum"),
+    "encoder_and_decoder",
+}
+
+
+@pytest.mark.parametrize("name", NOT_CAUSAL)
+def test_a_causal_model_is_advised_only_for_one_that_surely_looks_ahead(name):
+    with pytest.raises(recurra.Error) as refusal:
+        open_stream(sequence_model(NOT_CAUSAL[name]))
+    assert ("Export a causal model" in str(refusal.value)) == (name in LOOK_AHEAD)

@@ -52,15 +52,16 @@ def cell(op, gates, extra="", attributes=""):
 _SIZES = "n = Shape(x) b = Gather(n, {0}) len = Gather(n, {2})"
 
 
-def loop(index="at", given="new"):
+def loop(index="at"):
     """A recurrence as tf2onnx writes it: with its own counter, and stopped by its condition."""
     return f"""{_SIZES} t = Transpose<perm=[2,0,1]>(x) size = Concat<axis=0>(b, {{4}})
         h0 = Expand(w4, size) count = Squeeze(len) go = Less({{{{0}}}}, count)
         [culprit] end, h, all = Loop<body = trip (int64 i, bool on, int64 at, float[] old)
                 => (bool more, int64 later, float[] new, float[] out) {{
             later = Add(at, {{{{1}}}}) more = Less(later, count) back = Sub(count, later)
-            frame = Gather(t, {index}) r = MatMul(old, w4x4) sum = Add(frame, r) new = Tanh(sum)
-            place = Cast<to=1>(i) out = Identity({given}) }}>({{{{{END}}}}}, go, {{{{0}}}}, h0)
+            [culprit] frame = Gather(t, {index})
+            r = MatMul(old, w4x4) sum = Add(frame, r) new = Tanh(sum)
+            out = Identity(new) }}>({{{{{END}}}}}, go, {{{{0}}}}, h0)
         y = Transpose<perm=[1,2,0]>(all)"""
 
 
@@ -103,6 +104,7 @@ CAUSAL = {
                 sum = Add(m, e) next = Tanh(sum) out = Neg(next) }}>(first, x)""",
     "loop": loop(),
     "loop_by_trip_number": loop(index="i"),
+    "first_frame": "e = Gather<axis=2>(x, {0}) y = Sub(x, e)",
     "time_merged_with_rows": f"""{_SIZES} t = Transpose<perm=[0,2,1]>(x) f = Reshape(t, {{-1,4}})
         g = Gemm<transB=1>(f, w5x4, v5) m = Softmax(g) size = Concat<axis=0>(b, len, {{5}})
         r = Reshape(m, size) c = Transpose<perm=[0,2,1]>(r) y = Conv<pads=[1,0]>(c, w2x5x2)""",
@@ -128,7 +130,7 @@ NOT_CAUSAL = {
     "reverse": """t = Transpose<perm=[2,0,1]>(x)
         [culprit] y = RNN<hidden_size=3, direction="reverse">(t, w1x3x4, u1x3x3)""",
     "loop_backwards": loop(index="back"),
-    "loop_that_counts": loop(given="place").replace("Transpose<perm=[1,2,0]>(all)", "Neg(all)"),
+    "loop_with_a_cap": loop().replace(f"{{{{{END}}}}}", "{{100}}"),
     "loop_that_skips_short_sequences": loop().replace("Less({{0}}", "Less({{2}}"),
     "centred_conv": "[culprit] c = Conv<pads=[1,1]>(x, w4x4x3) y = Relu(c)",
     "same_upper": '[culprit] y = Conv<auto_pad="SAME_UPPER">(x, w4x4x2)',
@@ -152,7 +154,8 @@ NOT_CAUSAL = {
     "flip": f"[culprit] y = Slice(x, {{-1}}, {{-{END}}}, {{2}}, {{-1}})",
     "first_frames": "[culprit] y = Slice(x, {0}, {50}, {2})",
     "last_frames": f"[culprit] y = Slice(x, {{-50}}, {{{END}}}, {{2}})",
-    "first_frame": "[culprit] y = Gather<axis=2>(x, {{0}})",
+    "second_frame": "[culprit] y = Gather<axis=2>(x, {{1}})",
+    "capped": f"{_SIZES} end = Min(len, {{100}}) [culprit] y = Slice(x, {{0}}, end, {{2}})",
     "first_frame_overwritten": """i = Reshape({2}, {1,1,1})
         [culprit] y = ScatterElements<axis=1>(x, i, w1x1x1)""",
     "last_frame_fed_back": "e = Gather<axis=2>(x, {-1}) [culprit] y = Sub(x, e)",

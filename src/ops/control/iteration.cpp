@@ -42,15 +42,6 @@ void agree(int64_t& common, int64_t size, std::string_view what, const std::stri
 
 }  // namespace
 
-Operand move_axis(const Operand& operand, int from, int to) {
-  Operand view = operand;
-  view.shape.erase(from);
-  view.strides.erase(from);
-  view.shape.insert(to, operand.shape[from]);
-  view.strides.insert(to, operand.strides[from]);
-  return view;
-}
-
 Iteration::Iteration(PlanContext& ctx, const LoopForm& form, bool record)
     : form_(form),
       limits_(ctx.settings().limits),

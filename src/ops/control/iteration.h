@@ -54,9 +54,6 @@ struct LoopForm {
   std::vector<Lookup> lookups;
 };
 
-/// `operand` with axis `from` moved to position `to`.
-Operand move_axis(const Operand& operand, int from, int to);
-
 /// Runs a loop's body forwards, for a step. It allocates only when something outgrows what an
 /// earlier call needed.
 class Iteration {

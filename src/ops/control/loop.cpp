@@ -6,9 +6,8 @@
 #include "kernels/copy.h"
 #include "ops/arguments.h"
 #include "ops/control/loop_gradient.h"
-#include "ops/control/loop_stream.h"
 #include "ops/control/registry.h"
-#include "ops/control/scan_stream.h"
+#include "ops/stream_context.h"
 #include "ops/tensor/registry.h"
 
 namespace recurra {
@@ -109,15 +108,13 @@ class Loop final : public Op {
     plan_loop_gradient(ctx, gradients, form_);
   }
 
-  int follow_axis(const AxisQuery& query) const override { return follow_scan_axis(query, form_); }
+  int follow_axis(const AxisQuery& /*query*/) const override { return kUntracedAxis; }
 
+  // Any other Loop has become a Scan.
   bool stream(StreamContext& ctx, const Node& node) const override {
-    stream_loop(ctx, node, form_);
-    return true;
-  }
-
-  void expose_state(Graph& graph, Node& node) const override {
-    expose_loop_state(graph, node, form_);
+    ctx.refuse(node,
+               "the number of its trips is not known before it starts, or a value that it reads "
+               "grows with each of them");
   }
 
  private:

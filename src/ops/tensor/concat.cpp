@@ -144,6 +144,12 @@ class Split final : public Op {
     return keep_if(query.keeps_size(), query.axis);
   }
 
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    const int axis = normalize_axis(axis_, ctx.type(node.inputs[0]).shape.rank());
+    if (ctx.time_axis(node, 0) != axis || node.outputs.size() == 1) return false;
+    ctx.refuse(node, "it cuts the sequence into ", node.outputs.size(), " parts", kUnrolledLoops);
+  }
+
  private:
   std::vector<int64_t> sizes(PlanContext& ctx, int parts, int64_t total) const {
     if (parts == 0 || stated_parts_.value_or(parts) != parts) {

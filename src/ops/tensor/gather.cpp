@@ -43,8 +43,12 @@ class Gather final : public Gathering {
     ctx.plain_frames(node, 0);
     if (ctx.type(node.inputs[1]).shape.elements() != 1) return false;
     const TimeBound index = read_bound(ctx, node, 1, 0);
+    if (!index.from_end && index.offset == 0) {
+      emit_first(ctx, node);
+      return true;
+    }
     if (!index.from_end)
-      ctx.refuse(node, "it takes frame ", index.offset, " of the whole sequence");
+      ctx.refuse(node, "it takes frame ", index.offset, " of the whole sequence", kUnrolledLoops);
     emit_latest(ctx, node, index.offset, index.offset - 1);
     return true;
   }

@@ -6,8 +6,10 @@ namespace recurra {
 
 void add_tensor_family(OpTable& table) {
   add_concat_ops(table);
+  add_frame_ops(table);
   add_gather_ops(table);
   add_generator_ops(table);
+  add_list_ops(table);
   add_mask_ops(table);
   add_pad_ops(table);
   add_reshape_ops(table);

@@ -23,8 +23,10 @@ OpDef moving_op(std::string_view type, OpKind kind, InputRoles roles, int min_in
 }
 
 void add_concat_ops(OpTable& table);
+void add_frame_ops(OpTable& table);
 void add_gather_ops(OpTable& table);
 void add_generator_ops(OpTable& table);
+void add_list_ops(OpTable& table);
 void add_mask_ops(OpTable& table);
 void add_pad_ops(OpTable& table);
 void add_reshape_ops(OpTable& table);

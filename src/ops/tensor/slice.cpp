@@ -99,6 +99,12 @@ class Slice final : public Op {
     const TimeBound start = bound(starts_);
     const TimeBound end = bound(ends_);
     require_steady_bounds(ctx, node, index);
+    if (!start.from_end && start.offset == 0 && !end.from_end && end.offset == 1) {
+      emit_first(ctx, node);
+      return true;
+    }
+    if (!start.from_end && start.offset > time.lead && time.trail == 0)
+      ctx.refuse(node, "it starts at frame ", start.offset - time.lead, " of the sequence");
     // With one probe the length is fixed, and either way of counting says the same.
     if (!end.from_end && ctx.probes().size() > 1)
       ctx.refuse(node, "it takes the sequence's first ", end.offset, " frames");
@@ -119,6 +125,8 @@ class Slice final : public Op {
     std::vector<int64_t> ends = ends_.fixed(ctx, node);
     if (ends[index] < 0) return;
     const int64_t frames = ctx.timing(node.inputs[0]).frames(ctx.probes()[0]);
+    // A later end is not the export's length, but a cap of the model's own.
+    if (ends[index] > frames && ends[index] < kLongestCap) return;
     ends[index] = ends[index] < frames ? ends[index] - frames : INT32_MAX;
     ends_.replace(graph, node, ends,
                   ends_.input() < 0 ? DType::kInt64 : ctx.type(node.inputs[ends_.input()]).dtype);

@@ -1,6 +1,7 @@
 #include "ops/tensor/time_bounds.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace recurra {
 
@@ -31,6 +32,18 @@ TimeBound read_bound(StreamContext& ctx, const Node& node, int input, int index)
   if (is_steady(from_start)) return {std::max<int64_t>(from_start(probes[0]), 0), false};
   if (is_steady(from_end)) return {std::max<int64_t>(from_end(probes[0]), 0), true};
   ctx.refuse(node, "the frames that it takes depend on the sequence's length");
+}
+
+void emit_first(StreamContext& ctx, const Node& node) {
+  if (ctx.declared_frames() == 1)
+    ctx.refuse(node, "it takes the only frame that the model was exported for");
+  const ValueId result = node.outputs[0];
+  Node of_chunk = node;
+  const ValueId first = of_chunk.outputs[0] = ctx.step().add_value();
+  ctx.emit(std::move(of_chunk));
+  const Carried kept = ctx.carry({.name = ctx.state_name(node, "first"), .like = result}, first);
+  ctx.set_next(kept, kept.value);
+  ctx.emit({.type = "Identity", .inputs = {kept.value}, .outputs = {result}});
 }
 
 void emit_latest(StreamContext& ctx, const Node& node, int64_t first, int64_t last) {

@@ -17,6 +17,9 @@ TimeBound constant_bound(int64_t value);
 /// Element `index` of an input, which may be computed from the sequence's length.
 TimeBound read_bound(StreamContext& ctx, const Node& node, int input, int index);
 
+/// Streams a node that takes the first frame, by keeping what it gives for the first chunk.
+void emit_first(StreamContext& ctx, const Node& node);
+
 /// Streams a node that takes the frames from `first` before the end to `last` before it.
 void emit_latest(StreamContext& ctx, const Node& node, int64_t first, int64_t last);
 

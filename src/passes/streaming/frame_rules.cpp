@@ -4,6 +4,7 @@
 
 #include "ops/table.h"
 #include "passes/axis_trail.h"
+#include "passes/node_kind.h"
 
 namespace recurra {
 namespace {
@@ -33,12 +34,36 @@ bool is_equal_in_probes(const StreamContext& ctx, ValueId value) {
          });
 }
 
+// The fixed number with which this node, or one before it, compares the length; or 0. The probes
+// are too short to show what happens past it.
+int64_t find_threshold(const StreamContext& ctx, const Node& node) {
+  const bool compares = is_any_of(node, {"Min", "Max", "Clip", "Mod", "Equal", "Less",
+                                         "LessOrEqual", "Greater", "GreaterOrEqual"});
+  int64_t threshold = 0;
+  for (const ValueId value : node.inputs) {
+    const Timing& time = ctx.timing(value);
+    threshold = std::max(threshold, time.threshold);
+    if (!compares || value == kNoValue || time.kind != Kind::kFixed ||
+        !ctx.probes()[0].values[value].defined()) {
+      continue;
+    }
+    // A chunk has at least one frame.
+    const double least = node.is("Max") ? 2 : 1;
+    for (const double number : to_doubles(ctx.probes()[0].values[value])) {
+      if (number >= least && number < kLongestCap)
+        threshold = std::max(threshold, static_cast<int64_t>(number));
+    }
+  }
+  return threshold;
+}
+
 // The timing of a result of shape arithmetic.
 Timing length_timing(const StreamContext& ctx, const Node& node, ValueId value) {
   const bool from_opaque =
       std::ranges::any_of(node.inputs, [&](ValueId v) { return ctx.timing(v).is_opaque; });
-  if (from_opaque || !ctx.probes()[0].values[value].defined()) {
-    return {.kind = Kind::kLength, .is_opaque = true};
+  const int64_t threshold = find_threshold(ctx, node);
+  if (from_opaque || threshold != 0 || !ctx.probes()[0].values[value].defined()) {
+    return {.kind = Kind::kLength, .is_opaque = true, .threshold = threshold};
   }
   if (!is_equal_in_probes(ctx, value)) return {.kind = Kind::kLength};
   // An op that only picks elements has picked sizes other than the length.
@@ -80,9 +105,9 @@ void stream_without_frames(StreamContext& ctx, const Node& node) {
     if (value == kNoValue) continue;
     const std::vector<int> axes = varying_axes(ctx, node, value);
     if (latest >= 0 && (uses_length || !axes.empty())) {
-      ctx.refuse_look_ahead(node, "it combines the sequence's length with ",
-                            quote(ctx.graph().values[node.inputs[latest]].name),
-                            ", which looks ahead");
+      const std::string name = quote(ctx.graph().values[node.inputs[latest]].name);
+      if (axes.empty()) ctx.refuse(node, "it combines the sequence's length with ", name);
+      ctx.refuse_look_ahead(node, "it spreads ", name, " over time, and so looks ahead");
     }
     if (uses_length || measures) {
       ctx.set_timing(value, length_timing(ctx, node, value));
@@ -102,6 +127,34 @@ int axis_in_output(const StreamContext& ctx, const Op& op, const Node& node, int
                      {TypedNode(ctx.graph(), ctx.probes()[0].types, node), input, axis, output});
 }
 
+// Whether the node's results, or what follows from them, have an axis of this many frames.
+bool leads_to_frames(const StreamContext& ctx, const Node& start, const Timing& time) {
+  std::vector<bool> follows(ctx.graph().values.size());
+  const auto is_reached = [&](ValueId value) { return value != kNoValue && follows[value]; };
+  for (const Node& node : ctx.graph().nodes) {
+    if (node.outputs != start.outputs && std::ranges::none_of(node.inputs, is_reached)) continue;
+    for (const ValueId value : node.outputs) {
+      if (value == kNoValue) continue;
+      follows[value] = true;
+      const auto has_frames = [&](const Probe& probe) {
+        return std::ranges::count(probe.types[value].shape, time.frames(probe)) != 0;
+      };
+      if (std::ranges::all_of(ctx.probes(), has_frames)) return true;
+    }
+  }
+  return false;
+}
+
+// A product or a move may mask or skip the later frames, and a summary may end the model.
+[[noreturn]] void refuse_mixing(const StreamContext& ctx, const Node& node, const Timing& time) {
+  constexpr std::string_view kCause = "it mixes frames from all over the sequence";
+  const OpKind kind = kind_of(node);
+  if ((kind == OpKind::kNormalization || kind == OpKind::kOther) &&
+      leads_to_frames(ctx, node, time))
+    ctx.refuse_look_ahead(node, kCause, ", and so looks ahead");
+  ctx.refuse(node, kCause, ", of which a stream has only a chunk");
+}
+
 // The timing of an output, from the inputs that have frames.
 Timing merge_frames(const StreamContext& ctx, const Op& op, const Node& node, int output) {
   Timing merged;
@@ -115,7 +168,7 @@ Timing merge_frames(const StreamContext& ctx, const Op& op, const Node& node, in
     const bool both = merged.has_frames() && !merged.is_uniform && !time.is_uniform;
     if (time.at.axis == kMixedAxis || (merged.has_frames() && merged.at.axis != time.at.axis) ||
         (both && (merged.at != time.at || merged.rate != time.rate))) {
-      ctx.refuse_look_ahead(node, "it mixes frames from all over the sequence, and so looks ahead");
+      refuse_mixing(ctx, node, time);
     }
     if (!merged.has_frames() || merged.is_uniform || (both && time.trail > merged.trail))
       merged = time;

@@ -20,6 +20,8 @@ constexpr int64_t kProbeUnits[] = {5, 6, 11};
 // Frames in a unit, tried in turn: a graph with strides or long kernels runs only at some lengths.
 constexpr int64_t kUnitFrames[] = {1, 16, 240, 7680};
 constexpr int64_t kMostUnitFrames = int64_t{1} << 20;
+// A window that equals a shorter export's length is likely to do so by chance.
+constexpr int64_t kShortestTellingLength = 8;
 
 void check_outputs(StreamContext& ctx) {
   const Graph& graph = ctx.graph();
@@ -92,8 +94,9 @@ std::map<std::size_t, bool> apply_rules(StreamContext& ctx) {
 
 class Streamer {
  public:
-  Streamer(Graph graph, std::span<const StreamedInput> inputs, const GraphOracle& oracle)
-      : graph_(std::move(graph)), inputs_(inputs), oracle_(&oracle) {
+  Streamer(Graph graph, std::span<const StreamedInput> inputs, const GraphOracle& oracle,
+           int64_t length)
+      : graph_(std::move(graph)), inputs_(inputs), oracle_(&oracle), length_(length) {
     expose_recurrences(graph_);
   }
 
@@ -105,7 +108,7 @@ class Streamer {
           try {
             StreamContext ctx = trace(unit_frames, kProbeUnits);
             check_outputs(ctx);
-            check_loops(ctx);
+            check_windows(ctx);
             ctx.result().is_specialised |= is_specialised_;
             return std::move(ctx.result());
           } catch (const NeedsLongerUnit& need) {
@@ -122,9 +125,9 @@ class Streamer {
   }
 
   // An export for one length has it written into its reshapes and slices.
-  void open_length(int64_t length) {
+  void open_length() {
     constexpr int64_t kWhole[] = {1};
-    StreamContext ctx = trace(length, kWhole);
+    StreamContext ctx = trace(length_, kWhole);
     for (Node& node : graph_.nodes) {
       if (ctx.timing(node.output(0)).has_frames()) make_op(node)->open_length(ctx, graph_, node);
     }
@@ -149,23 +152,22 @@ class Streamer {
     }
   }
 
-  // A Loop's condition may hold at the probed lengths and not at the shortest.
-  void check_loops(const StreamContext& ctx) const {
-    std::optional<Probe> shortest;
-    for (const Node& node : graph_.nodes) {
-      if (!node.is("Loop") || !ctx.timing(node.outputs.back()).has_frames()) continue;
-      if (!shortest) shortest = probe(ctx.unit_frames(), 1);
-      const ValueId stacked = node.outputs.back();
-      if (shortest->types[stacked].shape[0] != ctx.timing(stacked).frames(*shortest)) {
-        ctx.refuse(node, "it does not make a trip for each frame of a short chunk");
-      }
+  // State-space layers make a kernel as long as their input, which an export then fixes.
+  void check_windows(StreamContext& ctx) const {
+    if (length_ < kShortestTellingLength) return;
+    for (const AddedState& state : ctx.result().states) {
+      if (state.axis < 0 || state.frames != length_ - 1) continue;
+      const auto reads_it = [&](const Node& node) { return node.input(0) == state.like; };
+      ctx.refuse(*std::ranges::find_if(ctx.graph().nodes, reads_it), "its window is the ", length_,
+                 " frames that the model was exported for, and may be meant to grow with them; if "
+                 "it is not, export the model for another length");
     }
   }
 
   StreamContext start(int64_t unit_frames, std::span<const int64_t> lengths) const {
     std::vector<Probe> probes;
     for (const int64_t units : lengths) probes.push_back(probe(unit_frames, units));
-    StreamContext ctx(graph_, std::move(probes), unit_frames);
+    StreamContext ctx(graph_, std::move(probes), unit_frames, length_);
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       const StreamedInput& input = inputs_[i];
       ctx.set_timing(graph_.inputs[i], input.time_axis < 0 ? Timing{.from_state = input.is_state}
@@ -190,10 +192,13 @@ class Streamer {
   Graph graph_;
   std::span<const StreamedInput> inputs_;
   const GraphOracle* oracle_;
+  /// As it is declared, or -1.
+  int64_t length_;
   bool is_specialised_ = false;
 };
 
-// The length that the model declares for its time axes, or -1.
+}  // namespace
+
 int64_t declared_length(const Graph& graph, std::span<const StreamedInput> inputs) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const auto& shape = graph.values[graph.inputs[i]].declared_shape;
@@ -202,8 +207,6 @@ int64_t declared_length(const Graph& graph, std::span<const StreamedInput> input
   return -1;
 }
 
-}  // namespace
-
 StreamingGraph make_streaming(Graph graph, std::span<const StreamedInput> inputs,
                               const GraphOracle& oracle) {
   const int64_t length = declared_length(graph, inputs);
@@ -211,13 +214,13 @@ StreamingGraph make_streaming(Graph graph, std::span<const StreamedInput> inputs
     auto& shape = graph.values[graph.inputs[i]].declared_shape;
     if (inputs[i].time_axis >= 0 && shape) (*shape)[inputs[i].time_axis].size = -1;
   }
-  if (length < 2) return Streamer(std::move(graph), inputs, oracle).for_any_length();
+  if (length < 2) return Streamer(std::move(graph), inputs, oracle, length).for_any_length();
   try {
-    return Streamer(graph, inputs, oracle).for_any_length();
+    return Streamer(graph, inputs, oracle, length).for_any_length();
   } catch (const Error&) {
-    Streamer streamer(std::move(graph), inputs, oracle);
+    Streamer streamer(std::move(graph), inputs, oracle, length);
     try {
-      streamer.open_length(length);
+      streamer.open_length();
     } catch (const NeedsLongerUnit&) {
       fail("the model cannot stream: its strides do not divide its fixed length of ", length,
            ". Export it with a dynamic time axis.");

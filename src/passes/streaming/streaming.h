@@ -24,6 +24,9 @@ class SizeDependentError : public Error {
   using Error::Error;
 };
 
+/// The length that the model declares for its time axes, or -1.
+int64_t declared_length(const Graph& graph, std::span<const StreamedInput> inputs);
+
 /// Turns a whole-sequence graph into one whose outputs for consecutive chunks, put together, are
 /// those for the whole sequence. An output without a time axis, such as a final state, is that for
 /// the sequence so far. Throws, naming the node, if the graph looks ahead or mixes time.

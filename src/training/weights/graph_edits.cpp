@@ -80,8 +80,12 @@ void hoist_constants(Graph& graph, const std::set<std::string>& names) {
 
 Tensor make_input(Graph& graph, ValueId constant) {
   graph.inputs.push_back(constant);
-  graph.values[constant].is_initializer = false;
-  return std::exchange(graph.values[constant].constant, {}).clone();
+  Value& value = graph.values[constant];
+  value.is_initializer = false;
+  value.declared_dtype = value.constant.dtype();
+  value.declared_shape.emplace();
+  for (const int64_t size : value.constant.shape()) value.declared_shape->push_back({size, ""});
+  return std::exchange(value.constant, {}).clone();
 }
 
 void chain_statistics(Graph& graph) {
