@@ -14,16 +14,9 @@ from recurra import __version__, _core
 defaultAiOnnxMlOpset = defaultAiGraphcoreOpset = 1
 
 
-@dataclasses.dataclass(frozen=True)
-class _Version:
-    major: int
-    minor: int
-    point: int
-
-
-def versionNumber() -> _Version:
+def versionNumber() -> tuple[int, int, int]:
     """That of the PopART whose interface this is."""
-    return _Version(3, 4, 0)
+    return 3, 4, 0
 
 
 def versionString() -> str:

@@ -61,6 +61,10 @@ class UnknownName(popart_exception, AttributeError):
     """An option or an op that does not exist, asked for as an attribute."""
 
 
+class WrongArguments(popart_exception, TypeError):
+    """The arguments do not fit an op's method."""
+
+
 @contextlib.contextmanager
 def engine_errors(kind: type[Error] = popart_exception) -> Iterator[None]:
     """Raises the engine's errors as a front end's own."""

@@ -15,7 +15,7 @@ from popart._scope import Scope
 from popart._tensors import Array
 
 
-def _synthetic(mode: SyntheticDataMode, shape: list[int], dtype: str) -> Array:
+def synthetic_array(mode: SyntheticDataMode, shape: list[int], dtype: str) -> Array:
     """Integers are 0, which is a valid index and label."""
     rng = np.random.default_rng(0)
     if mode is SyntheticDataMode.RandomNormal and dtype.startswith("float"):
@@ -51,7 +51,7 @@ class Feeds:
         self._made: dict[str, Array] = {}
         for id in set(ids) - set(self.needed):
             info = scope.info(id)
-            self._made[id] = _synthetic(
+            self._made[id] = synthetic_array(
                 mode, [math.prod(loops), info.nelms()], info.data_type_lcase()
             )
         self._is_synthetic = mode is not SyntheticDataMode.Off
@@ -73,10 +73,8 @@ class Feeds:
             # PopART passes over these, so programs have them.
             message = f"{unread} are not read: the model's inputs are {self._ids}."
             warnings.warn(message, stacklevel=4)
-        return [
-            self._for_replicas(id, given[id]) if id in given else self._made.get(id)
-            for id in self._ids
-        ]
+        fed = {id: self._for_replicas(id, given[id]) for id in self.needed if id in given}
+        return [fed.get(id, self._made.get(id)) for id in self._ids]
 
     def _for_replicas(self, id: str, array: ArrayLike) -> ArrayLike:
         if id not in self._broadcast or np.size(array) % self._turns != 0:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from popart._enums import CollectiveOperator, InitType, ReductionType, ScatterReduction
-from popart._errors import UnknownName, popart_exception, suggestion
+from popart._errors import UnknownName, WrongArguments, popart_exception, suggestion
 from popart._graph_maker import GraphMaker
 from popart._opsets import make_attribute
 from popart._protos import GRAPHCORE
@@ -40,7 +40,7 @@ def _op(op_type: str, outputs: int = 1, /, **defaults: Any) -> Callable[..., Any
         try:
             given = names | signature.bind(*values, **keywords).arguments
         except TypeError as error:
-            raise popart_exception(f"{op_type}: {error}. It takes {', '.join(names)}.") from None
+            raise WrongArguments(f"{op_type}: {error}. It takes {', '.join(names)}.") from None
         for name in (name for name, value in given.items() if value is ...):
             raise popart_exception(f"{op_type} needs the attribute {name}. Give it.")
         given |= {name: float(given[name]) for name in defaults if isinstance(names[name], float)}

@@ -128,7 +128,7 @@ class Lowering:
         return None
 
     def _emit(self, node: onnx.NodeProto) -> None:
-        (self.add if node.domain == GRAPHCORE else self.scope.add)(node)
+        (self.add if node.domain == GRAPHCORE else self._add_plain)(node)
 
     def _add_plain(self, node: onnx.NodeProto) -> None:
         for graph in subgraphs(node):

@@ -21,6 +21,8 @@ def renamed_ids(model: onnx.ModelProto) -> dict[str, str]:
     if model.producer_name != PRODUCER or model.producer_version:
         return {}
     weights = {tensor.name for tensor in model.graph.initializer}
+    if any("init_input" in name for name in weights):
+        return {}  # A later release has added to it, so the program goes by the file's own ids.
     counts: collections.Counter[str] = collections.Counter()
     ids = {}
     for value in model.graph.input:

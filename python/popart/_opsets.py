@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
-from popart._errors import UnknownName, popart_exception, suggestion
+from popart._errors import UnknownName, WrongArguments, popart_exception, suggestion
 from popart._graph_maker import GraphMaker
 from popart._protos import attribute_value
 from popart._tensors import DataType, onnx_type
@@ -148,7 +148,7 @@ class OnnxOpset:
             given = signature.bind(*values, **keywords).arguments
         except TypeError as error:
             names = ", ".join(signature.parameters)
-            raise popart_exception(
+            raise WrongArguments(
                 f"{op_type} in opset {version}: {error}. It takes {names}."
             ) from None
         inputs = given.pop("args", [])

@@ -11,6 +11,7 @@ from popart._protos import for_engine, is_onnx, onnx_opset, reads
 from popart._tensors import DataType, TensorInfo, declared_info, ranked_info, value_info
 from recurra import _core
 
+_HALF = onnx.TensorProto.FLOAT16
 _MOST_SHAPE_ELEMENTS = 64
 
 
@@ -26,7 +27,7 @@ class Scope:
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model = model
         self.opset = onnx_opset(model) or 0
-        # Whether any input or weight is float16.
+        # Whether any value is float16.
         self.has_half = False
         self.nodes: list[onnx.NodeProto] = []
         self._inputs: dict[str, onnx.ValueInfoProto] = {}
@@ -60,6 +61,10 @@ class Scope:
 
     def add(self, node: onnx.NodeProto) -> None:
         self.nodes.append(node)
+        self.has_half |= any(
+            _HALF in (attribute.t.data_type, attribute.name in ("to", "dtype") and attribute.i)
+            for attribute in node.attribute
+        )
         order = len(self._producers)
         self._producers.update((output, (order, node)) for output in node.output if output)
 

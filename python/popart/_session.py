@@ -78,7 +78,8 @@ class Session(RefusedMethods):
         self._options = copy.deepcopy(options)
 
         self._model = load_model(fnModel)
-        self._popart_state = take_popart_state(self._model)
+        is_training = isinstance(self, TrainingSession)
+        self._popart_state = take_popart_state(self._model) if is_training else {}
         self._declared_inputs = [copy.deepcopy(value) for value in self._model.graph.input]
         self._host = initializers(self._model)
         self._device = {id: array.copy() for id, array in self._host.items()}
@@ -93,9 +94,7 @@ class Session(RefusedMethods):
             },
         )
         self._lowering = _compiling.lower(self._model, shapes, options, self._conventions)
-        self._anchors = Anchors(
-            dataFlow, self._lowering, self._own_ids, isinstance(self, TrainingSession)
-        )
+        self._anchors = Anchors(dataFlow, self._lowering, self._own_ids, is_training)
         self._spec = spec = self._make_spec(options)
         self._compile()
         results = [*self._anchors.tensors(), spec.loss, *(new for _, new in spec.carried)]

@@ -181,3 +181,6 @@ class VariableSettings:
 
     def getRetrievalMode(self) -> e.VariableRetrievalMode:
         return e.VariableRetrievalMode.OnePerGroup
+
+    def __getattr__(self, name: str) -> Any:
+        raise UnknownName(f"VariableSettings.{name} is not supported. All replicas are one group.")

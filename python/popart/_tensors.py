@@ -89,6 +89,13 @@ class TensorInfo:
     def rank(self) -> int:
         return len(self._shape)
 
+    def dim(self, axis: int) -> int:
+        return self.shape()[axis]
+
+    def strides(self) -> list[int]:
+        """In elements."""
+        return [math.prod(self._shape[axis + 1 :]) for axis in range(self.rank())]
+
     def nelms(self) -> int:
         return math.prod(self._shape)
 

@@ -1,26 +1,12 @@
 """Graphcore's PopTorch API on Recurra's CPU engine. See docs/porting.md."""
 
+import builtins
+
 from popart import ReductionType, getLogger
-from poptorch import optim, profiling, testing
+from poptorch import enums, optim, profiling, testing
 from poptorch._control import cond, for_loop
 from poptorch._data import AsynchronousDataAccessor, DataLoader
 from poptorch._decoder import ctc_beam_search_decoder
-from poptorch._enums import (
-    AutoStage,
-    CommGroupType,
-    ConnectionType,
-    DataLoaderMode,
-    HalfFloatCastingBehavior,
-    Liveness,
-    MatMulSerializationMode,
-    MeanReductionStrategy,
-    MultiConvPlanType,
-    OutputMode,
-    OverlapMode,
-    SharingStrategy,
-    SyncPattern,
-    VariableRetrievalMode,
-)
 from poptorch._errors import (
     ConfigFileError,
     Error,
@@ -74,11 +60,32 @@ from poptorch._refused import (
     load,
     nearest,
 )
+from poptorch._structures import ICustomArgParser, registerCustomArgParser
+from poptorch._timings import registerPostCompileHook, registerPreCompileHook
+from poptorch.enums import (
+    AutoStage,
+    CommGroupType,
+    ConnectionType,
+    DataLoaderMode,
+    HalfFloatCastingBehavior,
+    Liveness,
+    MatMulSerializationMode,
+    MeanReductionStrategy,
+    MultiConvPlanType,
+    OutputMode,
+    OverlapMode,
+    SharingStrategy,
+    SyncPattern,
+    VariableRetrievalMode,
+)
 from recurra import __version__
 
 AnchorMode = OutputMode
 logger = getLogger("poptorch")
 setLogLevel = logger.setLevel
+
+module_repr = repr
+print = builtins.print
 
 __all__ = [
     "CPU",
@@ -96,6 +103,7 @@ __all__ = [
     "DataLoaderMode",
     "Error",
     "HalfFloatCastingBehavior",
+    "ICustomArgParser",
     "Liveness",
     "MatMulSerializationMode",
     "MeanReductionStrategy",
@@ -127,6 +135,7 @@ __all__ = [
     "custom_op",
     "dynamic_slice",
     "dynamic_update",
+    "enums",
     "for_loop",
     "fps",
     "getIpuTensorId",
@@ -139,12 +148,16 @@ __all__ = [
     "isRunningOnIpu",
     "load",
     "logger",
+    "module_repr",
     "nearest",
     "nop",
     "optim",
     "profiling",
     "recomputationCheckpoint",
+    "registerCustomArgParser",
     "registerCustomOp",
+    "registerPostCompileHook",
+    "registerPreCompileHook",
     "removeBlocks",
     "serializedMatMul",
     "setLogLevel",

@@ -10,19 +10,23 @@ import numpy as np
 import onnx
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 import popart
 from popart import _compiling
 from popart._engine import serialize
+from popart._feeds import synthetic_array
 from popart._lowering import Lowering
 from popart._scope import Scope
 from popart._tensors import Array
 from poptorch._errors import Error
 from poptorch._options import Options
+from poptorch._structures import put_together
 from poptorch._tracing import Trace
 from recurra import _core
 from recurra._torch.lines import refusal
+
+# Before a weight's name, these name its gradient and its value after the update.
+PREFIXES = _GRADIENT, _UPDATED = popart.reservedGradientPrefix(), "UpdatedVar___"
 
 
 def as_array(name: str, tensor: Tensor) -> Array:
@@ -49,6 +53,7 @@ class Compiled:
         self._trace = trace
         self._session = options._session
         self._weights = dict(weights)
+        self._synthetic: list[Array] = []
         # The graph is in the engine's terms already.
         model = onnx.load_model_from_string(trace.model)
         lowering = Lowering(Scope(model))
@@ -61,9 +66,10 @@ class Compiled:
         usual = options._return_type or popart.AnchorReturnType("Final" if trace.loss else "All")
         anchors = dict.fromkeys(trace.outputs, usual)
         self.anchor_ids = {}
-        for short, (name, art) in options._anchors.items():
+        for short, (given, art) in options._anchors.items():
             # PopTorch's own names for weights begin with "model.".
-            known = name.removeprefix(popart.reservedGradientPrefix()) in weights
+            name = given.removeprefix(_UPDATED)  # An anchored weight is the updated one.
+            known = name.removeprefix(_GRADIENT) in weights
             self.anchor_ids[short] = name if known else name.replace("model.", "", 1)
             anchors[self.anchor_ids[short]] = art or usual
         anchors |= dict.fromkeys(trace.written.values(), popart.AnchorReturnType("All"))
@@ -92,7 +98,7 @@ class Compiled:
         for id, (dtype, shape) in zip(
             self._flow.anchors(), self.engine.anchor_types(), strict=True
         ):
-            own = self.engine.tensor_type(id.removeprefix(popart.reservedGradientPrefix()))
+            own = self.engine.tensor_type(id.removeprefix(_GRADIENT))
             joined = len(shape) - max(len(own[1]) - 1 if own else 0, 0)
             self._types.append(
                 (dtype, [math.prod(shape[:joined]), *shape[joined:]] if shape else [])
@@ -104,6 +110,10 @@ class Compiled:
         """What `forward` gives, and the other anchors by their short names."""
         arrays = [np.empty(shape, dtype) for dtype, shape in self._types]
         feeds = [as_array(f"Input {index}", inputs[index]) for index in self._feeds]
+        if (mode := self._session.syntheticDataMode) is not popart.SyntheticDataMode.Off:
+            feeds = self._synthetic = self._synthetic or [
+                synthetic_array(mode, list(feed.shape), feed.dtype.name) for feed in feeds
+            ]
         self.engine.run(feeds, arrays, updater, key)
         results = dict(zip(self._flow.anchors(), map(torch.from_numpy, arrays), strict=True))
         if self._trace.broken_guards and (broken := results[self._trace.broken_guards]).any():
@@ -118,4 +128,4 @@ class Compiled:
         outputs = iter(results.values())
         leaves = [next(outputs) if leaf is Tensor else leaf for leaf in self._trace.leaves]
         anchored = {short: results[id] for short, id in self.anchor_ids.items()}
-        return pytree.tree_unflatten(leaves, self._trace.structure), anchored
+        return put_together(leaves, self._trace.structure), anchored

@@ -10,9 +10,9 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils.data import Dataset, IterableDataset, Sampler
 
-from poptorch._enums import DataLoaderMode
 from poptorch._errors import Error
 from poptorch._options import Options
+from poptorch.enums import DataLoaderMode
 
 
 class _Share(Sampler[int]):

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import threading
+import time
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.utils import _pytree as pytree
 
 from popart._engine import random_key
+from popart._refused import NO_EXECUTABLE, refusing
 from popart._tensors import Array
-from poptorch._compiled import Compiled, as_array
+from poptorch._compiled import PREFIXES, Compiled, as_array
 from poptorch._errors import Error, engine_errors
 from poptorch._options import Options
 from poptorch._stepper import Stepper
+from poptorch._structures import take_apart
+from poptorch._timings import Timings
 from poptorch._tracing import module_tensors, trace_call
 from poptorch.optim import SGD
 
@@ -31,7 +35,7 @@ def _micro_batch(leaf: object, parts: int) -> object:
     if not isinstance(leaf, Tensor):
         raise Error(
             f"An argument holds a {type(leaf).__name__}. Give tensors, numbers, strings and None, "
-            "in tuples, lists and dicts."
+            "in tuples, lists, dicts and dataclasses, or register a parser for the class."
         )
     if parts == 1:
         return leaf
@@ -44,7 +48,7 @@ def _micro_batch(leaf: object, parts: int) -> object:
     return leaf[: len(leaf) // parts]
 
 
-class PoplarExecutor:
+class PoplarExecutor(Timings):
     """Called like the module, and passes on the attributes that it lacks.
 
     The first call with given shapes traces `forward`; all calls run in the engine.
@@ -83,10 +87,12 @@ class PoplarExecutor:
             compiled, inputs = self._prepare(args, kwargs)
             key = random_key(self._seed, self._steps)
             self._steps += 1
+            start = time.perf_counter()
             try:
                 result, self._anchored = compiled.run(inputs, self._stepper.updater.engine, key)
             finally:
                 self._announce([*compiled.trained, *compiled.changed], compiled)
+            self._last_call = start, time.perf_counter(), self.options.device_iterations
             return result
 
     forward = __call__
@@ -99,19 +105,21 @@ class PoplarExecutor:
     def _prepare(self, args: object, kwargs: object) -> tuple[Compiled, list[Tensor]]:
         self._follow_module()
         self._attached = True
-        leaves, structure = pytree.tree_flatten((args, kwargs))
+        leaves, structure = take_apart((args, kwargs))
         parts = [_micro_batch(leaf, self.options.micro_batches) for leaf in leaves]
         trainable = self._stepper.trainable(self._tensors) if self._trains else None
         signature = (
-            str(structure),
+            str(structure[0]),
+            structure[1],
             tuple((p.dtype, p.shape) if isinstance(p, Tensor) else (type(p), p) for p in parts),
             tuple(part.training for part in self.model.modules()),
             tuple(trainable or ()),
         )
         compiled = self._compiled.pop(signature, None)
         if compiled is None:
-            trace = trace_call(self.model, self._tensors, parts, structure, self._trains)
-            compiled = Compiled(trace, self._arrays, self.options, trainable)
+            with self._compiling():
+                trace = trace_call(self.model, self._tensors, parts, structure, self._trains)
+                compiled = Compiled(trace, self._arrays, self.options, trainable)
             if len(self._compiled) == _MOST_TRACES:
                 del self._compiled[next(iter(self._compiled))]
         self._compiled[signature] = compiled
@@ -154,8 +162,13 @@ class PoplarExecutor:
         with self._lock, engine_errors():
             self._follow_module(force=True)
 
+    copyNamedBuffersToDevice = copyWeightsToDevice
+
     def copyWeightsToHost(self) -> None:
         """No effect: the engine trains the module's own tensors."""
+
+    def copyWeightsToHostIfNeeded(self) -> bool:
+        return False
 
     # The optimizer.
 
@@ -174,6 +187,26 @@ class PoplarExecutor:
         if short_name not in self._anchored:
             raise Error(f"No call has anchored {short_name!r}. Use Options.anchorTensor first.")
         return self._anchored[short_name]
+
+    def getTensorNames(self) -> list[str]:
+        """What `Options.anchorTensor` can name: the weights, their gradients and new values."""
+        if not self._compiled:
+            raise Error("The model must be compiled before calling getTensorNames. Call it first.")
+        trained = next(reversed(self._compiled.values())).trained
+        return [*self._tensors, *(prefix + name for prefix in PREFIXES for name in trained)]
+
+    @property
+    def rng_state(self) -> list[int]:
+        """Once it is set back, the same random numbers come again."""
+        return [self._seed, self._steps]
+
+    @rng_state.setter
+    def rng_state(self, state: Sequence[int]) -> None:
+        if len(state) != 2:
+            raise Error("The random state is an IPU's. Use Options.randomSeed instead.")
+        self._seed, self._steps = map(int, state)
+
+    save = compileAndExport = loadExecutable = refusing("An executable", NO_EXECUTABLE, Error)
 
     def train(self, mode: bool = True) -> Self:
         self.model.train(mode)

@@ -17,8 +17,8 @@ from popart._dataflow import positive_count
 from popart._errors import unknown_option
 from popart._options import HONOURED
 from popart._refused import refusing
-from poptorch._enums import OutputMode
 from poptorch._errors import ConfigFileError, Error, engine_errors
+from poptorch.enums import OutputMode
 
 
 class UnknownOption(Error, AttributeError):

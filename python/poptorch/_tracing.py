@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from poptorch._errors import Error
+from poptorch._structures import put_together, refuse_hidden_tensors, take_apart
 from poptorch._watcher import Watcher
 from recurra._torch.capture import Capture, Output, capture
 from recurra._torch.functions import unrecorded
@@ -67,8 +67,9 @@ class _Call:
             return self.watcher
 
         def call(*given: Any) -> list[Tensor]:
-            args, kwargs = pytree.tree_unflatten(given, structure)
-            results, trace.structure = pytree.tree_flatten(module(*args, **kwargs))
+            args, kwargs = put_together(given, structure)
+            results, trace.structure = take_apart(module(*args, **kwargs))
+            refuse_hidden_tensors(results)
             trace.leaves = [Tensor if isinstance(leaf, Tensor) else leaf for leaf in results]
             trace.leaves = [int(n) if isinstance(n, torch.SymInt) else n for n in trace.leaves]
             with unrecorded():

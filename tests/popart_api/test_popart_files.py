@@ -179,3 +179,11 @@ def test_the_transformer_converts_and_freezes():
     got = step(open_session(transformer.getModelProto(), [loss]), {"x": X.astype(np.float16)})[loss]
     assert got.dtype == np.float16
     assert_close(got, ((X @ weights["w"] + weights["b"]) ** 2).sum(), 2e-3)
+
+
+def test_a_weight_added_to_an_old_file_keeps_its_own_id():
+    model = onnx.load_from_string(unnamed(["input"] * 4)[0].getModelProto())
+    model.ClearField("producer_version")
+    builder = popart.Builder(model.SerializeToString())
+    added = builder.addInitializedInputTensor(np.float32([7]))
+    assert step(open_session(builder, [added]), {})[added] == 7

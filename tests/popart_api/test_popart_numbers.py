@@ -144,6 +144,44 @@ def test_a_float32_scalar_times_float16_is_float16():
     np.testing.assert_array_equal(got, np.float16([25000, 50000]), strict=True)
 
 
+@pytest.mark.parametrize("op", ["matmul", "add", "mul"])
+def test_float16_activations_train_float32_weights(op):
+    x, start = uniform(3, 3, dtype=np.float16), uniform(3, 3, seed=1)
+    builder = popart.Builder()
+    ids = [builder.addInputTensor("FLOAT16", [3, 3]), builder.addInitializedInputTensor(start)]
+    y = getattr(builder.aiOnnx, op)(ids)
+    session = open_session(builder, [y], loss=builder.aiGraphcore.l1loss([y], 9))
+    got, w = step(session, {ids[0]: x})[y], torch.tensor(start, requires_grad=True)
+    wanted = getattr(torch, op)(torch.tensor(x).double(), w.double())
+    wanted.abs().sum().backward()
+    assert got.dtype == np.float16
+    assert_close(got, wanted.detach(), 1e-3)
+    assert_close(device_weight(session, ids[1]), start - 0.1 * w.grad.numpy(), 1e-3)
+
+
+@pytest.mark.parametrize(("auto_pad", "first"), [("NOTSET", 0), ("SAME_UPPER", 1)])
+def test_convtranspose_crops_an_odd_number_at_poparts_end(auto_pad, first, tmp_path):
+    x, w = uniform(1, 1, 3), uniform(1, 1, 2)
+    got, session = one_op(
+        lambda b, ids: b.aiOnnx.convtranspose(ids, output_shape=[3], auto_pad=auto_pad), x, w
+    )
+    assert_close(got.ravel(), np.convolve(x.ravel(), w.ravel())[first : first + 3], 1e-6)
+    session.modelToHost(tmp_path / "m.onnx")
+    again = step(open_session(tmp_path / "m.onnx", ["ConvTranspose:0"]), {"input": x, "input/1": w})
+    np.testing.assert_array_equal(again["ConvTranspose:0"], got)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_scan_whose_body_keeps_the_axis_joins_its_outputs(axis):
+    def build(builder, ids):
+        body, shape = builder.createSubgraphBuilder(), [1, 3] if axis == 0 else [4, 1]
+        part = body.addInputTensor("FLOAT", shape)
+        body.addOutputTensor(body.aiOnnx.concat([part, part], axis))
+        return builder.aiOnnx.scan(ids, 1, body, 1, [axis], [0], [axis])[0]
+
+    np.testing.assert_array_equal(one_op(build, uniform(4, 3))[0], uniform(4, 3).repeat(2, axis))
+
+
 def test_one_hots_values_have_a_gradient():
     builder = popart.Builder()
     values = builder.addInitializedInputTensor(np.float32([-1, 1]))

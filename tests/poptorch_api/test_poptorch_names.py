@@ -1,6 +1,8 @@
 """PopTorch's own ops, optimizer arguments, saved state, options and loaders."""
 
+import collections
 import copy
+import dataclasses
 import pickle
 
 import pytest
@@ -159,3 +161,82 @@ def test_a_samplers_batches_are_joined(drop_last, wanted):
     )
     assert [batch.tolist() for batch in loader] == [[3, 1, 0, 4], *wanted]
     assert len(loader) == 1 + len(wanted)
+
+
+def test_every_tensor_name_can_be_anchored():
+    net, x = linear(), torch.randn(4, 3)
+    wrapper = poptorch.trainingModel(copy.deepcopy(net))
+    wrapper.compile(x)
+    options = poptorch.Options()
+    for name in wrapper.getTensorNames():
+        options.anchorTensor(name, name)
+    start, wrapper = net.head.bias.detach().clone(), poptorch.trainingModel(net, options)
+    wrapper(x)
+    moved = start - 0.01 * wrapper.getAnchoredTensor("Gradient___head.bias")
+    assert_same([wrapper.getAnchoredTensor("UpdatedVar___head.bias"), net.head.bias], [moved] * 2)
+
+
+def test_synthetic_data_takes_the_place_of_the_inputs():
+    options = poptorch.Options().enableSyntheticData(True)
+    y = poptorch.inferenceModel(Net(lambda net, x: 2 * x), options)(torch.zeros(10_000))
+    assert float(y.std()) == pytest.approx(2, abs=0.1)
+
+
+def test_automatic_loss_scaling_lifts_a_gradient_that_would_vanish():
+    def forward(net, x):
+        return poptorch.identity_loss((net.w.half() * x) * x, "sum")
+
+    moved = []
+    for automatic in (False, True):
+        net, options = Net(forward, w=nn.Parameter(torch.zeros(1))), poptorch.Options()
+        options.deviceIterations(20).Training.setAutomaticLossScaling(automatic)
+        poptorch.trainingModel(net, options)(torch.full((20,), 2.0**-14).half())
+        moved.append(bool(net.w < 0))
+    assert moved == [False, True]
+
+
+def test_a_parser_takes_apart_arguments_and_results():
+    class Box:
+        def __init__(self, content):
+            self.content = content
+
+    class Parser(poptorch.ICustomArgParser):
+        def yieldTensors(self, struct):
+            yield struct.content
+
+        def reconstruct(self, original_structure, tensor_iterator):
+            return Box(next(tensor_iterator))
+
+    traces = []
+    poptorch.registerCustomArgParser(Box, Parser())
+    wrapper = poptorch.inferenceModel(Net(lambda net, box: Box(-box.content)))
+    with poptorch.registerPreCompileHook(lambda: traces.append(1)):
+        for x in torch.randn(2, 3):
+            assert_same(wrapper(Box(x)).content, -x)
+    assert len(traces) == 1
+    poptorch.registerCustomArgParser(Box, None)
+    with pytest.raises(poptorch.Error, match="holds a Box"):
+        wrapper(Box(x))
+    with pytest.raises(poptorch.Error, match="gives a Box that holds tensors"):
+        poptorch.inferenceModel(Net(lambda net, x: (x, Box(-x))))(x)
+
+
+def test_a_subclass_of_dict_and_a_dataclass_carry_each_calls_tensors():
+    class Fields(collections.OrderedDict):
+        pass
+
+    result = dataclasses.make_dataclass("Result", ["fields"])
+    wrapper = poptorch.inferenceModel(Net(lambda net, given: result(Fields(y=-given["x"]))))
+    for x in torch.randn(2, 3):
+        got = wrapper(Fields(x=x)).fields
+        assert type(got) is Fields
+        assert_same(got["y"], -x)
+
+
+def test_times_and_the_random_state_are_reported():
+    wrapper, x = poptorch.inferenceModel(nn.Dropout()), torch.ones(100)
+    state, first = wrapper.rng_state, wrapper(x)
+    assert wrapper.getLatency()[2] > 0 < wrapper.compilationTime().total_seconds()
+    assert not torch.equal(wrapper(x), first)
+    wrapper.rng_state = state
+    assert torch.equal(wrapper(x), first)
