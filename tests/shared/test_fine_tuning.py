@@ -67,7 +67,12 @@ def test_a_voice_detector_learns_with_its_state_carried():
 
 
 @pytest.mark.parametrize(
-    ("script", "options", "least"), [("vowels.py", [], 95), ("tagger.py", ["--epochs", "1"], 80)]
+    ("script", "options", "least"),
+    [
+        ("vowels.py", [], 95),
+        ("tagger.py", ["--epochs", "1"], 80),
+        ("mamba.py", ["--epochs", "1"], 35),
+    ],
 )
 def test_an_example_reaches_its_accuracy(script, options, least):
     command = [sys.executable, EXAMPLES / "training" / script, DATA, *options]
