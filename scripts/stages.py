@@ -35,6 +35,7 @@ _KERNEL_TESTS = (
 )
 _WHEEL_TESTS = "tests/packaging/test_python_packages.py"
 _ACCEPTANCE_TESTS = 55
+_OUTSIDE_CHECKS = ("test_recurrences.py", "test_modules.py")
 # The CPU flag that each precision's dot-product kernels need.
 _DOT_PRODUCTS = {"avx512_bf16": "bf16", "avx512_vnni": "int8", "asimddp": "int8"}
 
@@ -176,6 +177,12 @@ def released() -> None:
     build_extension()
     for check in checks:
         run(PYTHON, check)
+
+
+@stage
+def checks() -> None:
+    """the outside checks in ../shared/checks of the features that are complete"""
+    _pytest(*_OUTSIDE_CHECKS, cwd=_shared() / "checks", PYTHONDONTWRITEBYTECODE="1")
 
 
 @stage
