@@ -119,7 +119,7 @@ OpDef random_row(std::string_view type, int inputs, InputRole role = InputRole::
   return {.type = type,
           .make = make<T>,
           .kind = OpKind::kOther,
-          .roles = {role},
+          .roles = inputs == 0 ? InputRoles{} : InputRoles{role},
           .min_inputs = inputs,
           .max_inputs = inputs,
           .keeps_half = true,
