@@ -3,7 +3,7 @@
 import builtins
 
 from popart import ReductionType, getLogger
-from poptorch import enums, optim, profiling, testing
+from poptorch import enums, optim, options, profiling, testing
 from poptorch._control import cond, for_loop
 from poptorch._data import AsynchronousDataAccessor, DataLoader
 from poptorch._decoder import ctc_beam_search_decoder
@@ -152,6 +152,7 @@ __all__ = [
     "nearest",
     "nop",
     "optim",
+    "options",
     "profiling",
     "recomputationCheckpoint",
     "registerCustomArgParser",

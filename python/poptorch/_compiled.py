@@ -27,6 +27,7 @@ from recurra._torch.lines import refusal
 
 # Before a weight's name, these name its gradient and its value after the update.
 PREFIXES = _GRADIENT, _UPDATED = popart.reservedGradientPrefix(), "UpdatedVar___"
+_LOSS_SCALE = "finalLossScale"
 
 
 def as_array(name: str, tensor: Tensor) -> Array:
@@ -66,7 +67,12 @@ class Compiled:
         usual = options._return_type or popart.AnchorReturnType("Final" if trace.loss else "All")
         anchors = dict.fromkeys(trace.outputs, usual)
         self.anchor_ids = {}
+        # The short names of the loss's scale, which is no tensor of the graph.
+        self.scale_anchors = []
         for short, (given, art) in options._anchors.items():
+            if given == _LOSS_SCALE and trainable is not None:
+                self.scale_anchors.append(short)
+                continue
             # PopTorch's own names for weights begin with "model.".
             name = given.removeprefix(_UPDATED)  # An anchored weight is the updated one.
             known = name.removeprefix(_GRADIENT) in weights

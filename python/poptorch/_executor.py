@@ -92,6 +92,9 @@ class PoplarExecutor(Timings):
                 result, self._anchored = compiled.run(inputs, self._stepper.updater.engine, key)
             finally:
                 self._announce([*compiled.trained, *compiled.changed], compiled)
+            for short in compiled.scale_anchors:
+                scale = self._stepper.loss_scale * compiled.engine.loss_factor()
+                self._anchored[short] = torch.tensor(scale)
             self._last_call = start, time.perf_counter(), self.options.device_iterations
             return result
 

@@ -296,6 +296,9 @@ class Options(_Group):
             "num_distributed_processes": self.Distributed.numProcesses,
         } | {name: getattr(self._session, name) for name in HONOURED}
 
+    def __repr__(self) -> str:
+        return f"Options({self.toDict()})"
+
     from_json = refusing("from_json", "Call the options' methods, or use loadFromFile.", Error)
 
     def clone(self) -> Any:

@@ -71,6 +71,10 @@ class Stepper:
             optimizer.register_load_state_dict_post_hook(_weakly(self._after_loading)),
         ]
 
+    @property
+    def loss_scale(self) -> float:
+        return self._settings.loss_scale
+
     def trainable(self, tensors: Mapping[str, Tensor]) -> list[str]:
         """The names of the optimizer's weights that are not frozen."""
         return [name for name in self._names if name in tensors and tensors[name].requires_grad]

@@ -20,6 +20,8 @@ _AFTER: Hooks = collections.OrderedDict()
 
 
 def _register(hooks: Hooks, hook: Callable[[], object]) -> RemovableHandle:
+    if not callable(hook):
+        raise Error(f"The hook is {hook!r}. Give a function without arguments.")
     handle = RemovableHandle(hooks)
     hooks[handle.id] = hook
     return handle

@@ -190,7 +190,9 @@ def test_automatic_loss_scaling_lifts_a_gradient_that_would_vanish():
     for automatic in (False, True):
         net, options = Net(forward, w=nn.Parameter(torch.zeros(1))), poptorch.Options()
         options.deviceIterations(20).Training.setAutomaticLossScaling(automatic)
-        poptorch.trainingModel(net, options)(torch.full((20,), 2.0**-14).half())
+        wrapper = poptorch.trainingModel(net, options.anchorTensor("scale", "finalLossScale"))
+        wrapper(torch.full((20,), 2.0**-14).half())
+        assert wrapper.getAnchoredTensor("scale") == (32768 if automatic else 1)
         moved.append(bool(net.w < 0))
     assert moved == [False, True]
 
@@ -240,3 +242,10 @@ def test_times_and_the_random_state_are_reported():
     assert not torch.equal(wrapper(x), first)
     wrapper.rng_state = state
     assert torch.equal(wrapper(x), first)
+
+
+@pytest.mark.parametrize("reduce", ["add", "multiply"])
+def test_scatter_with_a_reduction(reduce):
+    net = Net(lambda net, x, index: x.scatter(0, index, 1.5, reduce=reduce))
+    x, index = torch.randn(4), torch.tensor([2, 0, 2])
+    assert_same(poptorch.inferenceModel(net)(x, index), net(x, index))

@@ -165,6 +165,13 @@ def _scatter(call: Call, x: Value, dim: int, index: Value, source: Operand) -> V
     return _scattered(x, dim, index, source, "none")
 
 
+@rule("scatter.reduce", "scatter.value_reduce")
+def _scatter_with(
+    call: Call, x: Value, dim: int, index: Value, source: Operand, reduce: str
+) -> Value:
+    return _scattered(x, dim, index, source, "add" if reduce == "add" else "mul")
+
+
 @rule("scatter_add")
 def _scatter_add(call: Call, x: Value, dim: int, index: Value, source: Value) -> Value:
     return _scattered(x, dim, index, source, "add")
