@@ -60,7 +60,7 @@ def only(folder, pattern):
 
 def test_wheel_holds_the_packages_and_their_types(dist):
     names = set(zipfile.ZipFile(only(dist, "*.whl")).namelist())
-    packages = {"recurra", "popart", "poptorch"}
+    packages = {"recurra", "popart", "poptorch", "popdist"}
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == packages
     assert {"recurra/_core.pyi", *(f"{package}/py.typed" for package in packages)} <= names
     assert any(name.endswith("/LICENSE") for name in names)
