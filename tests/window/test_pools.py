@@ -1,10 +1,17 @@
 import numpy as np
 import pytest
+import torch
 from torch.nn import functional
 
 import recurra
 from support.models import op_model
-from support.oracles import assert_close, check_gradients, run_onnxruntime, run_recurra
+from support.oracles import (
+    assert_close,
+    check_gradients,
+    engine_gradients,
+    run_onnxruntime,
+    run_recurra,
+)
 from support.windows import check_against_pytorch
 
 POOLS = ["MaxPool", "AveragePool", "LpPool"]
@@ -78,6 +85,20 @@ def test_nan_wins_its_window(position, kernel, outputs):
         "MaxPool", [x], outputs=outputs, kernel_shape=[kernel], strides=[kernel]
     )
     np.testing.assert_array_equal(run_recurra(model, feeds)[0], x.reshape(1, 1, -1, kernel).max(-1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("length", [60, 61, 300])
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 3), (4, 4), (2, 4), (6, 4), (5, 5), (20, 20)])
+def test_maxima_at_wide_strides_and_their_ties_match_pytorch(kernel, stride, length, dtype):
+    rng = np.random.default_rng(0)
+    x = rng.integers(5, size=(2, 5, length)).astype(dtype)
+    model, feeds = op_model("MaxPool", [x], kernel_shape=[kernel], strides=[stride])
+    wanted = functional.max_pool1d(leaf := torch.tensor(x, requires_grad=True), kernel, stride)
+    wanted.backward(dy := torch.tensor(rng.integers(9, size=wanted.shape).astype(dtype)))
+    np.testing.assert_array_equal(run_recurra(model, feeds)[0], wanted.detach())
+    (got,) = engine_gradients(model, feeds, {model.graph.output[0].name: dy.numpy()}).values()
+    np.testing.assert_array_equal(got, leaf.grad)
 
 
 LARGE = {

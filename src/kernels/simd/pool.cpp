@@ -14,16 +14,35 @@ struct Sum : FoldSum {
   static constexpr float kStart = 0;
 };
 
-// At least a vector of results, whose first taps are kSpacing apart.
+// Where the windows of one plane run straight on into the next, they are all one plane.
+PoolRun joined_planes(PoolRun run) {
+  if (run.x_plane_stride == run.outputs * run.step &&
+      run.y_plane_stride == run.outputs * run.inner) {
+    run.outputs *= run.planes;
+    run.planes = 1;
+  }
+  return run;
+}
+
+// Calls body<kSpacing>(), as `load_spaced` takes it.
+template <class Body>
+void with_spacing(int64_t spacing, const Body& body) {
+  if (spacing == 1) return body.template operator()<1>();
+  if (spacing == 2) return body.template operator()<2>();
+  if (spacing == 4) return body.template operator()<4>();
+  body.template operator()<0>();
+}
+
+// At least a vector of results, whose first taps are `spacing` apart.
 template <class T, class Rule, int kSpacing>
-void reduce_row(const PoolRun& run, const T* x, int64_t count, T* y) {
+void reduce_row(const PoolRun& run, const T* x, int64_t count, int64_t spacing, T* y) {
   const auto scale = static_cast<T>(run.scale);
   for (int64_t next = 0; next < count; next += kLanesOf<T>) {
     const int64_t i = at_most(next, count - kLanesOf<T>);
     Vec<T> result = splat<T>(Rule::kStart);
     for (int64_t tap = 0; tap < run.taps; ++tap) {
-      const T* from = x + i * kSpacing + tap * run.tap_stride;
-      result = Rule{}(result, kSpacing == 1 ? load(from) : load_alternate(from));
+      result =
+          Rule{}(result, load_spaced<kSpacing>(x + i * spacing + tap * run.tap_stride, spacing));
     }
     store(y + i, result * scale);
   }
@@ -43,19 +62,24 @@ void reduce_one_by_one(const PoolRun& run, const T* x, T* y) {
 }
 
 template <class T, class Rule>
-void reduce(const PoolRun& run, const T* from, T* to) {
+void reduce(const PoolRun& given, const T* from, T* to) {
+  const PoolRun run = joined_planes(given);
+  // A long window of adjacent taps fills the vectors by itself.
+  const bool is_long = run.step > 2 && run.tap_stride == 1 && run.taps >= kLanesOf<T>;
   const int64_t count = run.outputs * run.inner;
   for (int64_t plane = 0; plane < run.planes; ++plane) {
     const T* x = from + plane * run.x_plane_stride;
     T* y = to + plane * run.y_plane_stride;
     if (run.step == run.inner && count >= kLanesOf<T>) {
-      reduce_row<T, Rule, 1>(run, x, count, y);
-    } else if (run.step == 2 && run.inner == 1 && count >= kLanesOf<T>) {
-      reduce_row<T, Rule, 2>(run, x, count, y);
+      reduce_row<T, Rule, 1>(run, x, count, 1, y);
+    } else if (run.inner == 1 && count >= kLanesOf<T> && !is_long) {
+      with_spacing(run.step, [&]<int kSpacing>() {
+        reduce_row<T, Rule, kSpacing>(run, x, count, run.step, y);
+      });
     } else {
       for (int64_t o = 0; o < run.outputs; ++o) {
         if (run.inner >= kLanesOf<T>) {
-          reduce_row<T, Rule, 1>(run, x + o * run.step, run.inner, y + o * run.inner);
+          reduce_row<T, Rule, 1>(run, x + o * run.step, run.inner, 1, y + o * run.inner);
         } else {
           reduce_one_by_one<T, Rule>(run, x + o * run.step, y + o * run.inner);
         }
@@ -103,14 +127,13 @@ template <class V, class Read>
 }
 
 // `count` windows whose first taps are `spacing` apart.
-template <class T>
+template <class T, int kSpacing>
 void route_row(const PoolRun& run, const T* x, const T* dy, int64_t count, int64_t spacing, T* dx) {
   const int64_t tap_stride = run.tap_stride;
   int64_t i = 0;
-  for (; spacing <= 2 && i + kLanesOf<T> <= count; i += kLanesOf<T>) {
+  for (; i + kLanesOf<T> <= count; i += kLanesOf<T>) {
     const auto chosen = first_maximum<Vec<T>>(run.taps, [&](int64_t tap) {
-      const T* from = x + i * spacing + tap * tap_stride;
-      return spacing == 1 ? load(from) : load_alternate(from);
+      return load_spaced<kSpacing>(x + i * spacing + tap * tap_stride, spacing);
     });
     for (int lane = 0; lane < kLanesOf<T>; ++lane) {
       dx[(i + lane) * spacing + chosen[lane] * tap_stride] += dy[i + lane];
@@ -124,15 +147,18 @@ void route_row(const PoolRun& run, const T* x, const T* dy, int64_t count, int64
 }
 
 template <class T>
-void route(const PoolRun& run, const T* x, const T* dy, T* dx) {
+void route(const PoolRun& given, const T* x, const T* dy, T* dx) {
+  const PoolRun run = joined_planes(given);
+  const int64_t spacing = run.inner == 1 ? run.step : 1;
   const bool one_row = run.step == run.inner || run.inner == 1;
   const int64_t rows = one_row ? 1 : run.outputs;
   for (int64_t plane = 0; run.taps > 0 && plane < run.planes; ++plane) {
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t from = plane * run.x_plane_stride + row * run.step;
-      route_row(run, x + from, dy + plane * run.y_plane_stride + row * run.inner,
-                one_row ? run.outputs * run.inner : run.inner, run.inner == 1 ? run.step : 1,
-                dx + from);
+      with_spacing(spacing, [&]<int kSpacing>() {
+        route_row<T, kSpacing>(run, x + from, dy + plane * run.y_plane_stride + row * run.inner,
+                               one_row ? run.outputs * run.inner : run.inner, spacing, dx + from);
+      });
     }
   }
 }

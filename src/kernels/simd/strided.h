@@ -23,6 +23,30 @@ template <class T, int... kLane>
   }
 }
 
+/// from[0], from[4], from[8] and so on; touches nothing past the last of them.
+template <class T, int... kLane>
+[[gnu::always_inline]] inline Vec<T> load_every_fourth(const T* from) {
+  constexpr int kCount = kLanesOf<T>;
+  if constexpr (sizeof...(kLane) < kCount) {
+    return load_every_fourth<T, kLane..., sizeof...(kLane)>(from);
+  } else {
+    return __builtin_shufflevector(load_alternate(from), load_alternate(from + 2 * kCount - 2),
+                                   (2 * kLane + (2 * kLane < kCount ? 0 : 1))...);
+  }
+}
+
+/// from[0], from[spacing] and so on. kSpacing is that, or 0 for any.
+template <int kSpacing, class T>
+[[gnu::always_inline]] inline Vec<T> load_spaced(const T* from, int64_t spacing) {
+  if constexpr (kSpacing == 1) return load(from);
+  if constexpr (kSpacing == 2) return load_alternate(from);
+  if constexpr (kSpacing == 4) return load_every_fourth(from);
+  Vec<T> value = {};
+  for_each_index<kLanesOf<T>>([&](int lane)
+                                  RECURRA_INLINE_LAMBDA { value[lane] = from[lane * spacing]; });
+  return value;
+}
+
 /// A load into a register, which the compiler cannot repeat as an operand of each of its uses.
 [[gnu::always_inline]] inline Floats load_once(const float* from) {
   Floats value = load(from);
