@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import onnx
 import pytest
 import torch
@@ -69,6 +70,44 @@ def test_steps(name):
     w, xs = leaf(4, 4), leaf(6, 3, 4)
     first, step = STEPS[name][0](w), lambda state, x: STEPS[name][1](w, state, x)
     assert_same_with_gradients(scan(step, first, xs), loop(step, first, xs), [w, xs])
+
+
+def test_a_step_that_ran_before_is_followed_through_every_change():
+    w, v, h, table = leaf(4, 4), leaf(4, 4), randn(3, 4), np.ones(4)
+    script = torch.jit.CompilationUnit("def f(x):\n return x.sin()\n").f
+    tails = [
+        lambda y: y,
+        lambda y: y * 2,
+        lambda y: y * 3,
+        lambda y: y @ w.contiguous(),
+        lambda y: y @ v.contiguous(),
+        lambda y: y @ v.detach(),
+        torch.no_grad()(lambda y: y @ v),
+        lambda y: y.max(1, keepdim=True).values * y[:, :1],
+        lambda y: y.max(1, keepdim=True).values * y[:, 1:2],
+        lambda y: y * torch.tensor(table),
+        lambda y: y * torch.from_numpy(table),
+        script,
+        lambda y: w,
+        lambda y: v,
+    ]
+    for tail in tails:
+        for steps in (5, 5, 7):
+            table += 1
+
+            def step(h, x, tail=tail):
+                return (h @ w + x).tanh(), tail(h * x)
+
+            xs = leaf(steps, 3, 4)
+            assert_same_with_gradients(scan(step, h, xs), loop(step, h, xs), [w, v, xs])
+
+
+def test_a_step_that_ran_before_computes_nothing_in_pytorch():
+    cell, h = nn.GRUCell(4, 4), torch.zeros(3, 4)
+    for steps in (5, 7):
+        with torch.profiler.profile() as profile:
+            scan(lambda h, x: (cell(x, h), None), h, torch.randn(steps, 3, 4))
+        assert any(event.name == "aten::gru_cell" for event in profile.events()) == (steps == 5)
 
 
 def test_it_is_one_autograd_node():

@@ -39,7 +39,7 @@ def _put_together(form: Form, leaves: Iterator[Any]) -> Any:
     kind, keys, forms = form
     items = [_put_together(inner, leaves) for inner in forms]
     if keys is None:
-        return tuple.__new__(kind, items) if hasattr(kind, "_fields") else kind(items)
+        return tuple.__new__(kind, items) if hasattr(kind, "_make") else kind(items)
     named = dict(zip(keys, items, strict=True))
     if not issubclass(kind, Mapping):
         record = kind.__new__(kind)

@@ -1,7 +1,7 @@
 """A scan as one autograd function over the engine.
 
-The step is recorded on every call, and the recording looks up the plan. So nothing that the step
-closes over is ever stale.
+Python runs the step on every call: against its last script, or else to record it. So nothing that
+the step closes over is ever stale.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ import torch
 from torch import Tensor
 
 from recurra import _core
-from recurra._torch.functions import Functions
 from recurra._torch.graph import Graph, Node, Value, is_random
 from recurra._torch.loop import Step, record_scan, watch_python_state
 from recurra._torch.programs import as_array
 from recurra._torch.recorder import Recorder
+from recurra._torch.script import Script, ScriptWriter
 from recurra._torch.surroundings import random_state, refuse_python_randomness
 from recurra._torch.writer import Port, serialize
 from recurra.nn._function import first_derivatives, layer_options
@@ -38,6 +38,8 @@ class _Plan(NamedTuple):
 
 
 _plans: collections.OrderedDict[Hashable, _Plan] = collections.OrderedDict()
+_scripts: collections.OrderedDict[Hashable, tuple[Script | None, _Plan]] = collections.OrderedDict()
+"""The last of each step function."""
 _lock = threading.Lock()
 
 
@@ -69,6 +71,48 @@ def _make_plan(recorder: Recorder, outputs: list[Value]) -> _Plan:
     return _Plan(engine, wanted, seeded, len(outputs), any(map(is_random, graph.nodes)))
 
 
+def _remember(cache: collections.OrderedDict[Hashable, Any], key: Hashable, entry: object) -> None:
+    with _lock:
+        cache[key] = entry
+        cache.move_to_end(key)
+        if len(cache) > _MOST_PLANS:
+            cache.popitem(last=False)
+
+
+def _record(
+    user_step: object, step: Step, tensors: Sequence[Sequence[Tensor]], reverse: bool, is_new: bool
+) -> tuple[_Plan, list[Tensor], Script | None]:
+    """The plan, which the recording looks up, and its inputs."""
+    records_gradients = torch.is_grad_enabled()
+
+    def run(is_watched: bool = False) -> tuple[ScriptWriter, list[Value], Hashable]:
+        recorder = Recorder(Graph(), lambda tensor: records_gradients and tensor.requires_grad)
+        check = watch_python_state(user_step, recorder) if is_watched else None
+        try:
+            with (writer := ScriptWriter(recorder)).capturing():
+                noted = writer.around(step, tensors)
+                final, stacked = record_scan(recorder, noted, tensors[0], tensors[1], reverse)
+        finally:
+            recorder.graph.is_closed = True
+        if check is not None:
+            check()
+        outputs = [value for _, value in final + stacked]
+        inputs = tuple((value.rank, value.tracked) for _, value in recorder.outer)
+        ends = tuple(value.id for value in outputs)
+        return writer, outputs, (tuple(recorder.graph.made), inputs, ends, torch.get_num_threads())
+
+    before = random_state()
+    writer, outputs, signature = run(is_watched=is_new)
+    if random_state() != before:
+        refuse_python_randomness(run)
+    if (plan := _plans.get(signature)) is None:
+        if not is_new:
+            writer, outputs, signature = run(is_watched=True)
+        plan = _make_plan(writer.recorder, outputs)
+    _remember(_plans, signature, plan)
+    return plan, [owner.tensor for owner, _ in writer.recorder.outer], writer.script()
+
+
 def run_scan(
     user_step: object,
     step: Step,
@@ -76,41 +120,15 @@ def run_scan(
     sequences: Sequence[Tensor],
     reverse: bool,
 ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-    records_gradients = torch.is_grad_enabled()
-
-    def record(is_watched: bool = False) -> tuple[Recorder, list[Value]]:
-        recorder = Recorder(Graph(), lambda tensor: records_gradients and tensor.requires_grad)
-        check = watch_python_state(user_step, recorder) if is_watched else None
-        try:
-            with Functions(recorder).capturing():
-                final, stacked = record_scan(recorder, step, states, sequences, reverse)
-        finally:
-            recorder.graph.is_closed = True
-        if check is not None:
-            check()
-        return recorder, [value for _, value in final + stacked]
-
-    def signature(recorder: Recorder, outputs: list[Value]) -> Hashable:
-        inputs = [(value.rank, value.tracked) for _, value in recorder.outer]
-        ends = tuple([value.id for value in outputs])
-        return tuple(recorder.graph.made), tuple(inputs), ends, torch.get_num_threads()
-
-    before = random_state()
-    recorder, outputs = record()
-    if random_state() != before:
-        refuse_python_randomness(record)
-    with _lock:
-        if (plan := _plans.get(key := signature(recorder, outputs))) is not None:
-            _plans.move_to_end(key)
-    if plan is None:
-        recorder, outputs = record(is_watched=True)
-        plan = _make_plan(recorder, outputs)
-        with _lock:
-            _plans[signature(recorder, outputs)] = plan
-            if len(_plans) > _MOST_PLANS:
-                _plans.popitem(last=False)
+    tensors, shapes = (states, sequences), tuple([state.shape for state in states])
+    code = getattr(user_step, "__code__", type(user_step))
+    key: Any = code, shapes, reverse, torch.is_grad_enabled(), torch.get_num_threads()
+    script, plan = _scripts.get(key) or (None, None)
+    inputs = None if script is None else script.follow(step, tensors)
+    if inputs is None or plan is None:
+        plan, inputs, script = _record(user_step, step, tensors, reverse, plan is None)
+        _remember(_scripts, key, (script, plan))
     random_key = int(torch.randint(1, 1 << 62, ())) if plan.is_random else 0
-    inputs = [owner.tensor for owner, _ in recorder.outer]
     results = _Scan.apply(plan, random_key, *inputs)  # type: ignore[no-untyped-call]
     return results[: len(states)], results[len(states) :]
 
