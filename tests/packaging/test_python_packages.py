@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import onnx
@@ -69,6 +70,14 @@ def test_wheel_holds_the_packages_and_their_types(dist):
 def test_wheel_needs_no_library_outside_manylinux(dist):
     report = run(sys.executable, "-m", "auditwheel", "show", only(dist, "*.whl"), cwd=dist)
     assert 'consistent with the following platform tag: "manylinux_' in " ".join(report.split())
+
+
+def test_the_oldest_typer_allowed_shows_the_help(tmp_path):
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (oldest,) = (need.replace(">=", "==") for need in needs if need.startswith("typer"))
+    run(sys.executable, "-m", "pip", "install", "--target", ".", oldest, cwd=tmp_path)
+    path = os.pathsep.join([str(tmp_path), str(ROOT / "python")])
+    assert "Usage" in run(sys.executable, "-m", "recurra", "--help", cwd=ROOT, PYTHONPATH=path)
 
 
 @pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
