@@ -74,25 +74,29 @@ def accuracy(predict: Callable[[dict[str, Tensor]], Tensor], test: list[Batch]) 
     return right / sum(int((tags != IGNORED).sum()) for _, tags in test)
 
 
-def with_recurra(net: Tagger, train: list[Batch], test: list[Batch], threads: int) -> Result:
-    start = time.perf_counter()
+def train_with_recurra(net: Tagger, batches: list[Batch], threads: int) -> recurra.Trainer:
     adam = recurra.optim.Adam(RATE)
     trainer = recurra.Trainer(net, "cross_entropy", adam, CLIP_NORM, threads=threads)
-    for feeds, tags in train:
+    for feeds, tags in batches:
         trainer.step(feeds, tags)
-    seconds = time.perf_counter() - start
-    return Result(accuracy(trainer.predict, test), seconds)
+    return trainer
 
 
-def with_pytorch(net: Tagger, train: list[Batch], test: list[Batch]) -> Result:
+def train_with_pytorch(net: Tagger, batches: list[Batch]) -> None:
     adam = torch.optim.Adam(net.parameters(), RATE, fused=True)
-    start = time.perf_counter()
-    for feeds, tags in train:
+    for feeds, tags in batches:
         adam.zero_grad()
         nn.functional.cross_entropy(net(**feeds).flatten(0, 1), tags.flatten()).backward()
         nn.utils.clip_grad_norm_(net.parameters(), CLIP_NORM)
         adam.step()
-    seconds = time.perf_counter() - start
+
+
+def timed(train: Callable[[Tagger], object], start: Tagger, test: list[Batch]) -> Result:
+    net = copy.deepcopy(start)
+    torch.optim.Adam(net.parameters())  # Its first use imports much, which is not training.
+    began = time.perf_counter()
+    train(net)
+    seconds = time.perf_counter() - began
     return Result(accuracy(lambda feeds: net(**feeds), test), seconds)
 
 
@@ -108,8 +112,8 @@ def main() -> None:
         epochs = (rng.sample(sentences, len(sentences)) for _ in range(arguments.epochs))
         train = [batch for epoch in epochs for batch in vocabulary.batches(epoch)]
         net = Tagger(len(vocabulary.words), len(vocabulary.tags))
-        ours = with_recurra(copy.deepcopy(net), train, test, arguments.threads)
-        return ours, with_pytorch(net, train, test)
+        ours = timed(lambda net: train_with_recurra(net, train, arguments.threads), net, test)
+        return ours, timed(lambda net: train_with_pytorch(net, train), net, test)
 
     report(arguments.seeds, run)
 
