@@ -1,9 +1,11 @@
 """What people write in modules trains as it does in PyTorch, or is refused at its line."""
 
 import argparse
+import collections
 import copy
 import dataclasses
 import inspect
+import itertools
 import random
 
 import numpy as np
@@ -125,6 +127,10 @@ MODULES = {
     "branch_on_a_size": lambda: after_linear(lambda y: y.tanh() if y.size(0) > 3 else y),
     "size_of_a_selection": lambda: after_linear(lambda y: y / (1 + len(y[y > 0]))),
     "cut_by_the_data": lambda: after_linear(lambda y: y + y[: (y[:, 0, 0] > 0).sum()].sum(0)),
+    "numpy_of_a_size": lambda: after_linear(
+        lambda y: y * torch.tensor(np.sin(np.arange(y.shape[0])))[:, None, None]
+    ),
+    "a_true_int": lambda: after_linear(lambda y: y * int.bit_length(y.shape[0])),
     "is_an_int": lambda: after_linear(lambda y: y * (2 if isinstance(y.shape[0], int) else 3)),
     "torchscript": lambda: after_linear(
         torch.jit.CompilationUnit("def f(y):\n return y / y.size(0)\n").f
@@ -314,6 +320,28 @@ def test_a_loss_may_close_over_a_number_or_the_trainer():
         twins.run((3, 4))
 
 
+def test_a_loss_may_read_an_iterator_a_scheduler_or_a_mapping():
+    def by_iterator(y, _):
+        return y.mean() * next(counts)
+
+    def by_scheduler(y, _):
+        return y.mean() * scheduler.get_last_lr()[0]
+
+    def by_mapping(y, _):
+        return y.mean() * options["gain"]
+
+    for loss in (by_iterator, by_scheduler, by_mapping):
+        counts, options = itertools.count(1), collections.UserDict()
+        sgd = torch.optim.SGD([torch.ones(1)], 1)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(sgd, lambda step: step + 1)
+        trainer, x = recurra.Trainer(net := nn.Linear(2, 2), loss), torch.ones(2)
+        for gain in (1, 2, 3):
+            options["gain"], wanted = gain, gain * net(x).mean().item()
+            assert trainer.step(x) == pytest.approx(wanted)
+            sgd.step()
+            scheduler.step()
+
+
 def test_a_count_in_forward_goes_on_and_warns_if_it_is_read():
     def counting(net, x):
         net.count += 1
@@ -388,10 +416,11 @@ def test_what_a_capture_would_get_wrong_is_refused_at_its_line(message, tail):
 
 @pytest.mark.parametrize("on_module", [False, True])
 def test_a_hook_on_a_gradient_is_refused(on_module):
-    net = nn.Linear(4, 4)
+    trainer = recurra.Trainer(net := nn.Linear(4, 4))
+    trainer.step(torch.randn(3, 4), torch.randn(3, 4))
     net.register_full_backward_hook(print) if on_module else net.bias.register_hook(torch.neg)
     with pytest.raises(recurra.Error, match="hook on its gradient"):
-        recurra.Trainer(net).step(torch.randn(3, 4), torch.randn(3, 4))
+        trainer.step(torch.randn(3, 4), torch.randn(3, 4))
 
 
 def test_a_parameter_outside_the_module_is_reported():

@@ -85,6 +85,20 @@ def test_a_loss_by_name_with_adam_and_clipping(name, function, target):
     assert_same(state(net), state(twin), 1e-7)
 
 
+@pytest.mark.parametrize("decay", [0, 0.1])
+@pytest.mark.parametrize("name", ["Adam", "AdamW"])
+def test_adam_on_a_table_of_which_few_rows_are_read(name, decay):
+    twin = copy.deepcopy(net := nn.Embedding(300, 24).double())
+    trainer = recurra.Trainer(net, optimizer=getattr(optim, name)(0.1, weight_decay=decay))
+    adam = getattr(torch.optim, name)(twin.parameters(), 0.1, weight_decay=decay)
+    for words in (torch.arange(100, 160), *torch.randint(300, (3, 9))):
+        adam.zero_grad()
+        F.mse_loss(twin(words), target := randn(len(words), 24)).backward()
+        adam.step()
+        trainer.step(words, target)
+    assert_same(state(net), state(twin))
+
+
 def test_arrays_take_the_modules_element_type():
     net, (x, y) = Tagger().eval(), data()
     wanted = F.l1_loss(net(x.float()), y.float()).item()

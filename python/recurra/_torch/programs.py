@@ -36,7 +36,7 @@ def as_array(tensor: Tensor) -> NDArray[Any]:
 
 
 def _kind(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.dtype, tensor.shape, tensor.requires_grad
+    return tensor.dtype, tensor.shape, tensor.requires_grad, bool(tensor._backward_hooks)
 
 
 class Program:
@@ -44,7 +44,7 @@ class Program:
 
     def __init__(self, made: Capture, engine: _core.CapturedPass, argument_count: int) -> None:
         self.engine, self.result, self.effects = engine, made.result, made.effects
-        self.is_repeatable = made.unrepeatable is None
+        self.unrepeatable = made.unrepeatable
         self.guard_lines = [guard.line for guard in made.graph.guards.values()]
         self.inputs: list[Any] = [None] * len(made.inputs)
         """Those of the last run."""
@@ -62,9 +62,9 @@ class Program:
     def take_tensors(self, held: Sequence[Tensor], on_move: Callable[[], None]) -> bool:
         """Whether the surroundings' tensors are of the kinds that were captured."""
         tensors = [held[where] if type(where) is int else where for _, where in self._held]
-        stamps = [(id(t), t.data_ptr(), t.dtype, t.shape, t.requires_grad) for t in tensors]
+        stamps = [(id(tensor), tensor.data_ptr(), _kind(tensor)) for tensor in tensors]
         if stamps != self._stamps:
-            if list(map(_kind, tensors)) != self._kinds:
+            if [stamp[2] for stamp in stamps] != self._kinds:
                 return False
             on_move()
             for (n, _), tensor in zip(self._held, tensors, strict=True):
@@ -171,7 +171,9 @@ class Programs:
                 "decisions clear of random numbers and of rounding.",
                 program.guard_lines[flags.argmin() - 1],
             )
-        if program.is_repeatable:
+        if program.unrepeatable is not None:
+            self._cause = repr(program.unrepeatable)
+        else:
             known[:] = [program, *known][:_MOST_RIVALS]
             self._keep(program)
         self._count_capture((kin, own))
@@ -216,11 +218,17 @@ class Programs:
             family.open *= family.futile < _MOST_FUTILE_CAPTURES
             return build(context.surroundings, ())
         shaped = {n for n, part in enumerate(own) if isinstance(part, torch.Size) and part}
-        program = build(context.surroundings, family.changing | shaped)
-        fixed = {n: part for n, part in enumerate(own) if n not in family.changing | shaped}
-        family.open = [(fixed, program), *family.open][: 2 * _MOST_RIVALS]
         family.futile += 1
-        return program
+        try:
+            program = build(context.surroundings, family.changing | shaped)
+        except Exception:
+            # Some code takes nothing but a true int. A fault of the call's own comes again.
+            pass
+        else:
+            fixed = {n: part for n, part in enumerate(own) if n not in family.changing | shaped}
+            family.open = [(fixed, program), *family.open][: 2 * _MOST_RIVALS]
+            return program
+        return build(context.surroundings, ())
 
     def _keep(self, program: Program) -> None:
         self._by_age[program] = None

@@ -12,7 +12,7 @@ import functools
 import random
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,6 +107,8 @@ class Reach:
         self.containers: list[tuple[Any, str]] = []
         self.arrays: list[tuple[Any, str]] = []
         self.generators: list[Any] = []
+        self.iterators: list[str] = []
+        """The names of those that the code may advance, whose state nothing shows."""
         self._names = {"__call__", "__getattr__", "__getitem__", "forward"}
         self._added_to, self._reads = set[str](), set[str]()
         self._seen: dict[object, object] = {}
@@ -118,6 +120,7 @@ class Reach:
                 self._visit(*self._pending.pop())
             self._take_named()
         self._drop_records()
+        self.iterators *= "next" in self._names
 
     def _is_new(self, key: object, kept: object) -> bool:
         is_new = key not in self._seen
@@ -184,6 +187,8 @@ class Reach:
             self.arrays.append((value, name))
         elif isinstance(value, GENERATORS):
             self.generators.append(value)
+        elif isinstance(value, Iterator):
+            self.iterators.append(name)
         elif not isinstance(value, type | types.ModuleType):
             self._visit_object(value)
         elif not _is_foreign(value):
@@ -228,15 +233,28 @@ class Reach:
         ]
         self.containers.append((members, kind.__name__))
         is_module = isinstance(value, nn.Module)
+        # Any of these, such as a scheduler's get_last_lr, may read any of the numbers.
+        unseen_methods = [
+            key
+            for base in (() if is_module else kind.__mro__)
+            for key, member in vars(base).items()
+            if isinstance(member, types.FunctionType) and is_library(member.__code__.co_filename)
+        ]
         for key, member in members.items():
             # PyTorch's own code reads these.
             is_read = key in _OF_EVERY_MODULE or isinstance(member, (*PLAIN, tuple, Tensor))
             if is_module and key in _CACHES:
                 continue
-            if is_module and (is_read or _is_foreign(kind)):
+            if isinstance(value, Mapping) or (is_module and (is_read or _is_foreign(kind))):
                 self._add(members, key, key)
             else:
                 self._unnamed.append(Place(members, key, key))
+            if isinstance(member, PLAIN) or (type(member) is list and _is_plain(member)):
+                self._unnamed += [Place(members, key, method) for method in unseen_methods]
+
+
+def _is_plain(items: list[Any]) -> bool:
+    return all(isinstance(item, PLAIN) for item in items)
 
 
 def _holds(place: Place, kind: Any) -> bool:

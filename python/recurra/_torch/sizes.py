@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from recurra._torch.graph import Guard, Integer, Value
@@ -125,6 +126,9 @@ class Size(torch.SymInt):
 
     def __float__(self) -> float:
         return float(int(self))
+
+    def __array__(self, dtype: Any = None, copy: object = None) -> Any:
+        return np.array(int(self), dtype)
 
     def __bool__(self) -> bool:
         return bool(self != 0)

@@ -58,6 +58,7 @@ class Surroundings:
     def __init__(self, roots: Iterable[object]) -> None:
         reach = Reach(roots)
         self.generators, self.tallies = reach.generators, reach.tallies
+        self._iterators = reach.iterators
         self._slots = [place for place in reach.places if is_tensors(_at(place))]
         self._places = [place for place in reach.places if not is_tensors(_at(place))]
         self._holders = [place.holder for place in self._places]
@@ -134,7 +135,7 @@ class Surroundings:
             tallies = map(Change, self.tallies, counts, map(_at, self.tallies))
             changes += [change for change in tallies if change.old != change.new]
             sequences = [n for n in self._resized(object) if n not in self._resized(dict)]
-            return changes, next(iter(sequences + self._changed_content()), None)
+            return changes, next(iter(sequences + self._changed_content() + self._iterators), None)
 
         return find_changes
 
