@@ -14,14 +14,18 @@ from popart._protos import STREAM_MODE, reads
 from popart._scope import Scope
 from popart._tensors import Array
 
+_BYTE_RANGES = {"bool": (0, 2), "int8": (-128, 128), "uint8": (0, 256)}
+
 
 def synthetic_array(mode: SyntheticDataMode, shape: list[int], dtype: str) -> Array:
-    """Integers are 0, which is a valid index and label."""
+    """Integers of more than 8 bits are 0, which is a valid index and label."""
     rng = np.random.default_rng(0)
     if mode is SyntheticDataMode.RandomNormal and dtype.startswith("float"):
         return rng.standard_normal(shape, np.float32).astype(dtype)
     if mode is SyntheticDataMode.RandomUniform and dtype.startswith("float"):
         return rng.random(shape, np.float32).astype(dtype)
+    if mode is SyntheticDataMode.RandomUniform and dtype in _BYTE_RANGES:
+        return rng.integers(*_BYTE_RANGES[dtype], shape).astype(dtype)
     return np.zeros(shape, dtype)
 
 

@@ -121,7 +121,10 @@ class PoplarExecutor(Timings):
         compiled = self._compiled.pop(signature, None)
         if compiled is None:
             with self._compiling():
-                trace = trace_call(self.model, self._tensors, parts, structure, self._trains)
+                strided = self.options._session.groupNormStridedChannelGrouping
+                trace = trace_call(
+                    self.model, self._tensors, parts, structure, self._trains, strided
+                )
                 compiled = Compiled(trace, self._arrays, self.options, trainable)
             if len(self._compiled) == _MOST_TRACES:
                 del self._compiled[next(iter(self._compiled))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -59,11 +60,18 @@ def _hidden_state(name: str) -> Error:
 class _Call:
     """One capture of the call."""
 
-    def __init__(self, module: nn.Module, leaves: Sequence[Any], structure: Any, train: bool):
+    def __init__(
+        self,
+        module: nn.Module,
+        leaves: Sequence[Any],
+        structure: Any,
+        train: bool,
+        strided_groups: bool,
+    ) -> None:
         self.trace = trace = Trace()
 
         def watch(recorder: Recorder) -> Watcher:
-            self.watcher = Watcher(recorder)
+            self.watcher = Watcher(recorder, strided_groups)
             return self.watcher
 
         def call(*given: Any) -> list[Tensor]:
@@ -134,12 +142,14 @@ def trace_call(
     leaves: Sequence[Any],
     structure: Any,
     train: bool,
+    strided_groups: bool,
 ) -> Trace:
     """Traces `module(*args, **kwargs)`, which `leaves` and `structure` give in flat form."""
-    call = _Call(module, leaves, structure, train)
+    make_call = functools.partial(_Call, module, leaves, structure, train, strided_groups)
+    call = make_call()
     made, trace = call.made, call.trace
     names = {id(tensor): name for name, tensor in weights.items()}
-    _keep_records(module, call, lambda: _Call(module, leaves, structure, train), weights)
+    _keep_records(module, call, make_call, weights)
     if train and (
         call.watcher.saw_gradient_hooks or any(t._backward_hooks for t in weights.values())
     ):

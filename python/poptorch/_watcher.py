@@ -20,6 +20,7 @@ _LAYERS = frozenset(
     {"bilinear", "bmm", "linear", "matmul", "mm", "gru", "lstm", "rnn_relu", "rnn_tanh"}
     | {f"conv{kind}{axes}d" for kind in ("", "_transpose") for axes in (1, 2, 3)}
 )
+_GROUP_NORM_ARGUMENTS = ("input", "num_groups", "weight", "bias", "eps", "cudnn_enabled")
 _MIXED = {torch.float16, torch.float32}
 
 
@@ -28,8 +29,9 @@ class Watcher(Functions):
 
     allows_python_randomness = True
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, strided_groups: bool) -> None:
         super().__init__(recorder)
+        self._strided_groups = strided_groups
         self._losses: list[Tensor] = []
         self.checkpoints: list[Value] = []
         self.saw_gradient_hooks = False
@@ -45,6 +47,14 @@ class Watcher(Functions):
         elif name == "batch_norm" and func is torch.batch_norm and args[0].dtype == torch.float16:
             wide = [_like(args[0].float(), argument) for argument in args]
             return super().call(name, func, wide, kwargs).half()
+        elif func is torch.group_norm and self._strided_groups:
+            given = dict(zip(_GROUP_NORM_ARGUMENTS, args, strict=False)) | kwargs
+            groups = given["num_groups"]
+            for key, axis in (("input", 1), ("weight", 0), ("bias", 0)):
+                if given.get(key) is not None:
+                    given[key] = _dealt(given[key], axis, groups)
+            y = super().call(name, func, [], given)
+            return _dealt(y, 1, y.shape[1] // groups)
         elif name == "_pad_packed_sequence" and isinstance(args[4], torch.SymInt):
             # A call's results have one shape, whatever its longest row.
             args = [*args[:4], self._padded_lengths.get(id(args[1]), args[4])]
@@ -93,6 +103,11 @@ def _like(model: Tensor, argument: Any) -> Any:
         return type(argument)([_like(model, item) for item in argument])
     is_mixed = isinstance(argument, Tensor) and {model.dtype, argument.dtype} == _MIXED
     return argument.to(model.dtype) if is_mixed else argument
+
+
+def _dealt(x: Tensor, axis: int, piles: int) -> Tensor:
+    """Reorders an axis so that entries which were `piles` apart are neighbours."""
+    return torch.unflatten(x, axis, (-1, piles)).transpose(axis, axis + 1).flatten(axis, axis + 1)
 
 
 def active_watcher() -> Watcher | None:

@@ -69,6 +69,16 @@ def test_synthetic_data_takes_the_place_of_the_inputs(mode, mean, spread):
     assert (got.mean(), got.std()) == pytest.approx((mean, spread), abs=0.05)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "least", "most"), [("BOOL", 0, 1), ("INT8", -128, 127), ("UINT8", 0, 255)]
+)
+def test_uniform_synthetic_bytes_take_every_value(dtype, least, most):
+    builder = popart.Builder()
+    y = builder.aiOnnx.cast([builder.addInputTensor(dtype, [10_000])], "FLOAT")
+    session = open_session(builder, [y], syntheticDataMode=popart.SyntheticDataMode.RandomUniform)
+    assert np.unique(step(session, {})[y]).tolist() == list(range(least, most + 1))
+
+
 def test_replicas_share_a_broadcast_input_and_need_no_unused_one():
     builder = popart.Builder()
     shared = builder.addInputTensor(

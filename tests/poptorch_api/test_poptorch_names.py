@@ -78,6 +78,43 @@ def test_lamb_steps_alike_in_the_engine_and_in_pytorch(corrected):
         assert_same(wrapper(x), eager_step(reference, eager, x))
 
 
+def test_adamw_without_bias_correction():
+    net, x = linear(), torch.randn(4, 3)
+    reference = twin(net)
+    optimizer = poptorch.optim.AdamW(
+        net.parameters(), 0.1, (0.8, 0.9), 0.5, 0, bias_correction=False
+    )
+    poptorch.trainingModel(net, None, optimizer)(x)
+    reference(x.double())[1].backward()
+    w = reference.head.weight
+    assert_same(net.head.weight, w - 0.1 * 0.2 * w.grad / ((0.1 * w.grad**2).sqrt() + 0.5))
+
+
+@pytest.mark.parametrize("form", ["module", "keywords"])
+def test_strided_groups_are_every_nth_channel(form):
+    def forward(net, x):
+        if form == "module":
+            return squares(net.norm(x))
+        return squares(torch.group_norm(x, num_groups=2, weight=net.norm.weight) + bias(net))
+
+    def bias(net):
+        return net.norm.bias[:, None]
+
+    net, x = Net(forward, norm=nn.GroupNorm(2, 6)), torch.randn(3, 6, 5)
+    for weight in net.parameters():
+        nn.init.normal_(weight)
+    reference, plain = twin(net), x.double()
+    for group in range(2):
+        plain[:, group::2] = nn.functional.group_norm(plain[:, group::2], 1)
+    wanted = squares(plain * reference.norm.weight[:, None] + bias(reference))
+    wanted[1].backward()
+    options = poptorch.Options()
+    options._Popart.set("groupNormStridedChannelGrouping", True)
+    optimizer = poptorch.optim.SGD(net.parameters(), 0.1)
+    assert_same(poptorch.trainingModel(net, options, optimizer)(x), wanted)
+    assert_same(list(net.parameters()), [w - 0.1 * w.grad for w in reference.parameters()])
+
+
 def test_tensorflows_rmsprop():
     net, x = linear(), torch.randn(4, 3)
     reference = twin(net)
