@@ -57,6 +57,23 @@ def cell_loop(net, x):
     return outputs
 
 
+def filled(make):
+    def run(y):
+        outputs, h = make(y), 0
+        for t in range(y.size(1)):
+            outputs[:, t, :] = h = torch.tanh(h + y[:, t])
+        return outputs
+
+    return after_linear(run)
+
+
+def through_an_earlier_view(y):
+    outputs = torch.zeros(y.shape, dtype=y.dtype)
+    first = outputs[0]
+    outputs[:, 1:] = y[:, 1:]
+    return outputs + first
+
+
 def step_by_step(net, x):
     state, outputs = None, []
     for frame in x.split(1):
@@ -135,6 +152,15 @@ MODULES = {
     "torchscript": lambda: after_linear(
         torch.jit.CompilationUnit("def f(y):\n return y / y.size(0)\n").f
     ),
+    "filled_through_views": lambda: after_linear(through_an_earlier_view),
+    "filled_zeros": lambda: filled(lambda y: torch.zeros(y.shape, dtype=y.dtype)),
+    "filled_empty_like": lambda: filled(torch.empty_like),
+    "filled_full": lambda: filled(lambda y: torch.full(y.shape, 1.0, dtype=y.dtype)),
+    "filled_variable": lambda: filled(lambda y: torch.autograd.Variable(y.new_zeros(y.shape))),
+    "added_to_a_detached_tensor": lambda: after_linear(
+        lambda y: y.new_ones(y.shape).detach().add_(y)
+    ),
+    "compiled_part": lambda: after_linear(torch.compile(lambda y: y / y.size(0), backend="eager")),
     "lstm_cell_loop": lambda: Net(cell_loop, cell=nn.LSTMCell(4, 4)),
     "gru_cell_loop": lambda: Net(cell_loop, cell=nn.GRUCell(4, 4)),
     "rnn_cell_loop": lambda: Net(cell_loop, cell=nn.RNNCell(4, 4, bias=False)),

@@ -258,6 +258,16 @@ def test_mistakes(message, changes):
         scan(**usual | changes)
 
 
+def test_a_step_may_not_fill_a_tensor_that_forward_made():
+    def forward(net, x):
+        total = torch.zeros(4)
+        scan(lambda _, frame: (None, total.add_(net.linear(frame))), None, x)
+        return total
+
+    with pytest.raises(recurra.Error, match="changes a tensor from outside"):
+        recurra.Trainer(Net(forward, linear=nn.Linear(4, 4))).step(torch.ones(3, 4), torch.ones(4))
+
+
 def test_double_backward_is_refused():
     xs = leaf(5, 3)
     last, _ = scan(lambda h, x: ((h + x).tanh(), None), randn(3), xs)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 from torch import Tensor
 
@@ -46,11 +47,20 @@ class View:
     owner: Owner
     make: Callable[[Value], Value]
     """Gives its value from the parent's."""
-    row: tuple[int, int] | None
-    """The axis and position, if it is one row of the owner."""
-    is_detached: bool
+    place: tuple[int, int] | None
+    """The axis and position, if it is one row of the parent."""
+    detaches: bool
     value: Value | None = None
     version: int = -1
+
+    @property
+    def row(self) -> tuple[int, int] | None:
+        """The same, if the parent is the owner."""
+        return self.place if self.parent is self.owner else None
+
+    @property
+    def is_detached(self) -> bool:
+        return self.detaches or (isinstance(self.parent, View) and self.parent.is_detached)
 
 
 def storage_of(tensor: Tensor) -> int:
@@ -143,8 +153,7 @@ class Aliases:
         detaches: bool = False,
     ) -> None:
         owner = owner_of(parent)
-        is_detached = detaches or (isinstance(parent, View) and parent.is_detached)
-        view = View(tensor, parent, owner, make, row if parent is owner else None, is_detached)
+        view = View(tensor, parent, owner, make, row, detaches)
         if value is not None:
             view.value, view.version = _shaped(value, tensor), owner.version
         self._known[id(tensor)] = view
@@ -170,15 +179,36 @@ class Aliases:
         owner = owner_of(held)
         return owner.value.tracked or any(row.tracked for row in owner.rows.values())
 
+    def _cut_loose(self, view: View) -> Owner | View:
+        """Makes the nearest detached tensor an owner, to start a gradient that its source lacks.
+
+        This is common, since functions such as `torch.zeros` detach what they give.
+        """
+        top: Any = view
+        while not top.detaches:
+            top = top.parent
+        owner = self.add_owner(top.tensor, self.read(top))
+        # A view comes after its parent, unless it was renamed; then it is left behind, as stale.
+        for other in self._known.values():
+            if isinstance(other, View) and (other.parent is top or owner_of(other.parent) is owner):
+                other.parent = owner if other.parent is top else other.parent
+                other.owner, other.value = owner, None
+        if view is not top and view.owner is not owner:
+            raise refusal(_THROUGH_AN_ALIAS)
+        return owner if view is top else view
+
     def write(self, held: Owner | View, value: Value) -> None:
-        owner = owner_of(held)
         _shaped(value, held.tensor)
         if isinstance(held, View) and held.is_detached and (value.tracked or self.is_tracked(held)):
+            held = self._cut_loose(held)
+        owner = owner_of(held)
+        if owner.is_stale:
             raise refusal(_THROUGH_AN_ALIAS)
         for other in self._owners[storage_of(owner.tensor)]:
             if other is not owner and other.is_outer:
                 raise refusal(_THROUGH_AN_ALIAS)
-            other.is_stale |= other is not owner
+            if other is not owner:
+                other.is_stale, other.version = True, other.version + 1
         if isinstance(held, Owner):
             held.value, held.rows = value, {}
         elif held.row is not None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
+import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -116,6 +118,12 @@ class Capture:
         return self.graph.op("Concat", *(flag.then("Reshape", [1]) for flag in flags), axis=0)
 
 
+def _uncompiled() -> contextlib.AbstractContextManager[Any]:
+    """Makes what `torch.compile` has wrapped run as it was written."""
+    is_in_use = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if is_in_use else contextlib.nullcontext()
+
+
 def _foreign(leaves: Iterable[object]) -> list[object]:
     return [leaf for leaf in leaves if not isinstance(leaf, (*SETTINGS, Tensor))]
 
@@ -165,7 +173,7 @@ def capture(
                 value.varies, places[id(number)] = False, position
                 given[position] = Size.of(value, argument)
         try:
-            with (functions := mode(recorder)).capturing():
+            with _uncompiled(), (functions := mode(recorder)).capturing():
                 result = function(*given)
             for leaf in _foreign(flatten(result)[0]):
                 raise refusal(
