@@ -20,7 +20,8 @@ STREAMING = [
     *(loops.Appends, loops.Unbinds, loops.KeepsTheAxis, loops.Assigns, loops.AssignsTimeMajor),
     *(loops.Grows, loops.Whiles, loops.TwoHeads, loops.TwoLoops, loops.LooksBack, loops.Dilated),
     *(loops.StartsOtherwise, loops.WarmsUp, loops.StartsFromANumber, loops.HasNoState),
-    *(loops.StartsFromTheFirstFrame, loops.Classifies),
+    *(loops.StartsFromTheFirstFrame, loops.Classifies, loops.AssignsSlices),
+    loops.TakesItsShapeFromAFrame,
 ]
 CELLS = [
     *(loops.Cell, loops.ReluRnn, loops.Lstm, loops.LstmWithAForgetBias, loops.Gru, loops.TwoGrus),
@@ -140,6 +141,7 @@ REFUSALS = [
     (loops.EndsOtherwise, "script", "depends on the sequence's length"),
     (loops.EndsOtherwise, "trace", "frame 11 .* only if its steps are alike"),
     (loops.ResetsNowAndThen, "trace", "only if its steps are alike"),
+    (loops.Appends, "trace_any_size", "its loop makes 12 steps, however many frames"),
     (loops.Counts, "trace", "a constant for each step"),
     (loops.ReadsItsBuffer, "trace", "from frame 1 on, into a buffer of 13"),
     (loops.Attends, "script", "each of its steps takes all of"),
@@ -167,3 +169,20 @@ def test_a_trained_model_is_saved_as_the_graph_that_it_came_as(kind, how, tmp_pa
     assert [each.name for each in after.initializer] == [each.name for each in before.initializer]
     y = recurra.Session(tmp_path / "trained.onnx").run(None, {"x": x})[0]
     assert np.square(y - x).mean() == pytest.approx(trainer.step({"x": x}, x), rel=1e-5)
+
+
+class DropsOut(loops.Layers):
+    def forward(self, x):
+        h, frames = self.first.expand(x.size(0), -1), []
+        for t in range(x.size(1)):
+            h = h + torch.nn.functional.dropout(x[:, t], 0.5)
+            frames.append(h)
+        return torch.stack(frames, dim=1)
+
+
+def test_each_step_of_an_unrolled_loop_draws_its_own_dropout_mask():
+    x = np.ones((8, FRAMES, loops.WIDTH), np.float32)
+    trainer = recurra.Trainer(exported(DropsOut, "trace", rows=8)[1], trainable=["first"])
+    kept = trainer.gradients({"x": x}, -100 * x, inputs=["x"])["x"] != 0
+    assert 0.3 < kept.mean() < 0.7
+    assert len({kept[:, t].tobytes() for t in range(FRAMES)}) == FRAMES

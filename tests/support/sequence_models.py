@@ -104,6 +104,9 @@ CAUSAL = {
                 sum = Add(m, e) next = Tanh(sum) out = Neg(next) }}>(first, x)""",
     "loop": loop(),
     "loop_by_trip_number": loop(index="i"),
+    "loop_until_it_meets_the_end": loop()
+    .replace("more = Less(later, count)", "met = Equal(later, count) more = Not(met)")
+    .replace("go = Less({{0}}, count)", "go = Less({{0}}, {{1}})"),
     "first_frame": "e = Gather<axis=2>(x, {0}) y = Sub(x, e)",
     "time_merged_with_rows": f"""{_SIZES} t = Transpose<perm=[0,2,1]>(x) f = Reshape(t, {{-1,4}})
         g = Gemm<transB=1>(f, w5x4, v5) m = Softmax(g) size = Concat<axis=0>(b, len, {{5}})

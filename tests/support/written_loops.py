@@ -58,6 +58,25 @@ class Assigns(Layers):
         return out
 
 
+class AssignsSlices(Layers):
+    def forward(self, x):
+        h, out = self.zeros(x), torch.zeros_like(x)
+        for t in range(x.size(1)):
+            h = self.step(x[:, t], h)
+            out[:, t : t + 1] = h.unsqueeze(1)
+        return out
+
+
+class TakesItsShapeFromAFrame(Layers):
+    def forward(self, x):
+        frames, out = x.unbind(1), []
+        h = torch.zeros_like(frames[0])
+        for frame in frames:
+            h = self.step(frame, h)
+            out.append(h)
+        return torch.stack(out, dim=1)
+
+
 class AssignsTimeMajor(Layers):
     def forward(self, x):
         x = x.transpose(0, 1)
@@ -355,14 +374,15 @@ class GruThatHearsItself(TorchGruCell):
 
 
 def exported(kind, how, rows=2, frames=12):
-    """A module in float64, and its file. `how`: script, trace, trace_any_batch or dynamo."""
+    """A module in float64, and its file. `how`: script, dynamo, or a kind of trace."""
     torch.manual_seed(0)
     net, x = kind().eval(), torch.randn(rows, frames, WIDTH)
     exact, names = copy.deepcopy(net).double(), {"input_names": ["x"], "output_names": ["y"]}
     if how == "dynamo":
         program = torch.onnx.export(net, (x,), verbose=False, **names)
         return exact, program.model_proto.SerializeToString()
-    axes = {"script": {0: "batch", 1: "time"}, "trace_any_batch": {0: "batch"}}.get(how)
+    both = {0: "batch", 1: "time"}
+    axes = {"script": both, "trace_any_size": both, "trace_any_batch": {0: "batch"}}.get(how)
     file = io.BytesIO()
     torch.onnx.export(
         torch.jit.script(net) if how == "script" else net,

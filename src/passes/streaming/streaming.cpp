@@ -147,8 +147,11 @@ class Streamer {
     } catch (const Error& error) {
       throw SizeDependentError(message(
           "the model cannot stream, for it does not run with ", unit_frames * units,
-          " frames. Check time_axes, and export the model with that axis dynamic. The cause: ",
-          error.what()));
+          " frames. Check time_axes",
+          length_ >= 0 ? ", and export the model with that axis dynamic"
+                       : ". If a trace has fixed the length, as that of a loop does, declare that "
+                         "length for the axis, or script the loop",
+          ". The cause: ", error.what()));
     }
   }
 

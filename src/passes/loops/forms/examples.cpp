@@ -25,7 +25,7 @@ int64_t size_along(const TensorType& type, int64_t axis) {
 // with all such conditions true, and with all false.
 std::vector<TensorType> infer_past_branches(const Oracle& oracle, const Graph& graph,
                                             std::span<const TensorType> inputs) {
-  const std::vector<TensorType> types = oracle.infer_types(graph, inputs);
+  std::vector<TensorType> types = oracle.infer_types(graph, inputs);
   const auto is_open = [&](const Node& node) {
     const ValueId result = first_output(node);
     return node.is("If") && result != kNoValue && types[result].dtype == DType::kUndefined;

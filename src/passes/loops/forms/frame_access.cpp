@@ -149,6 +149,15 @@ bool match_joined_tuples(Counting& counting, const Node& join, const Shape* shap
     const ValueId part = spread != nullptr ? spread->input(0) : column->input(0);
     if (runs_along(counting, part, write.buffer, axis, width - 1 - axis, shape)) continue;
     write.position = counting.of(part);
+    // `out[:, t : t + 1]` takes its index from all those of the axis.
+    const Node* reshape = editor.made_by(part, "Reshape");
+    const Node* slice = editor.made_by(reshape != nullptr ? reshape->input(0) : part, "Slice");
+    if (const auto read = slice != nullptr ? match_frame_read(counting, *slice) : std::nullopt;
+        read && runs_along(counting, read->data, write.buffer, axis, 0, shape)) {
+      write.position = read->position;
+      write.position.rank = 1;
+      write.clamps = true;
+    }
     if (write.axis >= 0 || write.position.rank < 0) return false;
     write.axis = axis;
   }

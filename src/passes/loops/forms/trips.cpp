@@ -20,12 +20,27 @@ bool follows_from(const Count& count, const std::vector<Count>& positive) {
                              [&](const Count& other) { return count.excess_over(other) >= 0; });
 }
 
+// For `counter != end`: what the counter lacks, if it moves towards the end by one.
+std::optional<Count> find_gap(const OpenLoop& loop) {
+  const Editor& editor = loop.editor();
+  const Node* differs = editor.made_by(original_of(editor, loop.condition), "Not");
+  const Node* equal = differs != nullptr ? editor.made_by(differs->input(0), "Equal") : nullptr;
+  for (int side = 0; equal != nullptr && side < 2; ++side) {
+    std::optional<Count> gap =
+        loop.counting.of(equal->input(side)).plus(loop.counting.of(equal->input(1 - side)), -1);
+    if (gap && gap->factor_of(loop.trip) == -1) return gap;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Trips> count_trips(const OpenLoop& loop, const Node& node) {
   Counting& counting = loop.counting;
   Editor& editor = loop.editor();
-  const std::optional<std::vector<Count>> conditions = counting.conditions(loop.condition);
+  const std::optional<Count> gap = find_gap(loop);
+  const std::optional<std::vector<Count>> conditions =
+      gap ? std::vector{*gap} : counting.conditions(loop.condition);
   if (!conditions) return std::nullopt;
   const ValueId starts = node.input(1);
   const std::optional<std::vector<Count>> to_start =
@@ -59,6 +74,11 @@ std::optional<Trips> count_trips(const OpenLoop& loop, const Node& node) {
       at_least_one(editor.add("Div", {counting.emit(room), editor.add_number(step)}));
     } else if (follows_from(room, sure)) {
       add_bound(trips.bounds, room);
+    } else if (gap) {
+      // A counter that starts past its end never meets it.
+      const ValueId most = counting.emit(room);
+      const ValueId meets = editor.add("Greater", {most, editor.add_number(0)});
+      limits.push_back(editor.add("Where", {meets, most, editor.add_number(INT64_MAX)}));
     } else {
       at_least_one(counting.emit(loose.emplace_back(room)));
     }

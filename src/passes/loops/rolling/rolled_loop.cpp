@@ -34,6 +34,7 @@ class RolledLoop {
     if (!is_worth_it(trips()) || !build_body() || !find_feeders()) return false;
     for (std::size_t trace = 0; trace < search_->traces.size(); ++trace) replace_join(trace);
     replace_other_uses();
+    if (options_->for_stream) slice_first_frames();
     const Trace& trace = search_->traces[0];
     add_scan(*editor_, parts_,
              {.type = "unrolled Loop", .name = trace.join != nullptr ? trace.join->name : ""});
@@ -273,6 +274,21 @@ class RolledLoop {
     Node join = *trace.join;
     join.inputs = std::move(parts);
     editor_->add(std::move(join));
+  }
+
+  // A first state may take its shape from the first frame. A stream can keep that, but not Split.
+  void slice_first_frames() {
+    for (const Column& column : pattern_->columns) {
+      if (column.kind != Kind::kRead || column.read.parts == 0) continue;
+      for (const MatchedStep& step : steps_) {
+        const ValueId value = step.values[&column - pattern_->columns.data()];
+        const FixedRead* read = search_->reads.find(value);
+        if (read == nullptr || read->position != 0 || !editor_->made_by(value, "Split")) continue;
+        editor_->alias(value, editor_->add("Slice", {read->data, editor_->add_ints({0}),
+                                                     editor_->add_ints({1}),
+                                                     editor_->add_ints({read->axis})}));
+      }
+    }
   }
 
   // What the rest of the graph reads of the steps is a last state, or a frame of a stacked column.

@@ -44,9 +44,10 @@ bool describe_writes(Counting& counting, Examples& examples, WriteRun& run) {
   const ValueId buffer = run.nodes[0]->input(0);
   examples.suggest_size(std::ssize(run.nodes));
   const Shape shape = examples.find(editor, buffer).shape;
-  bool is_fixed = true;
+  Ints fixed_sizes;
   for (int axis = 0; axis < shape.rank(); ++axis)
-    is_fixed = is_fixed && examples.fixed_size(editor, buffer, axis) >= 0;
+    fixed_sizes.push_back(examples.fixed_size(editor, buffer, axis));
+  const bool is_fixed = std::ranges::count(fixed_sizes, -1) == 0;
   for (const Node* node : run.nodes) {
     const auto write = match_frame_write(counting, *node, is_fixed ? &shape : nullptr);
     if (!write || !write->position.factors.empty() || write->position.constant < 0) return false;
@@ -54,7 +55,11 @@ bool describe_writes(Counting& counting, Examples& examples, WriteRun& run) {
     if (step == 0) run.first = *write;
     const int64_t moved = write->position.constant - run.first.position.constant;
     if (step == 1) run.stride = moved;
-    if (write->axis != run.first.axis || write->clamps || moved != step * run.stride) return false;
+    if (write->axis != run.first.axis || moved != step * run.stride) return false;
+    if (write->clamps && (write->axis < 0 || write->axis >= shape.rank() ||
+                          write->position.constant >= fixed_sizes[write->axis])) {
+      return false;
+    }
     run.frames.push_back(write->frame);
   }
   Values asked = run.frames;
