@@ -90,7 +90,7 @@ def test_the_input_leaves_a_product_that_it_shares_with_the_state():
     model = parse_model("""g (float[2, 24] first, float[T, 2, 16] xs, float[40, 24] W)
         => (float[T, 2, 24] ys) {
         last, ys = Scan<num_scan_inputs = 1, body = step (h, x) => (next, y) {
-            both = Concat<axis = 1>(x, h)  a = MatMul(both, W)  next = Tanh(a)
+            both = Concat<axis = 1>(x, h)  a = MatMul(both, W)  next = Sin(a)
             y = Identity(next) }>(first, xs) }""")
     feeds = normal(first=(2, 24), xs=(10, 2, 16), W=(40, 24))
     session = recurra.Session(model, threads=1)._engine
