@@ -40,6 +40,10 @@ def inlined(call: onnx.NodeProto, bodies: list[onnx.GraphProto]) -> list[onnx.No
 
     They are lowered anew for each, as their expansions follow the shapes that it passes. Outlining
     finds the repeats again, after autodiff.
+
+    An ONNX function, which the engine would inline, does not serve: lowering must see through the
+    call to the softmax before a loss, and name the values in it that are printed, recomputed or
+    carried into a weight.
     """
     sizes = [(len(body.input), len(body.output), len(body.initializer)) for body in bodies]
     if sizes != [(len(call.input), len(call.output), 0)] or not call.output:

@@ -126,6 +126,7 @@ class Scope:
 
     @staticmethod
     def _inferred_by_onnx(query: onnx.ModelProto, name: str) -> TensorInfo:
+        """For a size that is open or that data decides: the engine's types have fixed sizes."""
         graph = onnx.shape_inference.infer_shapes(query, data_prop=True).graph
         for value in (*graph.input, *graph.value_info, *graph.output):
             if value.name == name and (info := ranked_info(value)):

@@ -7,7 +7,7 @@ import pytest
 import popart
 from recurra import _core
 from support.oracles import assert_close, run_onnxruntime
-from support.popart_runs import GRADIENT, open_session, step, uniform
+from support.popart_runs import GRADIENT, device_weight, open_session, step, uniform
 
 
 def with_input(*shape, **arguments):
@@ -137,6 +137,44 @@ def test_a_called_subgraph_trains_the_weight_that_it_captures():
     loss = builder.aiGraphcore.identityloss(y, popart.ReductionType.Sum)
     result = step(open_session(builder, [GRADIENT + w], loss=loss), {x: uniform(3)})
     assert_close(result[GRADIENT + w], 2 * uniform(3) * uniform(3, seed=1), 1e-6)
+
+
+def called(builder, x, make):
+    body = builder.createSubgraphBuilder()
+    body.addOutputTensor(make(body, body.addUntypedInputTensor()))
+    return builder.aiGraphcore.call([x], 1, body)[0]
+
+
+def test_a_loss_finds_the_softmax_in_a_call():
+    builder = popart.Builder()
+    logits = builder.addInitializedInputTensor(np.float32([[200, 0]]))
+    label = builder.addInputTensor("INT32", [1])
+    p = called(builder, logits, lambda body, x: body.aiOnnx.softmax([x]))
+    loss = builder.aiGraphcore.nllloss([p, label])
+    got = step(open_session(builder, [GRADIENT + logits], loss=loss), {label: np.int32([1])})
+    assert got[GRADIENT + logits].tolist() == [[1, -1]]
+
+
+def test_each_call_prints_and_moves_the_running_mean(capsys):
+    builder, x = with_input(2, 1)
+    weights = [builder.addInitializedInputTensor(np.float32([n])) for n in (1, 0, 0, 1)]
+
+    def normalized(body, x):
+        shown = body.aiGraphcore.printtensor([x], print_gradient=0, title="seen")
+        return body.aiOnnx.batchnormalization([shown, *weights], 5, momentum=0.5)[0]
+
+    loss = builder.aiGraphcore.l1loss([called(builder, x, normalized) for _ in range(2)][-1:], 1)
+    session = open_session(builder, [loss], loss=loss)
+    step(session, {x: np.float32([[2], [6]])})
+    assert device_weight(session, weights[2]) == 0.5 * (0.5 * 4) + 0.5 * 4
+    assert capsys.readouterr().err.count("seen: ") == 2
+
+
+def test_a_size_that_the_data_decides_is_open():
+    builder, x = with_input(2, 3)
+    places = builder.aiOnnx.nonzero([x])
+    assert builder.getTensorShape(places) == [2, -1]
+    assert builder.getTensorDtypeString(places) == "int64"
 
 
 def test_a_loop_with_a_graphcore_op_in_its_body(tmp_path):
