@@ -66,6 +66,10 @@ bool follow_through_scan(const Node& node, std::span<const TensorType> types, in
     if (trail.at.axis > along) --trail.at.axis;
   }
   const std::vector<TensorType> inner_types = infer_types(body, given);
+  for (int64_t state = 0; state < states; ++state) {
+    // An axis of the next state then says nothing about the old one.
+    if (inner_types[body.outputs[state]].shape.rank() != given[state].shape.rank()) return false;
+  }
   Trails inner;
   bool is_settled = false;
   for (int round = 0; round < kMostRounds && !is_settled; ++round) {

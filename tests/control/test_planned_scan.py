@@ -154,3 +154,17 @@ def test_a_sequence_of_no_steps_gives_no_frames_and_zero_gradients():
     got = gradient_session(CELL, wanted).run(None, feeds | {"d:ys": feeds["xs"]})
     for name, gradient in zip(wanted, got, strict=True):
         np.testing.assert_array_equal(gradient, np.zeros_like(feeds[name]), strict=True)
+
+
+def test_a_state_that_changes_its_rank_runs_and_streams_beside_a_carried_one():
+    model = parse_model("""g (float[4, B, 3] xs, float[4, B, 3] old)
+        => (float[4, B, 3] ys, float[4, B, 3] new)
+        <float[1] first = {1}, int64[1] flat = {-1}, int64[2] front = {0, 1}> {
+        last, ys = Scan<num_scan_inputs = 1, body = step (h, x) => (next, y) {
+            all = Reshape(h, flat)  total = ReduceSum(all)  y = Add(x, total)
+            next = Unsqueeze(x, front) }>(first, xs)
+        new = Add(old, xs) }""")
+    feeds = normal(xs=(4, 2, 3))
+    totals = np.concatenate([[1], feeds["xs"][:-1].sum((1, 2))])
+    stream = recurra.Session(model, threads=1).stream(state={"new": "old"})
+    assert_close(stream.step(feeds)["ys"], feeds["xs"] + totals[:, None, None], 1e-6)
