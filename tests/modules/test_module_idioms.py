@@ -18,6 +18,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence, pad_packed_s
 from torch.utils.checkpoint import checkpoint
 
 import recurra
+from recurra._torch.reach import Reach
 from support.modules import Net, Twins, assert_same, randn
 
 SHAPES = [(5, 3, 4), (5, 3, 4), (7, 2, 4), (3, 6, 4), (1, 2, 4), (5, 3, 4)]
@@ -386,6 +387,7 @@ def test_an_assertion_on_the_data_is_checked_on_each_step():
         assert y.abs().max() < 50
         return y
 
+    assert len(Reach([checked]).places) == 0, "pytest's own objects are not the module's"
     twins = Twins(after_linear(checked)).run((3, 4), (3, 4))
     with pytest.raises(AssertionError):
         twins.trainer.step(1e4 * randn(3, 4), randn(3, 4))

@@ -212,7 +212,8 @@ class Reach:
         for name, cell in cells:
             if self._is_new(id(cell), cell):
                 self._add(Attributes(cell), "cell_contents", name)
-        for name in uses.globals:
+        # A name that no source can spell is a tool's, as in the asserts that pytest rewrites.
+        for name in filter(str.isidentifier, uses.globals):
             self._add(function.__globals__, name, name)
         self._pending += [(function.__defaults__, ""), (function.__kwdefaults__, "")]
         self._unnamed += [Place(vars(function), key, key) for key in vars(function)]
