@@ -98,6 +98,13 @@ def test_sizes_that_are_cut_into_blocks_and_threads(kind, options, threads):
     check(cell(kind, **options), threads=threads)
 
 
+@pytest.mark.parametrize(("threads", "ragged"), [(1, False), (2, True)])
+def test_a_batch_that_runs_a_block_of_rows_at_a_time(threads, ragged):
+    lengths = (2, 0, 1, 2) * 275 if ragged else None
+    sizes = {"steps": 2, "batch": 1100, "inputs": 4000, "hidden": 128}
+    check(cell("LSTM", direction="reverse", lengths=lengths, **sizes), threads=threads)
+
+
 @pytest.mark.parametrize("output", ["Y", "Y_h", "Y_c"])
 def test_gradient_from_one_output_alone(output):
     check(cell("LSTM", direction="bidirectional", lengths=(5, 2, 0)), seeded=[output])

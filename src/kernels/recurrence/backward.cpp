@@ -10,7 +10,7 @@ namespace {
 // input's by a few large products while they are still in the cache.
 int64_t backward_tokens(const CellLayout& layout) {
   constexpr int64_t kTokens = 256;
-  return std::max(std::min(kTokens, layout.tokens), layout.batch);
+  return std::max(std::min(kTokens, layout.tokens), layout.block_rows());
 }
 
 // One thread's memory.
@@ -29,9 +29,9 @@ struct BackwardScratch {
         gathered(memory.take<T>(backward_tokens(layout) * std::max(layout.inputs, layout.padded))),
         packed(memory.take<T>(kernels<GemmKernels<T>>().packed_elements(
             backward_tokens(layout), std::max(layout.inputs, layout.padded)))),
-        dh(memory.take<T>(layout.batch * layout.padded)),
-        dc(memory.take<T>(layout.batch * layout.padded)),
-        d_unprojected(memory.take<T>(layout.projects ? layout.batch * layout.padded : 0)),
+        dh(memory.take<T>(layout.block_rows() * layout.padded)),
+        dc(memory.take<T>(layout.block_rows() * layout.padded)),
+        d_unprojected(memory.take<T>(layout.projects ? layout.block_rows() * layout.padded : 0)),
         d_peepholes(memory.take<T>(3 * layout.padded)) {}
 };
 
@@ -55,7 +55,7 @@ class BackwardSweep {
     const bool descending = !layout_.runs_backwards(part_.direction);
     part_.load(call_.d_final_h, layout_.state, scratch_.dh);
     part_.load(call_.d_final_c, layout_.hidden, scratch_.dc);
-    std::fill_n(scratch_.d_peepholes, 3 * layout_.padded, T{0});
+    if (!part_.continues) std::fill_n(scratch_.d_peepholes, 3 * layout_.padded, T{0});
     steps_left_ = part_.steps();
 
     part_.for_each_chunk(descending, backward_tokens(layout_), [&](const Chunk& chunk) {

@@ -13,7 +13,7 @@ int64_t forward_tokens(const CellLayout& layout) {
   constexpr int64_t kCachedElements = 32 << 10;
   constexpr int64_t kLeastTokens = 96;
   const int64_t wanted = std::max(kCachedElements / (layout.gates() * layout.padded), kLeastTokens);
-  return std::max(std::min(wanted, layout.tokens), layout.batch);
+  return std::max(std::min(wanted, layout.tokens), layout.block_rows());
 }
 
 // One thread's memory.
@@ -30,11 +30,11 @@ struct ForwardScratch {
   ForwardScratch(const CellLayout& layout, Workspace& memory)
       : gathered(memory.take<T>(forward_tokens(layout) * layout.inputs)),
         projected(memory.take<T>(forward_tokens(layout) * layout.gates() * layout.padded)),
-        recurrent(memory.take<T>(layout.batch * layout.gates() * layout.padded)),
-        h{memory.take<T>(layout.batch * layout.padded),
-          memory.take<T>(layout.batch * layout.padded)},
-        c(memory.take<T>(layout.batch * layout.padded)),
-        unprojected(memory.take<T>(layout.projects ? layout.batch * layout.padded : 0)) {}
+        recurrent(memory.take<T>(layout.block_rows() * layout.gates() * layout.padded)),
+        h{memory.take<T>(layout.block_rows() * layout.padded),
+          memory.take<T>(layout.block_rows() * layout.padded)},
+        c(memory.take<T>(layout.block_rows() * layout.padded)),
+        unprojected(memory.take<T>(layout.projects ? layout.block_rows() * layout.padded : 0)) {}
 };
 
 template <class T>

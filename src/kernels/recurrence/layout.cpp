@@ -6,6 +6,17 @@
 
 namespace recurra {
 
+int64_t CellLayout::block_rows() const {
+  // With fewer rows, reading the weights again for each block would show.
+  constexpr int64_t kLeastRows = 256;
+  if (batch <= kLeastRows) return batch;
+  constexpr int64_t kMultiplyAdds = int64_t{1} << 30;
+  // The elementwise work on a unit, and its fresh memory, cost about this many more.
+  constexpr int64_t kPerUnit = 256;
+  const int64_t per_row = gates() * std::max<int64_t>(hidden, 1) * (inputs + state + kPerUnit);
+  return std::clamp(kMultiplyAdds / per_row, kLeastRows, batch);
+}
+
 void CellLayout::share_among(int threads) {
   const auto weights = static_cast<double>(gates() * hidden);
   // A product of few rows waits on its weights, and takes about as long as one of four rows.

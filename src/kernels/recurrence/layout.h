@@ -56,6 +56,10 @@ struct CellLayout {
     return (ceil_div(d_state_at() + (projects ? padded : 0), 16) | 1) * 16;
   }
 
+  /// The most rows that go through the steps together: few enough that an interrupt, which is seen
+  /// between steps, never waits long.
+  int64_t block_rows() const;
+
   /// Chooses `slices`, `part_threads` and `unit_threads`.
   void share_among(int threads);
 };

@@ -99,7 +99,16 @@ void run_parts(const CellLayout& layout, const Schedule& schedule,
                FunctionRef<void(const Part&, int thread)> run) {
   parallel_run(layout.part_threads, [&](int thread) {
     for (int index = thread; index < layout.parts(); index += layout.part_threads) {
-      run(Part(layout, schedule, index), thread);
+      Part block(layout, schedule, index);
+      const int64_t end = block.first + block.rows;
+      while (true) {
+        block.rows = std::min(layout.block_rows(), end - block.first);
+        run(block, thread);
+        block.first += block.rows;
+        if (block.first == end) break;
+        block.continues = true;
+        check_interrupt();
+      }
     }
   });
 }

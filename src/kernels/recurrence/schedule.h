@@ -65,6 +65,8 @@ class Part {
   int slice;
   int64_t first;
   int64_t rows;
+  /// Whether the same thread has just run the rows of this slice before `first`.
+  bool continues = false;
 
   int64_t steps() const { return rows == 0 ? 0 : schedule_->lengths[first]; }
   int64_t length(int64_t row) const { return schedule_->lengths[first + row]; }
@@ -85,7 +87,7 @@ class Part {
     return states.data + direction * states.direction_stride + order()[row] * states.row_stride;
   }
 
-  /// Visits chunks of up to `capacity` tokens, which is at least the batch, from either end. Polls
+  /// Visits chunks of up to `capacity` tokens, which is at least `rows`, from either end. Polls
   /// for an interrupt.
   void for_each_chunk(bool descending, int64_t capacity,
                       FunctionRef<void(const Chunk&)> visit) const;
@@ -173,7 +175,7 @@ class Part {
   const Schedule* schedule_;
 };
 
-/// Runs every part of a layout, on its threads.
+/// Runs every part of a layout, on its threads, a block of rows at a time.
 void run_parts(const CellLayout& layout, const Schedule& schedule,
                FunctionRef<void(const Part&, int thread)> run);
 

@@ -32,7 +32,8 @@ WeightGradientSums<T>::WeightGradientSums(const CellBackward<T>& call, const Cel
       part_(part),
       gradients_(gradients),
       buffers_(buffers),
-      gemm_(kernels<GemmKernels<T>>()) {}
+      gemm_(kernels<GemmKernels<T>>()),
+      started_(part.continues) {}
 
 template <class T>
 void WeightGradientSums<T>::add(const Chunk& chunk, const T* d_gates) {

@@ -43,7 +43,7 @@ class WeightGradientSums {
   Buffers buffers_;
   const GemmKernels<T>& gemm_;
   /// Whether the gradients hold an earlier chunk's sums.
-  bool started_ = false;
+  bool started_;
 };
 
 /// The gradients of the slices after the first, until they are added to its.
