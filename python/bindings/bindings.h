@@ -18,5 +18,7 @@ void bind_captured(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_bench(nb::module_& module);
+/// After the classes that it adds to.
+void bind_processes(nb::module_& module);
 
 }  // namespace recurra::python

@@ -28,6 +28,9 @@ void bind_files(nb::module_& module) {
       },
       nb::arg("path").none(), nb::arg("contents"),
       "Whatever happens, the path holds its old contents or all of the new.");
+  module.def(
+      "require_writable", [](nb::handle path) { const AtomicFile discarded(to_path(path)); },
+      nb::arg("path").none(), "Raises what write_file would begin by raising, and leaves no file.");
 }
 
 }  // namespace recurra::python

@@ -40,4 +40,5 @@ NB_MODULE(_core, module) {
   bind_nn(module);
   bind_ops(module);
   bind_bench(module);
+  bind_processes(module);
 }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import os
-import threading
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -70,7 +69,7 @@ class Session(RefusedMethods):
         self.dataFlow = dataFlow
         self._loops = _compiling.step_loops(dataFlow, options)
         _, self.accumulationFactor, self.replicationFactor = self._loops
-        self._lock = threading.RLock()
+        self._lock = _core.TurnLock()
         self._prepared = False
         self._seed = self._steps = 0
         self._updater = Updater()

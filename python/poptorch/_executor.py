@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Sequence
 from typing import Any, Self
@@ -22,6 +21,7 @@ from poptorch._structures import take_apart
 from poptorch._timings import Timings
 from poptorch._tracing import module_tensors, trace_call
 from poptorch.optim import SGD
+from recurra import _core
 
 # Each keeps an arena, so calls with ever new shapes must not keep them all.
 _MOST_TRACES = 16
@@ -67,7 +67,7 @@ class PoplarExecutor(Timings):
         seed = self.options.random_seed
         self._seed = torch.initial_seed() if seed is None else seed
         self._steps = 0
-        self._lock = threading.RLock()
+        self._lock = _core.TurnLock()
         self._compiled: dict[object, Compiled] = {}
         self._anchored: dict[str, Tensor] = {}
         self._tensors: dict[str, Tensor] = {}

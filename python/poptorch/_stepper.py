@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
@@ -23,6 +22,7 @@ from poptorch._optimizer_forms import (
     write_state,
 )
 from poptorch._tracing import module_tensors
+from recurra import _core
 
 
 class Stepper:
@@ -31,7 +31,7 @@ class Stepper:
     `lock` is held by the caller, and is taken here only on the way in from PyTorch's hooks.
     """
 
-    def __init__(self, module: nn.Module, lock: threading.RLock) -> None:
+    def __init__(self, module: nn.Module, lock: _core.TurnLock) -> None:
         self.updater = Updater()
         self._module = module
         self._lock = lock

@@ -7,6 +7,7 @@
 #include <string>
 #include <thread>
 
+#include "base/locks.h"
 #include "base/parallel.h"
 
 namespace recurra {
@@ -54,8 +55,8 @@ int available_cores() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
 #endif
-  static const double kQuota = cgroup_cores();
-  return static_cast<int>(std::max(1.0, std::min(cores, kQuota)));
+  const double quota = once([] { return cgroup_cores(); });
+  return static_cast<int>(std::max(1.0, std::min(cores, quota)));
 }
 
 }  // namespace recurra

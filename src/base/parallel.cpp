@@ -1,7 +1,5 @@
 #include "base/parallel.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -17,6 +15,7 @@
 #include "base/borrowed_pool.h"
 #include "base/denormals.h"
 #include "base/interrupt.h"
+#include "base/locks.h"
 #include "base/memory.h"
 
 namespace recurra {
@@ -142,15 +141,18 @@ struct Pool {
   std::atomic<bool> busy = false;
   std::vector<std::unique_ptr<Worker>> workers;
   // A child of fork has none of its parent's threads, so it starts a pool of its own.
+  std::uint32_t generation = fork_generation();
   Pool* parents = nullptr;
 };
 
-Pool*& process_pool() {
-  static Pool* pool = [] {
-    pthread_atfork(nullptr, nullptr, [] { process_pool() = new Pool{.parents = process_pool()}; });
-    return new Pool;
-  }();
-  return pool;
+std::atomic<Pool*> newest_pool = nullptr;
+
+Pool* process_pool() {
+  Pool* pool = newest_pool.load(std::memory_order_acquire);
+  if (pool != nullptr && pool->generation == fork_generation()) return pool;
+  auto fresh = std::make_unique<Pool>();
+  fresh->parents = pool;
+  return newest_pool.compare_exchange_strong(pool, fresh.get()) ? fresh.release() : pool;
 }
 
 // How many of the workers asked for there are: the system may refuse more threads.

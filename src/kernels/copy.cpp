@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/locks.h"
 #include "kernels/isa.h"
 
 namespace recurra {
@@ -63,7 +64,7 @@ void StridedCopy::merge_axes() {
 }
 
 StridedCopy::Block StridedCopy::choose_block(int64_t element_bytes) {
-  static const CopyKernels& table = kernels<CopyKernels>();
+  const CopyKernels& table = *once([] { return &kernels<CopyKernels>(); });
   Axis& inner = axes_[rank_ - 1];
   Axis& outer = axes_[rank_ - 2];
   const bool dense_target = inner.to_stride_bytes == element_bytes;

@@ -9,6 +9,8 @@
 
 #if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
+
+#include "base/locks.h"
 #endif
 
 namespace recurra {
@@ -51,8 +53,7 @@ Isa choose_isa() {
 }  // namespace
 
 Isa active_isa() {
-  static const Isa kIsa = choose_isa();
-  return kIsa;
+  return once([] { return choose_isa(); });
 }
 
 bool has_dot_product([[maybe_unused]] Precision precision) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/locks.h"
 #include "ops/families.h"
 
 namespace recurra {
@@ -52,8 +53,7 @@ std::optional<std::vector<ProductWork>> Op::products(const TypedNode& /*node*/) 
 
 std::span<const OpDef> op_table() {
   // Never destroyed: another thread may still be planning while the process exits.
-  static const OpTable* const kRows = new OpTable(collect_rows());
-  return *kRows;
+  return *once([] { return new const OpTable(collect_rows()); });
 }
 
 const OpDef* find_op(std::string_view type) {

@@ -2,10 +2,10 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "base/locks.h"
 #include "ops/operand.h"
 
 namespace recurra {
@@ -28,7 +28,7 @@ class DerivedCache {
   Handle insert(const std::string& key, Entry entry);
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::string, Handle> entries_;
   int64_t bytes_ = 0;
   int64_t sweep_at_bytes_ = 0;

@@ -2,10 +2,10 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "base/locks.h"
 #include "ir/graph.h"
 #include "ops/op.h"
 #include "plan/derived_cache.h"
@@ -39,7 +39,7 @@ class Program {
  private:
   struct Shared {
     DerivedCache derived;
-    std::mutex mutex;
+    Mutex mutex;
     std::map<Subgraph, std::unique_ptr<Program>> programs;
   };
   Program(Subgraph graph, const Settings& settings, Shared* shared);

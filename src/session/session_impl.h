@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
+#include "base/locks.h"
 #include "ops/training/random.h"
 #include "plan/executor.h"
 #include "plan/program.h"
@@ -41,7 +41,7 @@ class Session::Impl {
   bool draws_ = has_random_source(source_);
   std::atomic<std::uint64_t> calls_ = 0;
   StreamCache streams_;
-  std::mutex mutex_;
+  Mutex mutex_;
   /// Executors that no call is using.
   std::vector<std::unique_ptr<Executor>> idle_;
 };

@@ -3,9 +3,10 @@
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
+
+#include "base/locks.h"
 
 namespace recurra {
 
@@ -20,7 +21,7 @@ class StreamCache {
   Entry get(const std::string& key, const std::function<Entry()>& make);
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<std::pair<std::string, Entry>> entries_;
 };
 

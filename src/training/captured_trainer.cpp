@@ -52,6 +52,10 @@ CapturedPass::CapturedPass(const Trainer& trainer, std::span<const std::byte> mo
   const TrainerOptions options = trainer.options();
   const Settings settings = make_settings(options);
   Graph graph = read_model(model, options.limits).graph;
+  std::vector<int> arguments;
+  for (int input = 0; input < std::ssize(graph.inputs); ++input) {
+    if (graph.values[graph.inputs[input]].name.starts_with("argument:")) arguments.push_back(input);
+  }
   if (loss == CapturedLoss::kNamed) {
     const LossValues values = append_loss(graph, graph.outputs.at(0), options.loss);
     graph.outputs[0] = values.terms;
@@ -86,6 +90,7 @@ CapturedPass::CapturedPass(const Trainer& trainer, std::span<const std::byte> mo
   }
   if (options.outline) outline(graph);
   state_->step.emplace(std::move(graph), std::vector<Tensor>{}, settings);
+  for (const int input : arguments) state_->step->mark_as_fed(input);
 }
 
 CapturedPass::~CapturedPass() = default;

@@ -30,7 +30,7 @@ enum class CapturedLoss : std::uint8_t {
 class CapturedPass {
  public:
   /// `model` is a serialized ModelProto. `wanted` names the inputs whose gradients it is to find:
-  /// weights of the trainer, or others.
+  /// weights of the trainer, or others. The names of a call's own arrays begin with "argument:".
   CapturedPass(const Trainer& trainer, std::span<const std::byte> model, CapturedLoss loss,
                const std::vector<std::string>& wanted);
   ~CapturedPass();

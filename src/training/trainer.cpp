@@ -9,7 +9,7 @@
 namespace recurra {
 namespace {
 
-using Lock = std::lock_guard<std::recursive_mutex>;
+using Lock = std::lock_guard<TurnLock>;
 
 template <class Source>
 std::unique_ptr<Trainer::Impl> load(const Source& model, const TrainerOptions& options) {

@@ -101,6 +101,7 @@ std::unique_ptr<Trainer::Impl::Pass> Trainer::Impl::make_pass(
   }
   if (options.outline) outline(result);
   auto pass = std::make_unique<Pass>(std::move(result), std::move(statistics), settings_);
+  for (int input = 0; input < std::ssize(model.inputs()); ++input) pass->step.mark_as_fed(input);
   pass->has_gradients = has_gradients;
   pass->inputs = inputs;
   pass->scratch.resize(kLossOutputs + inputs.size());

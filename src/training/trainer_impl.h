@@ -3,10 +3,10 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "base/locks.h"
 #include "recurra/trainer.h"
 #include "training/carried_state.h"
 #include "training/optimizer.h"
@@ -58,7 +58,7 @@ class Trainer::Impl {
   std::vector<TensorType> planned_types(const std::map<std::string, Shape>& shapes) const;
 
   /// Recursive, so that a signal's handler can write a checkpoint in the middle of a step.
-  std::recursive_mutex mutex;
+  TurnLock mutex;
   TrainerOptions options;
   TrainableModel model;
   /// The model's graph, with the inputs that carried state adds.

@@ -25,6 +25,10 @@ class TrainingStep {
   const Program& program() const { return program_; }
   int64_t arena_bytes() const { return executor_.arena_bytes(); }
 
+  /// Another thread may write to the caller's arrays, after an op has checked an index or counted
+  /// what it will find. So a run reads copies: of this input, and of all that are not floats.
+  void mark_as_fed(int input) { is_fed_.at(input) = true; }
+
   /// Changes no weight, carried tensor or sum of gradients, so it may be given up at any point.
   /// `results` counts from the first of the policy's own. `optimizer` is null if the graph gives no
   /// weight's gradient.
@@ -41,6 +45,9 @@ class TrainingStep {
   Executor executor_;
   std::vector<Tensor> carried_;
   std::vector<Tensor> next_;
+  std::vector<bool> is_fed_;
+  std::vector<ReusedTensor> copies_;
+  std::vector<Tensor> inputs_;
 };
 
 }  // namespace recurra

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 import recurra
 from support.models import make_model, op_model
 from support.oracles import assert_close, run_onnxruntime
-from support.processes import feeds_of, in_fresh_process, lstm_model, status
+from support.processes import feeds_of, in_fresh_process, lstm_model, status, succeeds_in_a_child
 
 # Enough work for the pool to take part.
 HIDDEN, STEPS, BATCH = 256, 12, 32
@@ -38,18 +38,6 @@ def test_one_session_serves_many_threads(threads):
         results = pool.map(lambda feeds: session.run(None, feeds)[0], cases * 20)
         for got, wanted in zip(results, answers * 20, strict=True):
             assert_close(got, wanted, 1e-5)
-
-
-def succeeds_in_a_child(call):
-    if (child := os.fork()) == 0:
-        code = 1
-        try:
-            signal.alarm(60)
-            call()
-            code = 0
-        finally:
-            os._exit(code)
-    return os.waitpid(child, 0)[1] == 0
 
 
 @in_fresh_process

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -27,6 +28,18 @@ def in_fresh_process(test):
         assert result.returncode == 0, result.stderr
 
     return launch
+
+
+def succeeds_in_a_child(call):
+    if (child := os.fork()) == 0:
+        code = 1
+        try:
+            signal.alarm(60)
+            call()
+            code = 0
+        finally:
+            os._exit(code)
+    return os.waitpid(child, 0)[1] == 0
 
 
 def status(field):

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -111,7 +110,7 @@ class ModuleEngine:
         self._frozen, self._output = set(frozen), output
         self._runner = _core.CapturedTrainer(core)
         self._programs = Programs([module, loss], self._follow)
-        self._lock = threading.RLock()
+        self._lock = _core.TurnLock()
         self._is_busy = False
         self._group = group
         self._example: tuple[tuple[Any, ...], dict[str, Any]] | None = None

@@ -7,6 +7,7 @@ the step closes over is ever stale.
 from __future__ import annotations
 
 import collections
+import os
 import threading
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -41,6 +42,9 @@ _plans: collections.OrderedDict[Hashable, _Plan] = collections.OrderedDict()
 _scripts: collections.OrderedDict[Hashable, tuple[Script | None, _Plan]] = collections.OrderedDict()
 """The last of each step function."""
 _lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 def _reached(nodes: Sequence[Node], outputs: Sequence[Value]) -> set[Value]:
