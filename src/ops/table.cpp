@@ -14,6 +14,7 @@ OpTable collect_rows() {
   add_control_family(table);
   add_conv_family(table);
   add_product_family(table);
+  add_signal_family(table);
   add_window_family(table);
   add_math_family(table);
   add_tensor_family(table);

@@ -458,6 +458,48 @@ def one_hot(g, op):
     g.add(op, indices, np.int64(4), np.float32([-1, 2]), axis=g.between(-1, 2))
 
 
+# Signals.
+
+
+def signal(g, rank, parts):
+    """Real numbers, or complex ones whose parts differ."""
+    x = g.add("Unsqueeze", g.pick(rank=rank), axes=[-1])
+    return x if parts == 1 else g.add("Concat", x, g.add("Cos", x), axis=-1)
+
+
+@recipe("DFT")
+def dft(g, op):
+    inverse, onesided = g.flag(), g.flag()
+    x = signal(g, (2, 3), 1 + inverse if onesided else g.between(1, 2))
+    axis, length = g.between(1, x.rank - 2), g.choose(None, np.int64(g.between(2, 23)))
+    axis = axis if g.opset < 20 else np.int64(axis)
+    g.add(op, x, dft_length=length, axis=axis, inverse=inverse, onesided=onesided)
+
+
+@recipe("STFT")
+def stft(g, op):
+    x = signal(g, 2, 1)
+    length = g.between(1, x.shape[1])
+    window = g.choose(None, g.fresh((length,)))
+    g.add(op, x, np.int64(g.between(1, 4)), window, np.int64(length), onesided=g.flag())
+
+
+@recipe("BlackmanWindow HammingWindow HannWindow")
+def cosine_window(g, op):
+    # From opset 29 on, Hamming's default coefficients are not those that ONNX Runtime knows.
+    if op == "HammingWindow" and g.opset >= 29:
+        raise Unsuitable
+    y = g.add(op, np.int64(g.between(2, 17)), periodic=g.flag(), output_datatype=TensorProto.FLOAT)
+    g.add("Mul", y, g.partner(y))
+
+
+@recipe("MelWeightMatrix")
+def mel_weight_matrix(g, op):
+    sizes = np.int64([g.between(1, 9), g.between(8, 64), 16000])
+    edges = [g.leaf(np.float32(hertz), fed=False) for hertz in (g.between(0, 300), 7600)]
+    g.add(op, *sizes, *edges, output_datatype=TensorProto.FLOAT)
+
+
 # Control flow. The bodies read x from the outer scope.
 
 

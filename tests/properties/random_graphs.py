@@ -24,6 +24,8 @@ NODES = 14
 GRAPHS = int(os.environ.get("RECURRA_GRAPHS", len(OPS)))
 # From this input on, an op has no gradient by design; nor has the exponent of a negative number.
 FIXED_FROM = {"BatchNormalization": 3, "OneHot": 0, "Pow": 1, "Resize": 1, "Upsample": 1}
+FIXED_FROM |= {"MelWeightMatrix": 0}
+TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 
 
 def random_graph(seed, least_opset=0):
@@ -73,7 +75,7 @@ def widen(graph):
             widen(attribute.g)
         elif attribute.HasField("t"):
             widen_tensor(attribute.t)
-        elif attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT:
+        elif attribute.name in TYPE_ATTRIBUTES and attribute.i == TensorProto.FLOAT:
             attribute.i = TensorProto.DOUBLE
 
 

@@ -7,7 +7,7 @@ from recurra import _core
 
 OPS = [op for op in _core.op_table() if not op.internal]
 # Their float inputs, if they have any, only say what to generate.
-GENERATORS = {"Constant", "ConstantOfShape", "EyeLike", "OneHot", "Range"}
+GENERATORS = {"Constant", "ConstantOfShape", "EyeLike", "MelWeightMatrix", "OneHot", "Range"}
 GENERATORS |= {"Bernoulli", "RandomNormalLike", "RandomUniformLike"}
 # Inputs that ONNX calls differentiable, but that PyTorch does not differentiate either.
 STATISTICS = {("BatchNormalization", "input_mean"), ("BatchNormalization", "input_var")}

@@ -39,25 +39,28 @@ void emit_uncounted_average(StreamContext& ctx, const Node& node, Node pool, int
 
 }  // namespace
 
-void stream_window(StreamContext& ctx, const Node& node, const WindowAttributes& attributes,
-                   const Window& window, Padding padding) {
+void set_window_frames(StreamContext& ctx, const Node& node, const WindowAxis& along) {
   Timing time = ctx.plain_frames(node, 0);
-  ctx.require_fixed(node, 1);
-  if (node.output(1) != kNoValue) ctx.refuse(node, "its indices count from the sequence's start");
-  if (attributes.keeps_size()) ctx.result().is_specialised = true;
-  const int index = time.at.axis - 2;
-  const WindowAxis& along = window[index];
   if (time.rate % along.stride != 0) {
     throw NeedsLongerUnit{along.stride / std::gcd(time.rate, along.stride)};
   }
   time.rate /= along.stride;
   int64_t& multiple = ctx.result().chunk_multiple;
   multiple = std::lcm(multiple, ctx.unit_frames() / std::gcd(ctx.unit_frames(), time.rate));
-  const int64_t history = along.pad;
-  const int64_t spare = time.lead + history - along.extent() + along.stride;
+  const int64_t spare = time.lead + along.pad - along.extent() + along.stride;
   time.lead = (spare < 0 ? spare - along.stride + 1 : spare) / along.stride;
   ctx.set_frames(node, node.outputs[0], time);
+}
 
+void stream_window(StreamContext& ctx, const Node& node, const WindowAttributes& attributes,
+                   const Window& window, Padding padding) {
+  const int index = ctx.plain_frames(node, 0).at.axis - 2;
+  ctx.require_fixed(node, 1);
+  if (node.output(1) != kNoValue) ctx.refuse(node, "its indices count from the sequence's start");
+  if (attributes.keeps_size()) ctx.result().is_specialised = true;
+  set_window_frames(ctx, node, window[index]);
+
+  const int64_t history = window[index].pad;
   const ValueId initial =
       padding == Padding::kLowest
           ? ctx.scalar(-std::numeric_limits<double>::infinity(), ctx.type(node.inputs[0]).dtype)

@@ -17,6 +17,9 @@ enum class Padding : std::uint8_t {
   kUncounted,
 };
 
+/// Sets the timing of the first output, for any op that slides this window along its first input.
+void set_window_frames(StreamContext& ctx, const Node& node, const WindowAxis& along);
+
 void stream_window(StreamContext& ctx, const Node& node, const WindowAttributes& attributes,
                    const Window& window, Padding padding);
 void stream_transposed_window(StreamContext& ctx, const Node& node, const Window& window);

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ops/op.h"
+
+namespace recurra {
+
+void add_dft_op(OpTable& table);
+void add_stft_op(OpTable& table);
+void add_weighting_ops(OpTable& table);
+
+}  // namespace recurra
