@@ -34,6 +34,7 @@ def generate(page: str) -> str:
         for schema in onnx.defs.get_all_schemas()
         if not schema.domain and onnx.defs.has(schema.name, _core.NEWEST_OPSET)
     }
+    lowered = set(_core.lowered_ops())
     with_gradients = sum(op.has_gradients for op in ops)
     parts = {
         "table": "\n".join(
@@ -45,7 +46,8 @@ def generate(page: str) -> str:
                 *map(_row, ops),
             ]
         ),
-        "missing": _paragraph(sorted(defined - {op.type for op in ops} - set(_core.list_ops()))),
+        "foreign": _paragraph(sorted(lowered - defined)),
+        "missing": _paragraph(sorted(defined - {op.type for op in ops} - lowered)),
     }
     return re.sub(
         r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)",

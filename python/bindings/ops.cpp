@@ -1,3 +1,4 @@
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
@@ -5,7 +6,7 @@
 
 #include "bindings.h"
 #include "ops/table.h"
-#include "ops/tensor/list_ops.h"
+#include "session/lowered_ops.h"
 
 namespace recurra::python {
 
@@ -21,14 +22,8 @@ void bind_ops(nb::module_& module) {
   module.def(
       "op_table", [] { return std::vector<OpDef>(op_table().begin(), op_table().end()); },
       "Every op, sorted by type.");
-  module.def(
-      "list_ops",
-      [] {
-        std::vector<std::string_view> types;
-        for (const ListOp& op : kListOps) types.push_back(op.type);
-        return types;
-      },
-      "The Sequence ops that reading a model takes away.");
+  module.def("lowered_ops", &lowered_ops,
+             "The ops that reading a model writes in others, each after its domain and a dot.");
   module.attr("NEWEST_OPSET") = kNewestOpset;
 }
 

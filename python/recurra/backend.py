@@ -64,8 +64,10 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether the engine has all of the model's ops and element types."""
-        types = [op.type for op in _core.op_table() if not op.internal] + _core.list_ops()
-        known = {(domain, op_type) for op_type in types for domain in ("", "ai.onnx")}
+        types = [op.type for op in _core.op_table() if not op.internal] + _core.lowered_ops()
+        parts = [name.rpartition(".") for name in types]
+        known = {(domain, op_type) for domain, _, op_type in parts}
+        known |= {("ai.onnx", op_type) for domain, op_type in known if not domain}
         known |= {(function.domain, function.name) for function in model.functions}
         bodies = [model.graph.node, *(function.node for function in model.functions)]
         nodes = [node for body in bodies for node in _nested_nodes(body)]

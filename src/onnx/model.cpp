@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/file.h"
+#include "onnx/foreign/foreign_ops.h"
 #include "onnx/importer.h"
 #include "onnx/lists.h"
 #include "onnx/other_formats.h"
@@ -40,7 +41,7 @@ Model import_model(const onnx::ModelProto& proto, ModelSource source, ReadFor pu
   if (purpose != ReadFor::kInspecting && !imported.unsupported_types.empty()) {
     fail(imported.unsupported_types.front());
   }
-  if (purpose != ReadFor::kInspecting) onnx::lower_lists(imported.graph);
+  if (purpose != ReadFor::kInspecting) lower_ops(imported.graph);
   Model model{.graph = std::move(imported.graph),
               .producer = message(proto.producer_name, proto.producer_version.empty() ? "" : " ",
                                   proto.producer_version),
@@ -50,7 +51,7 @@ Model import_model(const onnx::ModelProto& proto, ModelSource source, ReadFor pu
   if (purpose == ReadFor::kSaving) {
     for (const onnx::NodeProto& node : proto.graph->nodes) {
       const Bytes output = node.first_output();
-      if (!output.empty() &&
+      if (!output.empty() && onnx::find_foreign_op(node.domain, node.op_type) == nullptr &&
           !proto.functions.contains({node.domain, node.op_type, node.overload})) {
         source.editable_nodes.insert(output);
       }
@@ -83,6 +84,11 @@ Model read_source(const ModelSource& source, std::string_view subject, ReadFor p
 }
 
 }  // namespace
+
+void lower_ops(Graph& graph) {
+  onnx::expand_foreign_ops(graph);
+  onnx::lower_lists(graph);
+}
 
 Model read_model(const std::filesystem::path& path, const Limits& limits, ReadFor purpose) {
   const InputFile file(path);

@@ -20,7 +20,7 @@ struct Model {
   /// Sorted, with subgraphs closed, model-local functions inlined, and Constant nodes turned into
   /// constant values. Its inputs leave out the initializers. Ops are not checked against the table.
   /// No two constants share a name: one in a subgraph gets a suffix ("W#2") if it would.
-  /// Unless it is read for inspecting, its lists are lowered, as in onnx/lists.h.
+  /// Unless it is read for inspecting, `lower_ops` has been applied.
   Graph graph;
   std::map<std::string, std::string> metadata;
   /// The exporter's name and version.
@@ -34,6 +34,9 @@ struct Model {
 };
 
 enum class ReadFor : std::uint8_t { kRunning, kSaving, kInspecting };
+
+/// Writes the ops on lists, and ONNX Runtime's own, in ops of the table.
+void lower_ops(Graph& graph);
 
 /// Reads a file, and its external data, which must lie in the file's folder.
 Model read_model(const std::filesystem::path& path, const Limits& limits,

@@ -19,7 +19,7 @@ struct ModelSource {
   Limits limits;
   int64_t ir_version = 0;
   std::map<std::string, const char*, std::less<>> constant_messages;
-  /// The first output of each node of the main graph that calls no function.
+  /// The first output of each node of the main graph that is neither a call nor a foreign op.
   std::set<onnx::Bytes> editable_nodes;
   /// Kept because their files may be gone, or be the very target, when the model is saved.
   onnx::TensorsByMessage external_tensors;

@@ -1,5 +1,6 @@
 #include "plan/program.h"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -44,9 +45,14 @@ std::vector<std::string> missing_ops(const Graph& graph) {
 void require_ops(const Graph& graph) {
   std::vector<std::string> missing = missing_ops(graph);
   if (missing.empty()) return;
+  const bool is_optimised = std::ranges::all_of(
+      missing, [](const std::string& type) { return type.starts_with("com.microsoft."); });
   for (std::string& type : missing) type = quote(type);
   fail("The model uses ops that the engine lacks: ", missing,
-       ". Export it without them; docs/operators.md lists the ops there are.");
+       is_optimised ? ". They are ONNX Runtime's own. Load the file that it optimised, or have it "
+                      "save that at the level ORT_ENABLE_BASIC"
+                    : ". Export it without them",
+       "; docs/operators.md lists the ops there are.");
 }
 
 Program::Program(Graph graph, const Settings& settings)

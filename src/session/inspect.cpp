@@ -4,12 +4,11 @@
 #include <utility>
 
 #include "ir/traversal.h"
-#include "onnx/lists.h"
 #include "onnx/model.h"
-#include "ops/tensor/list_ops.h"
 #include "passes/node_kind.h"
 #include "plan/program.h"
 #include "session/feeds.h"
+#include "session/lowered_ops.h"
 
 namespace recurra {
 namespace {
@@ -49,9 +48,9 @@ ModelInfo describe_model(Model model) {
   std::set<const void*> counted;
   take_census(model.graph, counted, info);
   info.missing_ops = missing_ops(model.graph);
-  for (const ListOp& op : kListOps) std::erase(info.missing_ops, op.type);
+  for (const std::string& op : lowered_ops()) std::erase(info.missing_ops, op);
   try {
-    onnx::lower_lists(model.graph);
+    lower_ops(model.graph);
   } catch (const Error& error) {
     info.unsupported_types.emplace_back(error.what());
   }

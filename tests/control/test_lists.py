@@ -45,7 +45,7 @@ def test_a_list_gives_what_onnxruntime_gives_and_has_gradients(body):
 
 def test_the_cases_reach_every_list_op():
     reached = {node.op_type for body in CASES.values() for node in case(body)[0].graph.node}
-    assert set(_core.list_ops()) <= reached
+    assert {op for op in _core.lowered_ops() if "Sequence" in op} <= reached
 
 
 FAULTS = {

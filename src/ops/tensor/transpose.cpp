@@ -44,6 +44,36 @@ class Transpose final : public Op {
   std::vector<int64_t> perm_;
 };
 
+/// Moves the axis `from` to the place `to`, whatever the rank. A vector stays as it is.
+class MoveAxis final : public Op {
+ public:
+  explicit MoveAxis(AttributeReader& attributes)
+      : from_(attributes.require<int64_t>("from")), to_(attributes.require<int64_t>("to")) {}
+
+  void plan(PlanContext& ctx) const override { ctx.set_output(0, moved(ctx.view(0), from_, to_)); }
+
+  void plan_gradient(PlanContext& /*ctx*/, const Gradients& gradients) const override {
+    gradients.set(0, moved(gradients.of_output(0), to_, from_));
+  }
+
+  int follow_axis(const AxisQuery& query) const override {
+    if (query.from().rank() < 2) return query.axis;
+    const int from = query.first_input_axis(from_);
+    const int to = query.first_input_axis(to_);
+    const int without = query.axis - (query.axis > from ? 1 : 0);
+    return query.axis == from ? to : without + (without >= to ? 1 : 0);
+  }
+
+ private:
+  static Operand moved(const Operand& x, int64_t from, int64_t to) {
+    if (x.rank() < 2) return x;
+    return move_axis(x, normalize_axis(from, x.rank()), normalize_axis(to, x.rank()));
+  }
+
+  int64_t from_;
+  int64_t to_;
+};
+
 /// DepthToSpace and SpaceToDepth: each is the other's inverse, and so its gradient.
 class BlockMove : public Op {
  public:
@@ -113,6 +143,7 @@ void add_transpose_ops(OpTable& table) {
   using enum OpKind;
   using enum InputRole;
   table.push_back(moving_op<Transpose>("Transpose", kView, {kSource}, 1, 1));
+  table.emplace_back(moving_op<MoveAxis>("MoveAxis", kView, {kSource}, 1, 1)).internal = true;
   table.push_back(moving_op<DepthToSpace>("DepthToSpace", kMove, {kSource}, 1, 1));
   table.push_back(moving_op<SpaceToDepth>("SpaceToDepth", kMove, {kSource}, 1, 1));
 }
