@@ -42,7 +42,7 @@ fs::path ExternalData::resolve(Bytes location) const {
     fail("its external data has the invalid location ", quote(location),
          ". Export the model again.");
   }
-  const fs::path relative(location);
+  const fs::path relative = path_from(location);
   if (relative.has_root_path()) refuse("an absolute path");
   if (std::ranges::any_of(relative, [](const fs::path& part) { return part == ".."; })) {
     refuse("\"..\"");
@@ -54,13 +54,13 @@ fs::path ExternalData::resolve(Bytes location) const {
   std::error_code error;
   const fs::path folder = model_path_.parent_path();
   // A model that is itself a link, as in a download cache, has a second folder: its target's.
-  const fs::path target_folder = fs::canonical(model_path_, error).parent_path();
-  const fs::path real_folder = fs::canonical(folder, error);
-  fs::path file = fs::canonical(folder / relative, error);
-  if (error && !target_folder.empty()) file = fs::canonical(target_folder / relative, error);
+  const fs::path target_folder = os::real_path(model_path_, error).parent_path();
+  const fs::path real_folder = os::real_path(folder, error);
+  fs::path file = os::real_path(folder / relative, error);
+  if (error && !target_folder.empty()) file = os::real_path(target_folder / relative, error);
   if (error) {
-    fail("cannot open its external data ", quote((folder / relative).native()), ": ",
-         error.message(), ". Copy the data file along with the model.");
+    fail("cannot open its external data ", quote(text_of(folder / relative)), ": ", error.message(),
+         ". Copy the data file along with the model.");
   }
   if (!holds(real_folder, file) && !holds(target_folder, file)) refuse("a link");
   return file;

@@ -92,7 +92,7 @@ void lower_ops(Graph& graph) {
 
 Model read_model(const std::filesystem::path& path, const Limits& limits, ReadFor purpose) {
   const InputFile file(path);
-  const std::string subject = quote(path.native());
+  const std::string subject = quote(text_of(path));
   // A protocol buffer ends before 2 GiB; the start of a larger file is enough to say what it is.
   const bool too_large = file.size_bytes() >= int64_t{1} << 31;
   std::error_code no_working_folder;

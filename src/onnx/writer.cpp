@@ -30,7 +30,7 @@ void write_data(const onnx::DataFile& data, const fs::path& path) {
 }
 
 fs::path data_path(const fs::path& model, int generation) {
-  return message(model.native(), ".", generation, ".data");
+  return fs::path(model) += message(".", generation, ".data");
 }
 
 bool is_taken(const fs::path& path) noexcept {
@@ -46,13 +46,13 @@ std::vector<fs::path> own_data_files(const fs::path& path) {
   if (file.size_bytes() > kMostProtoBytes) return {};
   std::string bytes(file.size_bytes(), '\0');
   file.read(0, bytes.data(), file.size_bytes());
-  const std::string stem = path.filename().native() + ".";
+  const std::string stem = text_of(path.filename()) + ".";
   std::vector<fs::path> found;
   for (auto at = bytes.find(stem); at != std::string::npos; at = bytes.find(stem, at + 1)) {
     int generation = 0;
     std::from_chars(bytes.data() + at + stem.size(), bytes.data() + bytes.size(), generation);
     const fs::path data = data_path(path, generation);
-    if (std::string_view(bytes).substr(at).starts_with(data.filename().native()))
+    if (std::string_view(bytes).substr(at).starts_with(text_of(data.filename())))
       found.push_back(data);
   }
   return found;
@@ -63,7 +63,7 @@ void write_with_data_file(const ModelSource& source, const ModelEdits& edits,
   int generation = 0;
   while (is_taken(data_path(path, generation))) ++generation;
   const fs::path fresh = data_path(path, generation);
-  onnx::DataFile data{.location = fresh.filename().native()};
+  onnx::DataFile data{.location = text_of(fresh.filename())};
   const onnx::MessageBuilder model = onnx::rewrite_model(source, edits, &data);
   if (model.size_bytes() > kMostProtoBytes) {
     fail("even without its large tensors the model takes ", model.size_bytes(),
