@@ -27,23 +27,6 @@ Operand PlanContext::apply(std::string_view type, Operands inputs, const Attribu
   return apply_all(type, inputs, attributes, 1)[0];
 }
 
-Operand Gradients::input(int index) const {
-  return index < forward_.inputs ? ctx_->view(index) : Operand{};
-}
-
-Operand Gradients::output(int index) const {
-  return index < forward_.outputs ? ctx_->view(forward_.inputs + index) : Operand{};
-}
-
-Operand Gradients::of_output(int index) const {
-  return index < forward_.outputs ? ctx_->view(forward_.inputs + forward_.outputs + index)
-                                  : Operand{};
-}
-
-bool Gradients::wants(int index) const {
-  return ctx_->wants_output(index) && is_float(input(index).dtype);
-}
-
 void Gradients::set(int index, const Operand& gradient) const {
   if (!gradient || !wants(index)) return;
   const Shape shape = input(index).shape;

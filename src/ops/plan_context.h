@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/training_build.h"
 #include "ir/graph.h"
 #include "ops/step_context.h"
 
@@ -88,18 +89,28 @@ class Gradients {
   int output_count() const { return forward_.outputs; }
   /// Forward input `index`, perhaps strided; absent if omitted. Only what a step reads is kept
   /// alive, so looking at a shape costs nothing.
-  Operand input(int index) const;
+  Operand input(int index) const { return view(0, forward_.inputs, index); }
   /// Forward output `index`, perhaps strided; absent if the node has none.
-  Operand output(int index) const;
+  Operand output(int index) const { return view(forward_.inputs, forward_.outputs, index); }
   /// The gradient of output `index`, perhaps strided; absent if zero. At least one is present.
-  Operand of_output(int index) const;
+  Operand of_output(int index) const {
+    return view(forward_.inputs + forward_.outputs, forward_.outputs, index);
+  }
   /// Whether the gradient of input `index` is needed. Never true of an integer input.
-  bool wants(int index) const;
+  bool wants(int index) const {
+    require_training_build();
+    return ctx_->wants_output(index) && is_float(input(index).dtype);
+  }
   /// Sets the gradient of input `index`, summing over the axes that were broadcast. One that is
   /// left unset is zero.
   void set(int index, const Operand& gradient) const;
 
  private:
+  Operand view(int first, int count, int index) const {
+    require_training_build();
+    return index < count ? ctx_->view(first + index) : Operand{};
+  }
+
   PlanContext* ctx_;
   GradientOf forward_;
 };
