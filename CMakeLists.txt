@@ -26,6 +26,8 @@ set(RECURRA_FLAGS -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi -ffp-
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # The compiler collects its own garbage less often, which changes no code.
   list(APPEND RECURRA_FLAGS --param=ggc-min-heapsize=524288)
+  # One "unique" symbol keeps a plug-in that links the engine from ever being unloaded.
+  list(APPEND RECURRA_FLAGS -fno-gnu-unique)
 endif()
 
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/*.cpp)

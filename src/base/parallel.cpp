@@ -7,7 +7,6 @@
 #include <exception>
 #include <memory>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -17,6 +16,7 @@
 #include "base/interrupt.h"
 #include "base/locks.h"
 #include "base/memory.h"
+#include "base/os/threads.h"
 
 namespace recurra {
 namespace {
@@ -78,18 +78,13 @@ class Job {
 // A thread and its mailbox, which holds one task. Whoever moves it out of kPosted runs the task.
 class alignas(2 * kCacheLineBytes) Worker {
  public:
-  explicit Worker(int index) : index_(index) {
-    std::thread([this] { serve(); }).detach();
-  }
+  explicit Worker(int index)
+      : index_(index), thread_([](void* self) { static_cast<Worker*>(self)->serve(); }, this) {}
+  ~Worker() { send(kDismissed); }
 
   void post(Job& job) {
     job_ = &job;
-    state_.store(kPosted);
-    if (asleep_.load()) {
-      const std::scoped_lock lock(mutex_);
-      asleep_.store(false);
-      wake_.notify_one();
-    }
+    send(kPosted);
   }
 
   void finish() {
@@ -105,17 +100,26 @@ class alignas(2 * kCacheLineBytes) Worker {
   }
 
  private:
-  enum State : std::uint8_t { kIdle, kPosted, kRunning };
+  enum State : std::uint8_t { kIdle, kPosted, kRunning, kDismissed };
+
+  void send(State state) {
+    state_.store(state);
+    if (asleep_.load()) {
+      const std::scoped_lock lock(mutex_);
+      asleep_.store(false);
+      wake_.notify_one();
+    }
+  }
 
   bool claim(State next) {
     State expected = kPosted;
     return state_.compare_exchange_strong(expected, next);
   }
 
-  [[noreturn]] void serve() {
+  void serve() {
     const FlushDenormals flush;
-    const auto posted = [this] { return state_.load() == kPosted; };
-    while (true) {
+    const auto posted = [this] { return state_.load() != kIdle; };
+    while (state_.load() != kDismissed) {
       if (!await(posted, std::chrono::microseconds(300))) {
         std::unique_lock lock(mutex_);
         asleep_.store(true);
@@ -134,9 +138,10 @@ class alignas(2 * kCacheLineBytes) Worker {
   Job* job_ = nullptr;
   std::mutex mutex_;
   std::condition_variable wake_;
+  os::Thread thread_;  // last: it starts when the rest is made, and ends before the rest goes
 };
 
-// Never destroyed: its threads sleep until the process ends.
+// Never destroyed, since a thread of the host may still call the engine at exit.
 struct Pool {
   std::atomic<bool> busy = false;
   std::vector<std::unique_ptr<Worker>> workers;
@@ -145,11 +150,17 @@ struct Pool {
   Pool* parents = nullptr;
 };
 
-std::atomic<Pool*> newest_pool = nullptr;
+// Not on the heap, where an unloaded library would leave it behind.
+constinit union FirstPool {
+  ~FirstPool() {}
+  Pool pool;
+} first_pool = {.pool = {.generation = 0}};
+constinit std::atomic<Pool*> newest_pool = &first_pool.pool;
+[[maybe_unused]] const bool kEndsWorkers = (os::at_unload(&dismiss_workers), true);
 
 Pool* process_pool() {
   Pool* pool = newest_pool.load(std::memory_order_acquire);
-  if (pool != nullptr && pool->generation == fork_generation()) return pool;
+  if (pool->generation == fork_generation()) return pool;
   auto fresh = std::make_unique<Pool>();
   fresh->parents = pool;
   return newest_pool.compare_exchange_strong(pool, fresh.get()) ? fresh.release() : pool;
@@ -172,6 +183,14 @@ int hire(Pool& pool, int wanted) noexcept {
 
 BorrowedPool::BorrowedPool(Run run) : outer_(std::exchange(borrowed_run, run)) {}
 BorrowedPool::~BorrowedPool() { borrowed_run = outer_; }
+
+void dismiss_workers() noexcept {
+  Pool& pool = *newest_pool.load(std::memory_order_acquire);
+  if (pool.generation != fork_generation() || pool.busy.exchange(true, std::memory_order_acquire))
+    return;
+  pool.workers = decltype(pool.workers)();
+  pool.busy.store(false, std::memory_order_release);
+}
 
 int useful_threads(int threads, double multiply_adds) {
   // A few microseconds of work, against the fraction of one that a hand-over costs.

@@ -19,6 +19,10 @@ int useful_threads(int threads, double multiply_adds);
 /// is thrown again here.
 void parallel_run(int count, FunctionRef<void(int)> task);
 
+/// Ends the pool's threads, unless they are at work. The next parallel_run starts new ones. This
+/// happens by itself when the library that holds the engine is unloaded.
+void dismiss_workers() noexcept;
+
 /// Splits [0, size) into up to `threads` ranges that start on multiples of `grain`, and runs
 /// body(begin, end) on each.
 void parallel_ranges(int threads, std::int64_t size, std::int64_t grain,
