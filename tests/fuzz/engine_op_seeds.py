@@ -31,6 +31,7 @@ BODIES = [
     """s = recurra.SplitFrames<axis=1>(x, {{2}}) t = recurra.JoinLists(s, s)
         y = recurra.JoinFrames<axis=-1>(t)""",
     "y = recurra.MatMulAdd(x, w5x3, v3)",
+    "y = recurra.MoveAxis<from=0, to=-2>(x)",
     "n = recurra.Noise<normal=1, seed=3>(x) s = recurra.StopGradient(x) y = Mul(n, s)",
     "y = recurra.Standardize<axes=[1,2]>(x, w5, v4x5)",
     "s = recurra.GradientSeed(x) z = recurra.GradientOrZeros(x, s) y = recurra.GradientSum(z, x)",
