@@ -28,6 +28,7 @@ LAYERS = (
 PUBLIC_HEADERS = {
     "cancel.h": "vocabulary",
     "error.h": "vocabulary",
+    "metadata.h": "vocabulary",
     "options.h": "vocabulary",
     "profile.h": "vocabulary",
     "tensor.h": "vocabulary",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <exception>
 
 namespace recurra {
@@ -20,7 +21,8 @@ class CancelScope {
   /// Calls throw Cancelled once `requested` is true. Any thread, or a signal's handler, may set it.
   explicit CancelScope(const std::atomic<bool>& requested) noexcept;
   /// Calls run `poll` on this thread, at most ten times a second. It ends the call by throwing
-  /// anything but an Error, such as Cancelled, which reaches the caller.
+  /// anything but an Error, such as Cancelled, which reaches the caller. It runs in the
+  /// floating-point mode in which the scope was made.
   explicit CancelScope(void (*poll)()) noexcept;
   explicit CancelScope(const std::atomic<bool>&&) = delete;
   ~CancelScope();
@@ -32,6 +34,7 @@ class CancelScope {
 
   const std::atomic<bool>* requested_ = nullptr;
   void (*poll_)() = nullptr;
+  std::uint64_t float_mode_ = 0;
   const CancelScope* outer_;
 };
 

@@ -3,6 +3,7 @@
 #include "recurra/cancel.h"
 #include "recurra/error.h"
 #include "recurra/inspect.h"
+#include "recurra/metadata.h"
 #include "recurra/options.h"
 #include "recurra/profile.h"
 #include "recurra/session.h"

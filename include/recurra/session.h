@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "recurra/metadata.h"
 #include "recurra/options.h"
 #include "recurra/profile.h"
 #include "recurra/tensor.h"
@@ -54,6 +55,7 @@ class Session {
   /// Positions in those. They throw, listing the names there are, if the name is not among them.
   int input_index(std::string_view name) const;
   int output_index(std::string_view name) const;
+  const Metadata& metadata() const noexcept;
 
   /// Gives every output, in the order of `outputs()`.
   std::vector<Tensor> run(const Feeds& feeds) const;

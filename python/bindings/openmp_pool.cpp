@@ -4,7 +4,7 @@
 
 #include <cfenv>
 
-#include "base/denormals.h"
+#include "base/float_mode.h"
 
 namespace recurra::python {
 namespace {
@@ -30,7 +30,7 @@ void run_serially(int count, FunctionRef<void(int)> task) {
 
 void serve(void* data) noexcept {
   const Job& job = *static_cast<Job*>(data);
-  const FlushDenormals flush;
+  const FloatMode mode;
   const BorrowedPool nested(&run_serially);
   for (int index = openmp.thread_number(); index < job.count; index += openmp.team_size()) {
     job.task(index);

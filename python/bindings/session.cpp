@@ -2,6 +2,9 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
+#include <optional>
+
 #include "arrays.h"
 #include "base/error.h"
 #include "bindings.h"
@@ -25,13 +28,19 @@ std::vector<int> find_outputs(const Session& session, nb::handle names) {
   return positions;
 }
 
-nb::list run(const Session& session, nb::handle names, nb::handle feeds) {
+struct CancelFlag {
+  std::atomic<bool> is_set = false;
+};
+
+nb::list run(const Session& session, nb::handle names, nb::handle feeds, const CancelFlag* flag) {
   const std::vector<int> chosen =
       names.is_none() ? std::vector<int>{} : find_outputs(session, names);
   std::vector<nb::object> keep;
   const std::vector<Tensor> inputs = borrow_feeds(feeds, session, keep);
   std::vector<Tensor> outputs;
   {
+    std::optional<CancelScope> scope;
+    if (flag != nullptr) scope.emplace(flag->is_set);
     const EngineCall call;
     outputs = session.run_positional(inputs);
   }
@@ -79,6 +88,27 @@ nb::list declared_shape(const TensorInfo& info) {
   return dims;
 }
 
+nb::dict describe_metadata(const Session& session) {
+  const Metadata& metadata = session.metadata();
+  nb::dict custom;
+  for (const auto& [key, value] : metadata.custom) custom[to_text(key)] = to_text(value);
+  nb::dict fields;
+  fields["producer_name"] = to_text(metadata.producer_name);
+  fields["domain"] = to_text(metadata.domain);
+  fields["version"] = metadata.version;
+  fields["description"] = to_text(metadata.description);
+  fields["graph_name"] = to_text(metadata.graph_name);
+  fields["graph_description"] = to_text(metadata.graph_description);
+  fields["custom_metadata_map"] = custom;
+  return fields;
+}
+
+nb::list default_inputs(const Session& session) {
+  nb::list names;
+  for (const std::string& name : session.metadata().default_inputs) names.append(to_text(name));
+  return names;
+}
+
 void bind_options(nb::module_& module) {
   nb::enum_<Precision>(module, "Precision")
       .value("FP32", Precision::kFp32)
@@ -96,15 +126,27 @@ void bind_options(nb::module_& module) {
   limit("max_nesting", &Limits::max_nesting);
   limit("max_tensor_bytes", &Limits::max_tensor_bytes);
   limit("max_loop_trips", &Limits::max_loop_trips);
+  limit("max_memory_bytes", &Limits::max_memory_bytes);
+  limit("max_load_seconds", &Limits::max_load_seconds);
+  limit("max_call_seconds", &Limits::max_call_seconds);
 }
 
 }  // namespace
 
 void bind_session(nb::module_& module) {
   bind_options(module);
+  const nb::exception<Cancelled> cancelled(module, "Cancelled");
+  nb::class_<CancelFlag>(module, "CancelFlag",
+                         "Once set, calls that were given it raise Cancelled.")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "is_set", [](const CancelFlag& self) { return self.is_set.load(); },
+          [](CancelFlag& self, bool value) { self.is_set = value; });
   nb::class_<TensorInfo>(module, "TensorInfo")
       .def_prop_ro("name", [](const TensorInfo& info) { return to_text(info.name); })
       .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
+      .def_prop_ro("is_scalar",
+                   [](const TensorInfo& info) { return info.has_shape && info.shape.empty(); })
       .def_prop_ro("shape", &declared_shape, nb::sig("def shape(self) -> list[int | str | None]"));
 
   nb::class_<Session>(module, "Session")
@@ -129,8 +171,13 @@ void bind_session(nb::module_& module) {
             return gradient_session(bytes, options, wanted, optimize);
           },
           "model"_a, "options"_a, "wanted"_a, "optimize"_a = false)
-      .def("run", &run, "names"_a.none(), "feeds"_a.none(),
-           nb::sig("def run(self, names: object, feeds: object) -> list[typing.Any]"))
+      .def("run", &run, "names"_a.none(), "feeds"_a.none(), "flag"_a = nb::none(),
+           nb::sig("def run(self, names: object, feeds: object, flag: CancelFlag | None = None) "
+                   "-> list[typing.Any]"))
+      .def_prop_ro("metadata", &describe_metadata,
+                   nb::sig("def metadata(self) -> dict[str, typing.Any]"))
+      .def_prop_ro("default_inputs", &default_inputs,
+                   nb::sig("def default_inputs(self) -> list[str]"))
       .def(
           "arena_bytes",
           [](const Session& self, nb::handle feeds) { return profile(self, feeds).arena_bytes; },

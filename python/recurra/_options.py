@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from numbers import Integral
+from numbers import Integral, Real
 
 from recurra import _core
 from recurra._core import Error
@@ -27,6 +27,12 @@ class Limits:
     """The size of any one tensor."""
     max_loop_trips: int = _DEFAULTS.max_loop_trips
     """The iterations of Loop and Scan nodes in one call."""
+    max_memory_bytes: int | None = None
+    """Weights, working memory and a call's outputs together. None: what the process may use."""
+    max_load_seconds: float | None = None
+    """The processor time of loading. None: 2 s, and 4 s more for each megabyte of the model."""
+    max_call_seconds: float | None = None
+    """The time that one call or step may take. None: any."""
 
 
 def whole_number(name: str, value: object, least: int = 1, most: int = 2**63 - 1) -> int:
@@ -36,6 +42,12 @@ def whole_number(name: str, value: object, least: int = 1, most: int = 2**63 - 1
     if int(value) > most:
         raise Error(f"{name} is {value!r}. Give a whole number from {least} to {most}.")
     return int(value)
+
+
+def _seconds(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not float(value) > 0:
+        raise Error(f"{name} is {value!r}. Give a number of seconds above 0, or None.")
+    return float(value)
 
 
 def engine_options(
@@ -54,4 +66,10 @@ def engine_options(
         options.max_nesting = whole_number("max_nesting", limits.max_nesting, most=2**31 - 1)
         options.max_tensor_bytes = whole_number("max_tensor_bytes", limits.max_tensor_bytes)
         options.max_loop_trips = whole_number("max_loop_trips", limits.max_loop_trips)
+        if limits.max_memory_bytes is not None:
+            options.max_memory_bytes = whole_number("max_memory_bytes", limits.max_memory_bytes)
+        if limits.max_load_seconds is not None:
+            options.max_load_seconds = _seconds("max_load_seconds", limits.max_load_seconds)
+        if limits.max_call_seconds is not None:
+            options.max_call_seconds = _seconds("max_call_seconds", limits.max_call_seconds)
     return options

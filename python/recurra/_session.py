@@ -29,9 +29,27 @@ class TensorInfo:
     """Such as "tensor(float)"."""
 
 
+@dataclasses.dataclass(frozen=True)
+class ModelMetadata:
+    """What a model's file says about it, in ONNX Runtime's terms."""
+
+    producer_name: str
+    domain: str
+    version: int
+    description: str
+    graph_name: str
+    graph_description: str
+    custom_metadata_map: dict[str, str]
+    """The file's own entries, such as an alphabet or a sample rate."""
+
+
+def onnx_type_name(dtype: str) -> str:
+    """ONNX's name for tensors of a NumPy type."""
+    return f"tensor({_ONNX_TYPE_NAMES.get(dtype, dtype)})"
+
+
 def _describe(info: _core.TensorInfo) -> TensorInfo:
-    dtype = _ONNX_TYPE_NAMES.get(info.dtype, info.dtype)
-    return TensorInfo(info.name, info.shape, f"tensor({dtype})")
+    return TensorInfo(info.name, info.shape, onnx_type_name(info.dtype))
 
 
 class Session:
@@ -77,6 +95,10 @@ class Session:
     def get_outputs(self) -> list[TensorInfo]:
         """The outputs, in the order that `run` gives them."""
         return [_describe(info) for info in self._engine.outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """What the file says about the model."""
+        return ModelMetadata(**self._engine.metadata)
 
     def stream(
         self, state: Mapping[str, str] | None = None, time_axes: Mapping[str, int] | None = None

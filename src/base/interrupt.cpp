@@ -3,6 +3,9 @@
 #include <chrono>
 #include <utility>
 
+#include "base/deadline.h"
+#include "base/float_mode.h"
+#include "base/memory_account.h"
 #include "recurra/cancel.h"
 #include "recurra/error.h"
 
@@ -20,7 +23,9 @@ thread_local const std::atomic<bool>* job_failed = nullptr;
 CancelScope::CancelScope(const std::atomic<bool>& requested) noexcept
     : requested_(&requested), outer_(std::exchange(innermost_scope, this)) {}
 CancelScope::CancelScope(void (*poll)()) noexcept
-    : poll_(poll), outer_(std::exchange(innermost_scope, this)) {}
+    : poll_(poll),
+      float_mode_(FloatMode::current()),
+      outer_(std::exchange(innermost_scope, this)) {}
 CancelScope::~CancelScope() { innermost_scope = outer_; }
 
 AbandonScope::AbandonScope(const std::atomic<bool>& failed)
@@ -30,6 +35,7 @@ AbandonScope::~AbandonScope() { job_failed = outer_; }
 void check_interrupt() {
   if (job_failed != nullptr && job_failed->load(std::memory_order_relaxed))
     throw Error("another thread's task failed.");
+  check_deadlines();
   bool polls = false;
   for (const CancelScope* scope = innermost_scope; scope != nullptr; scope = scope->outer_) {
     if (scope->requested_ != nullptr && scope->requested_->load(std::memory_order_relaxed)) {
@@ -41,8 +47,13 @@ void check_interrupt() {
   const Clock::time_point now = Clock::now();
   if (now < next_poll) return;
   next_poll = now + std::chrono::milliseconds(100);
+  // A poll is the caller's code, such as Python's signal handlers, and may make calls of its own.
+  const NoDeadline no_deadline;
+  const MemoryScope no_account(kNoAccount);
   for (const CancelScope* scope = innermost_scope; scope != nullptr; scope = scope->outer_) {
-    if (scope->poll_ != nullptr) scope->poll_();
+    if (scope->poll_ == nullptr) continue;
+    const FloatMode callers(scope->float_mode_);
+    scope->poll_();
   }
 }
 

@@ -7,8 +7,17 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/memory_account.h"
 
 namespace recurra {
+namespace {
+
+struct Allocation {
+  MemoryCharge charge;
+  std::unique_ptr<void, decltype([](void* block) { std::free(block); })> block;
+};
+
+}  // namespace
 
 std::shared_ptr<void> allocate_aligned(std::int64_t bytes) {
   // Weights and arenas are swept whole on every call, so large ones ask for huge pages: small
@@ -18,13 +27,14 @@ std::shared_ptr<void> allocate_aligned(std::int64_t bytes) {
   const std::int64_t alignment = huge ? kHugePageBytes : kCacheLineBytes;
   // Aligning by hand keeps small blocks on malloc's fast path, which aligned_alloc leaves.
   std::size_t space = bytes + alignment;
-  void* const block = std::malloc(space);
-  if (block == nullptr) {
+  auto owner = std::make_shared<Allocation>();
+  owner->charge.add(bytes);
+  owner->block.reset(std::malloc(space));
+  if (!owner->block) {
     fail("out of memory: could not allocate ", bytes,
          " bytes. Feed a smaller batch or a shorter sequence, or free some memory.");
   }
-  std::shared_ptr<void> owner(block, &std::free);
-  void* start = block;
+  void* start = owner->block.get();
   std::align(alignment, bytes, start, space);
 #ifdef MADV_HUGEPAGE
   if (huge) madvise(start, bytes / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
@@ -34,10 +44,14 @@ std::shared_ptr<void> allocate_aligned(std::int64_t bytes) {
 
 void Block::grow(std::int64_t bytes) {
   // The headroom spares a run of slowly growing shapes a new block, and its page faults, each.
-  const std::int64_t capacity_bytes = capacity_bytes_ < 0 ? bytes : bytes + bytes / 4;
+  std::int64_t capacity_bytes = capacity_bytes_ < 0 ? bytes : bytes + bytes / 4;
   memory_.reset();
   capacity_bytes_ = -1;
-  memory_ = allocate_aligned(capacity_bytes);
+  try {
+    memory_ = allocate_aligned(capacity_bytes);
+  } catch (const Error&) {
+    memory_ = allocate_aligned(capacity_bytes = bytes);
+  }
   capacity_bytes_ = capacity_bytes;
 }
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/borrowed_pool.h"
-#include "base/denormals.h"
+#include "base/float_mode.h"
 #include "base/interrupt.h"
 #include "base/locks.h"
 #include "base/memory.h"
@@ -117,7 +117,7 @@ class alignas(2 * kCacheLineBytes) Worker {
   }
 
   void serve() {
-    const FlushDenormals flush;
+    const FloatMode mode;
     const auto posted = [this] { return state_.load() != kIdle; };
     while (state_.load() != kDismissed) {
       if (!await(posted, std::chrono::microseconds(300))) {

@@ -7,6 +7,9 @@ namespace model_field {
 inline constexpr int kIrVersion = 1;
 inline constexpr int kProducerName = 2;
 inline constexpr int kProducerVersion = 3;
+inline constexpr int kDomain = 4;
+inline constexpr int kModelVersion = 5;
+inline constexpr int kDocString = 6;
 inline constexpr int kGraph = 7;
 inline constexpr int kOpsetImport = 8;
 inline constexpr int kMetadataProps = 14;
@@ -27,6 +30,7 @@ namespace graph_field {
 inline constexpr int kNode = 1;
 inline constexpr int kName = 2;
 inline constexpr int kInitializer = 5;
+inline constexpr int kDocString = 10;
 inline constexpr int kInput = 11;
 inline constexpr int kOutput = 12;
 inline constexpr int kValueInfo = 13;

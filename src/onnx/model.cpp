@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <set>
 #include <utility>
 
 #include "base/file.h"
@@ -35,6 +36,23 @@ void own_copy(ModelSource& source, Bytes bytes) {
   std::ranges::copy(bytes, static_cast<char*>(source.storage.raw()));
 }
 
+Metadata describe_file(const onnx::ModelProto& proto, const onnx::GraphProto& graph) {
+  Metadata about{.producer_name = std::string(proto.producer_name),
+                 .domain = std::string(proto.domain),
+                 .version = proto.model_version,
+                 .description = std::string(proto.doc_string),
+                 .graph_name = std::string(graph.name),
+                 .graph_description = std::string(graph.doc_string)};
+  // Before version 4 of the format, every initializer had to be listed as an input.
+  if (proto.ir_version < 4) return about;
+  std::set<Bytes> initializers;
+  for (const auto& initializer : graph.initializers) initializers.insert(initializer.name);
+  for (const auto& input : graph.inputs) {
+    if (initializers.contains(input.name)) about.default_inputs.emplace_back(input.name);
+  }
+  return about;
+}
+
 Model import_model(const onnx::ModelProto& proto, ModelSource source, ReadFor purpose) {
   onnx::TensorReader tensors(source.path, source.limits);
   onnx::ImportedGraph imported = onnx::import_graph(proto, tensors, source.limits);
@@ -43,9 +61,13 @@ Model import_model(const onnx::ModelProto& proto, ModelSource source, ReadFor pu
   }
   if (purpose != ReadFor::kInspecting) lower_ops(imported.graph);
   Model model{.graph = std::move(imported.graph),
+              .about = describe_file(proto, *proto.graph),
+              .stored_bytes = std::ssize(source.bytes),
               .producer = message(proto.producer_name, proto.producer_version.empty() ? "" : " ",
                                   proto.producer_version),
               .unsupported_types = std::move(imported.unsupported_types)};
+  for (const auto& external : tensors.external_tensors())
+    model.stored_bytes += external.second.bytes();
   for (const auto& [key, value] : proto.metadata) model.metadata.emplace(key, value);
   for (const auto& [domain, version] : proto.opsets) model.opsets.emplace(domain, version);
   if (purpose == ReadFor::kSaving) {

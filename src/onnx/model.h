@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "recurra/metadata.h"
 #include "recurra/options.h"
 
 namespace recurra {
@@ -23,6 +24,10 @@ struct Model {
   /// Unless it is read for inspecting, `lower_ops` has been applied.
   Graph graph;
   std::map<std::string, std::string> metadata;
+  /// The rest of what the file says about the model: `custom` is left to `metadata`.
+  Metadata about;
+  /// The size of the file and of its external data.
+  int64_t stored_bytes = 0;
   /// The exporter's name and version.
   std::string producer;
   /// Domain to version; ONNX's domain is "".

@@ -66,6 +66,9 @@ class Parser {
         case graph_field::kName:
           graph.name = field.bytes();
           break;
+        case graph_field::kDocString:
+          graph.doc_string = field.bytes();
+          break;
         case graph_field::kInitializer:
           graph.initializers.push_back(
               {find_bytes(field.bytes(), tensor_field::kName), field.bytes(), false});
@@ -221,6 +224,15 @@ ModelProto parse_model(Bytes bytes, const Limits& limits) {
         break;
       case model_field::kProducerVersion:
         model.producer_version = field.bytes();
+        break;
+      case model_field::kDomain:
+        model.domain = field.bytes();
+        break;
+      case model_field::kModelVersion:
+        model.model_version = field.integer();
+        break;
+      case model_field::kDocString:
+        model.doc_string = field.bytes();
         break;
       case model_field::kGraph:
         parser.graph(field.bytes(), 0, model.graph ? *model.graph : model.graph.emplace());

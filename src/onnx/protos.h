@@ -57,6 +57,7 @@ struct InitializerProto {
 
 struct GraphProto {
   Bytes name;
+  Bytes doc_string;
   std::vector<NodeProto> nodes;
   std::vector<InitializerProto> initializers;
   std::vector<ValueInfoProto> inputs;
@@ -80,6 +81,9 @@ struct ModelProto {
   int64_t ir_version = 0;
   Bytes producer_name;
   Bytes producer_version;
+  Bytes domain;
+  int64_t model_version = 0;
+  Bytes doc_string;
   Opsets opsets;
   std::optional<GraphProto> graph;
   /// By domain, name and overload.

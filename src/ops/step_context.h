@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,7 @@
 
 namespace recurra {
 
+class MemoryAccount;
 struct Task;
 
 /// Options as ops see them: `threads` is at least 1.
@@ -20,6 +22,8 @@ struct Settings : Options {
   bool accurate_activations = false;
   /// Interpret every loop, and run each op's steps as it states them: the reference for tests.
   bool literal = false;
+  /// Where all that the model holds is counted.
+  std::shared_ptr<MemoryAccount> memory = {};
 };
 
 /// Operands lent to a call, written `{x, y}` or passed as a vector.

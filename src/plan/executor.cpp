@@ -2,7 +2,9 @@
 
 #include <new>
 
-#include "base/denormals.h"
+#include "base/deadline.h"
+#include "base/float_mode.h"
+#include "base/memory_account.h"
 #include "plan/node_error.h"
 #include "plan/plan_cache.h"
 #include "plan/planner.h"
@@ -109,9 +111,18 @@ Executor::Executor(const Program& program) : state_(new State{.program = &progra
 Executor::~Executor() = default;
 
 void Executor::run(std::span<const Tensor> inputs, OutputSink sink, CallState& call) {
-  const FlushDenormals flush;
+  const FloatMode mode;
+  const Settings& settings = state_->program->settings();
+  const MemoryScope memory(MemoryScope::current_or(settings.memory));
+  const double seconds = settings.limits.max_call_seconds;
+  const auto work = [&] { state_->run(inputs, sink, call); };
   try {
-    state_->run(inputs, sink, call);
+    if (seconds == 0) {
+      work();
+    } else if (!finishes_within(seconds, TimeKind::kElapsed, work)) {
+      fail("The call has taken more than ", seconds,
+           " s, which is the limit max_call_seconds. Feed a smaller input, or raise the limit.");
+    }
   } catch (const std::bad_alloc&) {
     fail("out of memory. Feed a smaller batch or a shorter sequence, or free some memory.");
   }

@@ -19,7 +19,8 @@ class Executor final : public Runnable {
   explicit Executor(const Program& program);
   ~Executor() override;
 
-  /// `inputs` follow the graph's. Flushes denormals for the length of the call.
+  /// `inputs` follow the graph's. Sets the engine's floating-point mode for the length of the
+  /// call, and holds it to the limits on memory and time.
   void run(std::span<const Tensor> inputs, OutputSink sink, CallState& call) override;
   /// The same, into new tensors.
   std::vector<Tensor> run(std::span<const Tensor> inputs, CallState call = {});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/memory_account.h"
 #include "kernels/copy.h"
 #include "plan/node_error.h"
 
@@ -259,6 +260,7 @@ Operand PlanBuilder::derive(std::string_view key, Operands sources, FunctionRef<
   }
   DerivedCache::Handle entry = program_->derived().find(full_key);
   if (!entry) {
+    const MemoryScope shared(settings_.memory);  // it outlives the executor that asks first
     DerivedCache::Entry made{.view = build()};
     if (!made.view) return made.view;
     made.storage = storage_[buffers_[made.view.buffer].storage];

@@ -22,6 +22,7 @@ void apply_innermost_first(Graph& graph, void (*pass)(Graph&)) {
 
 forms::Oracle make_oracle(Settings settings) {
   settings.precision = Precision::kFp32;
+  settings.limits.max_call_seconds = 0;  // this is no call of the user's
   return {.infer_types =
               [=](const Graph& graph, std::span<const TensorType> inputs) {
                 return infer_types(graph, inputs, settings);

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "base/memory_account.h"
 #include "base/parallel.h"
 #include "ir/traversal.h"
 #include "kernels/isa.h"
@@ -30,9 +31,18 @@ Settings make_settings(const Options& options) {
     fail("threads is ", options.threads, ". Give 1 to ", kMostThreads,
          ", or 0 for all available cores.");
   }
+  for (const auto& [name, seconds] :
+       {std::pair("max_load_seconds", options.limits.max_load_seconds),
+        std::pair("max_call_seconds", options.limits.max_call_seconds)}) {
+    if (!(seconds >= 0)) fail(name, " is ", seconds, ". Give a time, or 0 for the default.");
+  }
   active_isa();  // reports a bad RECURRA_ISA now, not from inside some node
   Settings settings{options};
   if (settings.threads == 0) settings.threads = available_cores();
+  settings.memory = MemoryScope::current_or(kNoAccount);
+  if (!settings.memory) {
+    settings.memory = std::make_shared<MemoryAccount>(options.limits.max_memory_bytes);
+  }
   return settings;
 }
 

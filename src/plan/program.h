@@ -12,7 +12,8 @@
 
 namespace recurra {
 
-/// Checks the options, and fills in the number of threads.
+/// Checks the options, and fills in the number of threads and the account of memory: this thread's
+/// if it has one, or else a new one.
 Settings make_settings(const Options& options);
 
 /// A graph with its ops made and checked, ready to be planned. Threads share it, and with it one

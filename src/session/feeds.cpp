@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/float_mode.h"
+
 namespace recurra {
 namespace {
 
@@ -44,15 +46,25 @@ int64_t find_loss(const Tensor& feed, const Tensor& converted) {
   return -1;
 }
 
-// Gives whether the feed has the element type that it needs.
+bool stands_for_scalar(const TensorInfo& declared, const Tensor& feed) {
+  return declared.has_shape && declared.shape.empty() && feed.shape().rank() > 0 &&
+         feed.elements() == 1;
+}
+
+bool has_declared_dtype(const TensorInfo& declared, const Tensor& feed) {
+  return declared.dtype == feed.dtype() || declared.dtype == DType::kUndefined;
+}
+
+// Gives whether the feed will do as it is.
 bool check_feed(const TensorInfo& declared, const Tensor& feed) {
   if (!feed.defined()) fail("Input ", quote(declared.name), " is missing. Add it to the feeds.");
-  check_shape(declared, feed.shape());
+  const bool has_spare_axes = stands_for_scalar(declared, feed);
+  if (!has_spare_axes) check_shape(declared, feed.shape());
   if (feed.raw() == nullptr && feed.elements() != 0) {
     fail("Input ", quote(declared.name),
          " has no elements behind it. Borrow memory that is not null.");
   }
-  return declared.dtype == feed.dtype() || declared.dtype == DType::kUndefined;
+  return !has_spare_axes && has_declared_dtype(declared, feed);
 }
 
 }  // namespace
@@ -82,6 +94,8 @@ int find_declared(std::span<const TensorInfo> declared, std::string_view name,
 
 Tensor conform_feed(const TensorInfo& declared, const Tensor& feed) {
   if (check_feed(declared, feed)) return feed;
+  if (stands_for_scalar(declared, feed)) return conform_feed(declared, feed.reshaped({}));
+  const FloatMode mode;
   Tensor converted = convert(feed, declared.dtype);
   if (const int64_t lost = find_loss(feed, converted); lost >= 0) {
     fail("Input ", quote(declared.name), " is ", feed.dtype(), " but the model takes ",

@@ -16,9 +16,9 @@ std::vector<TensorInfo> describe_values(const Graph& graph, std::span<const Valu
 int find_declared(std::span<const TensorInfo> declared, std::string_view name,
                   std::string_view role);
 
-/// The feed in the declared element type: itself, with no allocation, if it has that type. Throws,
-/// naming the input, if it is undefined, if its shape contradicts the declared one, or if
-/// converting would lose more than float rounding.
+/// The feed in the declared element type: itself, with no allocation, if it has that type. One
+/// element in any shape will do for a scalar. Throws, naming the input, if it is undefined, if its
+/// shape contradicts the declared one, or if converting would lose more than float rounding.
 Tensor conform_feed(const TensorInfo& declared, const Tensor& feed);
 
 /// The same for a feed for each of `declared`, in order: the feeds themselves, with no allocation,

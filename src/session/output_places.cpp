@@ -40,7 +40,10 @@ OutputPlaces::~OutputPlaces() {
 void* OutputPlaces::operator()(int index, const TensorType& type) const {
   Tensor& output = outputs_[index];
   if (!is_given(index)) {
-    if (type.dtype != DType::kUndefined) output = Tensor(type.dtype, type.shape);
+    if (type.dtype == DType::kUndefined) return nullptr;
+    charge_.add(type.shape.elements() * size_of(type.dtype));
+    const MemoryScope charged(kNoAccount);
+    output = Tensor(type.dtype, type.shape);
   } else if (output.dtype() != type.dtype || output.shape() != type.shape) {
     fail("Output ", quote(declared_[index].name), " is ", type.dtype, " of shape ", type.shape,
          ", but the tensor given for it is ", output.dtype(), " of shape ", output.shape(),

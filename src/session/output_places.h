@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "base/memory_account.h"
 #include "ir/graph.h"
 #include "recurra/session.h"
 
@@ -34,6 +35,8 @@ class OutputPlaces {
   /// Empty if all or none are.
   std::vector<bool> given_;
   bool is_kept_ = false;
+  /// The tensors that it makes are the caller's once the call has ended.
+  mutable MemoryCharge charge_;
 };
 
 }  // namespace recurra

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <vector>
 
-#include "base/denormals.h"
+#include "base/float_mode.h"
 #include "base/interrupt.h"
 #include "base/memory.h"
 #include "base/parallel.h"
@@ -18,7 +18,7 @@ namespace {
 
 double best_seconds(int threads, FunctionRef<void(int)> task) {
   constexpr int kRuns = 15;
-  const FlushDenormals flush;
+  const FloatMode mode;
   std::vector<double> seconds;
   for (int run = 0; run < kRuns; ++run) {
     check_interrupt();

@@ -4,6 +4,7 @@
 #include "passes/outline.h"
 #include "plan/prepare.h"
 #include "session/feeds.h"
+#include "session/loading.h"
 #include "session/output_places.h"
 #include "session/session_impl.h"
 
@@ -26,6 +27,18 @@ Program make_program(Graph graph, const SessionOptions& options, bool optimize, 
   return {std::move(graph), settings};
 }
 
+template <class Source>
+std::shared_ptr<Session::Impl> load_session(const Source& source, const SessionOptions& options) {
+  const Loading loading(options.limits);
+  Model model = read_model(source, options.limits);
+  std::shared_ptr<Session::Impl> impl;
+  loading.compile(model,
+                  [&] { impl = std::make_shared<Session::Impl>(std::move(model.graph), options); });
+  model.about.custom = std::move(model.metadata);
+  impl->set_metadata(std::move(model.about));
+  return impl;
+}
+
 }  // namespace
 
 Session::Impl::Impl(Graph graph, const SessionOptions& options, bool optimize, bool literal)
@@ -34,26 +47,15 @@ Session::Impl::Impl(Graph graph, const SessionOptions& options, bool optimize, b
       source_(simplified(std::move(graph), options, optimize)),
       program_(make_program(source_, options, optimize, literal)) {}
 
-void Session::Impl::with_executor(FunctionRef<void(Executor&)> use) {
-  std::unique_ptr<Executor> executor;
-  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
-    executor = std::move(idle_.back());
-    idle_.pop_back();
-  }
-  if (!executor) executor = std::make_unique<Executor>(program_);
-  use(*executor);  // after an error the executor goes, and with it any outsized arena
-  const std::scoped_lock lock(mutex_);
-  idle_.push_back(std::move(executor));
-}
-
 Session::Session(const std::filesystem::path& model, const SessionOptions& options)
-    : impl_(std::make_shared<Impl>(read_model(model, options.limits).graph, options)) {}
+    : impl_(load_session(model, options)) {}
 
 Session::Session(std::span<const std::byte> model, const SessionOptions& options)
-    : impl_(std::make_shared<Impl>(read_model(model, options.limits).graph, options)) {}
+    : impl_(load_session(model, options)) {}
 
 const std::vector<TensorInfo>& Session::inputs() const noexcept { return impl_->inputs(); }
 const std::vector<TensorInfo>& Session::outputs() const noexcept { return impl_->outputs(); }
+const Metadata& Session::metadata() const noexcept { return impl_->metadata(); }
 
 int Session::input_index(std::string_view name) const {
   return find_declared(inputs(), name, "input");

@@ -3,13 +3,14 @@
 #include <atomic>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include "base/locks.h"
 #include "ops/training/random.h"
 #include "plan/executor.h"
 #include "plan/program.h"
 #include "recurra/session.h"
+#include "session/executor_pool.h"
 #include "session/stream_cache.h"
 
 namespace recurra {
@@ -26,9 +27,11 @@ class Session::Impl {
   StreamCache& streams() { return streams_; }
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
+  const Metadata& metadata() const { return metadata_; }
+  void set_metadata(Metadata metadata) { metadata_ = std::move(metadata); }
 
   /// Lends an executor that no other thread is using.
-  void with_executor(FunctionRef<void(Executor&)> use);
+  void with_executor(FunctionRef<void(Executor&)> use) { executors_.lend(use); }
 
   /// For a new call. Random ops draw other numbers in each, in an order that every session repeats.
   CallState begin_call() { return {.random_key = draws_ ? calls_++ : 0}; }
@@ -36,14 +39,13 @@ class Session::Impl {
  private:
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
+  Metadata metadata_;
   Graph source_;
   Program program_;
   bool draws_ = has_random_source(source_);
   std::atomic<std::uint64_t> calls_ = 0;
   StreamCache streams_;
-  Mutex mutex_;
-  /// Executors that no call is using.
-  std::vector<std::unique_ptr<Executor>> idle_;
+  ExecutorPool executors_{program_};
 };
 
 }  // namespace recurra

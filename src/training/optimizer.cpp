@@ -8,7 +8,7 @@
 #include <numeric>
 #include <utility>
 
-#include "base/denormals.h"
+#include "base/float_mode.h"
 #include "base/memory.h"
 #include "base/parallel.h"
 #include "kernels/accumulate.h"
@@ -41,7 +41,7 @@ double sum_of_squares(const Tensor& flat, int threads) {
       kMostParts, useful_threads(threads, kSumCost * static_cast<double>(flat.elements())));
   std::array<double, kMostParts> sums;
   parallel_run(parts, [&](int part) {
-    const FlushDenormals flush;
+    const FloatMode mode;
     const auto range = share_of(flat, part, parts);
     dispatch_float(flat.dtype(), [&]<class T>() {
       sums[part] = kernels<OptimizerKernels<T>>().sum_squares(flat.data<T>() + range.first,
@@ -56,7 +56,7 @@ void add_to_sum(const Tensor& addend, double factor, bool is_first, const Tensor
                 int threads) {
   const int parts = useful_threads(threads, kSumCost * static_cast<double>(sum.elements()));
   parallel_ranges(parts, sum.elements(), kShareGrain, [&](int64_t begin, int64_t end) {
-    const FlushDenormals flush;
+    const FloatMode mode;
     dispatch_float(sum.dtype(), [&]<class T>() {
       if (is_first) std::fill(sum.data<T>() + begin, sum.data<T>() + end, T{0});
       kernels<AccumulateKernels<T>>().add_scaled(addend.data<T>() + begin, T(factor), end - begin,
@@ -281,7 +281,7 @@ void Optimizer::apply_rules(std::span<const Tensor> flats, std::span<const doubl
 
   const auto for_each_share = [&](const auto& body) {
     parallel_run(parts, [&](int part) {
-      const FlushDenormals flush;
+      const FloatMode mode;
       for (int index = 0; index < size(); ++index) {
         const Slot& slot = slots_[index];
         const auto [begin, end] = share_of(slot.weight, part, parts);

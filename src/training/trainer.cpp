@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "session/loading.h"
 #include "training/trainer_impl.h"
 
 namespace recurra {
@@ -11,10 +12,20 @@ namespace {
 
 using Lock = std::lock_guard<TurnLock>;
 
+template <class Source, class Make>
+std::unique_ptr<Trainer::Impl> load(const Source& source, const Limits& limits, const Make& make) {
+  const Loading loading(limits);
+  Model model = read_model(source, limits, ReadFor::kSaving);
+  std::unique_ptr<Trainer::Impl> impl;
+  loading.compile(model, [&] { impl = make(std::move(model)); });
+  return impl;
+}
+
 template <class Source>
-std::unique_ptr<Trainer::Impl> load(const Source& model, const TrainerOptions& options) {
-  return std::make_unique<Trainer::Impl>(read_model(model, options.limits, ReadFor::kSaving),
-                                         options, false);
+std::unique_ptr<Trainer::Impl> load(const Source& source, const TrainerOptions& options) {
+  return load(source, options.limits, [&](Model model) {
+    return std::make_unique<Trainer::Impl>(std::move(model), options, false);
+  });
 }
 
 }  // namespace
@@ -30,8 +41,10 @@ Trainer::Trainer(std::span<const std::byte> model, const TrainerOptions& options
 Trainer Trainer::resume(const std::filesystem::path& checkpoint, const Options& options,
                         const ProcessGroup& group, Feeds* attachments) {
   Feeds unwanted;
-  return Trainer(read_checkpoint(read_model(checkpoint, options.limits, ReadFor::kSaving), options,
-                                 group, attachments != nullptr ? *attachments : unwanted));
+  return Trainer(load(checkpoint, options.limits, [&](Model model) {
+    return read_checkpoint(std::move(model), options, group,
+                           attachments != nullptr ? *attachments : unwanted);
+  }));
 }
 
 Trainer::Trainer(Trainer&& other) noexcept = default;

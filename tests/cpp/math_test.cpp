@@ -10,8 +10,8 @@
 #include <random>
 #include <vector>
 
-#include "base/denormals.h"
 #include "base/dtype.h"
+#include "base/float_mode.h"
 #include "kernels/convert.h"
 #include "kernels/isa.h"
 #include "kernels/normalize.h"
@@ -47,7 +47,7 @@ std::vector<T> run(Primitive primitive, const std::vector<T>& x, bool accurate =
 }
 
 TEST(Tiles, FunctionsAreWithinFourUlpOfLibm) {
-  const FlushDenormals flush;
+  const FloatMode mode;
   std::vector<float> x = {0, std::numeric_limits<float>::infinity(), std::nanf("")};
   for (std::uint32_t bits = 0x01000000; bits < 0x7f800000; bits += 400009) {
     x.push_back(std::bit_cast<float>(bits));

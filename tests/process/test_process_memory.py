@@ -72,3 +72,20 @@ def test_memory_is_flat_over_ten_thousand_shapes():
             resident_kib.append(status("VmRSS"))
     # The first fifth fills the cache of plans. A leak of 256 bytes a shape would show.
     assert max(resident_kib[20:]) - max(resident_kib[:20]) < 2000
+
+
+@in_fresh_process
+def test_memory_comes_back_after_huge_calls():
+    session, small, huge = recurra.Session(lstm_model(32), 1), feeds_of(5, 3), feeds_of(800, 800)
+    session.run(None, small)
+    before_kib = status("VmRSS")
+
+    def kept_mib(feeds, calls):
+        for _ in range(calls):
+            session.run(None, feeds)
+        return (status("VmRSS") - before_kib) >> 10
+
+    assert kept_mib(huge, 1) < 20
+    assert kept_mib(huge, 1) > 70  # The second shows that they are the rule.
+    assert kept_mib(small, 10) > 70
+    assert kept_mib(small, 30) < 20

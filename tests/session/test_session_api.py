@@ -10,7 +10,8 @@ import pytest
 from onnx import helper
 
 import recurra
-from support.models import make_model, op_model
+from support.models import make_model, op_model, parse_model
+from support.oracles import onnxruntime_session
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -164,3 +165,20 @@ def test_the_interpreter_exits_cleanly_past_a_daemon_thread_in_a_call():
         "threading.Thread(target=serve, daemon=True).start(); time.sleep(0.1)"
     )
     assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("feed", [2, [2], [[2.0]], np.float32([2])])
+def test_one_element_feeds_a_scalar(feed):
+    session = recurra.Session(parse_model("g (float x) => (y) { y = Neg(x) }"))
+    np.testing.assert_array_equal(session.run(None, {"x": feed})[0], np.float32(-2), strict=True)
+    with pytest.raises(recurra.Error, match=r'"x" has shape \[2\] but the model takes \[\]'):
+        session.run(None, {"x": [1, 2]})
+
+
+def test_metadata_is_onnx_runtimes():
+    model = parse_model("speller (float x) => (y) { y = Neg(x) }")
+    model.producer_name, model.producer_version, model.domain = "maker", "2", "org.example"
+    model.model_version, model.doc_string, model.graph.doc_string = 7, "A model.", "A graph."
+    helper.set_model_props(model, {"alphabet": "aé中\n", "empty": ""})
+    got, wanted = recurra.Session(model).get_modelmeta(), onnxruntime_session(model).get_modelmeta()
+    assert vars(got) == {name: getattr(wanted, name) for name in dir(wanted) if name[0] != "_"}
