@@ -33,6 +33,14 @@ def test_reports_every_engine(model_file):
     assert "Roofline" in report
 
 
+def test_peers_get_an_inline_number_in_the_inputs_type(tmp_path):
+    model, _ = op_model("Mul", [np.float32([1, 2]), np.float32(3)])
+    onnx.save(model, tmp_path / "m.onnx")
+    command = [sys.executable, "-m", "recurra", "bench", "m.onnx", "x1=4", "--seconds", "0.02"]
+    report = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert "x1: float32 []\n" in report and "| ONNX Runtime" in report
+
+
 def test_a_peer_that_disagrees_or_fails_is_not_timed(model_file):
     def off_by_one(path, threads):
         run = load_recurra(path, threads)

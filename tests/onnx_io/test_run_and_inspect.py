@@ -12,7 +12,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from recurra import _cli
-from support.models import make_model
+from support.models import make_model, parse_model
 from support.sequence_models import cell, sequence_model
 
 A = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -160,3 +160,68 @@ def test_names_stay_text(recurra_command, line):
     printed = recurra_command(line)
     assert r"out\x1b]0;title\x07[bold]\u202e\x9b\r" in printed
     assert printed.replace("\n", "").isprintable()
+
+
+def save_scaler():
+    text = """g (float[3, 4] a, int64 sr, float[1] gain, bool flip) => (y) {
+        rate = Cast<to = 1>(sr)  b = Mul(a, gain)  c = Add(b, rate)  d = Neg(c)
+        y = Where(flip, d, c) }"""
+    onnx.save(parse_model(text), "scaler.onnx")
+
+
+def test_numbers_are_given_inline(recurra_command):
+    save_scaler()
+    recurra_command("run scaler.onnx sr=16000 a.npy gain=-5e-1 flip=True -o y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), -(A * -0.5 + 16000), strict=True)
+    assert re.search(r"sr +int64 +\[\]", recurra_command("inspect scaler.onnx sr=8e3 --profile"))
+
+
+INLINE_MISTAKES = {
+    "sr=1.5": '"sr" is int64, which cannot hold 1.5',
+    "sr=nan": "cannot hold nan",
+    f"sr={2**63}": "cannot hold",
+    "gain=1e60": "cannot hold",
+    "flip=2": "cannot hold",
+    "rate=1": 'no input named "rate"',
+    "sr=1 sr=2": '"sr" is given twice',
+    "a=1 a=a.npy": '"a" is given twice',
+}
+
+
+@pytest.mark.parametrize(("arguments", "cause"), INLINE_MISTAKES.items(), ids=list(INLINE_MISTAKES))
+def test_inline_mistakes_are_plain_errors(recurra_command, arguments, cause):
+    save_scaler()
+    with pytest.raises(SystemExit, match=f"error: .*{re.escape(cause)}"):
+        recurra_command(f"run scaler.onnx {arguments}")
+
+
+def cell_over(shape, direction="forward"):
+    count = 2 if direction == "bidirectional" else 1
+    nodes = [
+        helper.make_node("Transpose", ["x"], ["t"], perm=[1, 0, 2]),
+        helper.make_node("RNN", ["t", "w", "r"], ["y"], hidden_size=1, direction=direction),
+    ]
+    weights = {"w": np.ones((count, 1, 2), "f"), "r": np.ones((count, 1, 1), "f")}
+    model = make_model(nodes, {}, ["y"], weights)
+    model.graph.input.append(helper.make_tensor_value_info("x", TensorProto.FLOAT, shape))
+    return model
+
+
+STREAMS = {
+    "open": (cell_over(["B", "T", 2]), 'axis 1 of "x": session.stream(time_axes={"x": 1})'),
+    "fixed_length": (cell_over(["B", 9, 2]), 'session.stream(time_axes={"x": 1})'),
+    "bidirectional": (
+        cell_over(["B", "T", 2], "bidirectional"),
+        'Not along axis 1 of "x": RNN node',
+    ),
+    "stateless": (parse_model("g (float[T] x) => (y) { y = Neg(x) }"), "nothing to carry"),
+}
+
+
+@pytest.mark.parametrize(("model", "verdict"), STREAMS.values(), ids=STREAMS.keys())
+def test_inspect_says_how_a_model_streams(recurra_command, model, verdict):
+    onnx.save(model, "s.onnx")
+    printed = " ".join(recurra_command("inspect s.onnx").partition("Streaming")[2].split())
+    assert verdict in printed
+    assert printed.startswith("Yes" if "session.stream" in verdict else "No.")
+    assert printed.count("session.stream") == verdict.count("session.stream")

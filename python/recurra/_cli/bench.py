@@ -11,7 +11,7 @@ from recurra._bench.roofline import describe_machine, roofline
 from recurra._bench.table import format_bytes, markdown_table
 from recurra._bench.timing import format_seconds
 from recurra._cli import model_options as common
-from recurra._cli.arrays import read_feeds
+from recurra._cli.inputs import read_inputs
 from recurra._cli.sample_feeds import sample_feeds
 from recurra._cli.text import printable
 from recurra._core import Error
@@ -22,7 +22,9 @@ def bench(
     model: common.Model,
     inputs: Annotated[
         list[str] | None,
-        typer.Argument(help="FILE.npz, FILE.npy or NAME=FILE.npy. Other inputs are made up."),
+        typer.Argument(
+            help="FILE.npz, FILE.npy, NAME=FILE.npy or NAME=NUMBER. Other inputs are made up."
+        ),
     ] = None,
     shape: Annotated[
         list[str] | None,
@@ -34,7 +36,7 @@ def bench(
 ) -> None:
     """Time a model beside ONNX Runtime and OpenVINO, after comparing their answers."""
     path, declared = str(model), Session(model, threads, precision).get_inputs()
-    given = read_feeds(inputs or [], [info.name for info in declared])
+    given = read_inputs(inputs or [], declared)
     feeds = sample_feeds(declared, given, shape or [])
     print(describe_machine(threads))
     for name, feed in feeds.items():

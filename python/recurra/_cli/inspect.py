@@ -1,10 +1,9 @@
 """`recurra inspect`: what a model holds, and where its time goes."""
 
-import json
 import statistics
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 import typer
@@ -12,9 +11,10 @@ from numpy.typing import NDArray
 
 from recurra import _core
 from recurra._cli import model_options as common
-from recurra._cli.arrays import read_feeds
+from recurra._cli.inputs import read_inputs
 from recurra._cli.sample_feeds import sample_feeds
 from recurra._cli.state_pairs import Port, likely_state_pairs
+from recurra._cli.stream_report import describe_streaming
 from recurra._cli.text import print_table, printable, quote
 from recurra._core import Error
 from recurra._model import model_source
@@ -37,8 +37,9 @@ def _port_row(port: Port) -> list[str]:
     return [port.name, port.dtype, dims]
 
 
-def _print_facts(facts: Mapping[str, Any], inputs: Sequence[Port]) -> None:
-    outputs = [Port(*port) for port in facts["outputs"]]
+def _print_facts(facts: Mapping[str, Any]) -> dict[str, str]:
+    """Gives the likely state pairs."""
+    inputs, outputs = ([Port(*port) for port in facts[side]] for side in ("inputs", "outputs"))
     print_table(
         [
             ["Producer", facts["producer"] or "unknown"],
@@ -60,12 +61,11 @@ def _print_facts(facts: Mapping[str, Any], inputs: Sequence[Port]) -> None:
     )
     pairs = likely_state_pairs(inputs, outputs)
     _section("Likely state pairs", ([output, "->", input_] for output, input_ in pairs.items()))
-    if pairs:
-        print(f"  session.stream(state={printable(json.dumps(pairs))})")
     _section("Ops", ([op, count] for op, count in Counter(facts["ops"]).most_common()))
     _section("Missing ops", ([op] for op in facts["missing_ops"]))
     if facts["unsupported_types"]:
         _section("Unsupported types", ([problem] for problem in facts["unsupported_types"]))
+    return pairs
 
 
 def _print_profile(session: _core.Session, feeds: Mapping[str, NDArray[Any]]) -> None:
@@ -111,21 +111,36 @@ def inspect(
     max_nesting: common.MaxNesting = common.DEFAULT_LIMITS.max_nesting,
     max_tensor_bytes: common.MaxTensorBytes = common.DEFAULT_LIMITS.max_tensor_bytes,
     max_loop_trips: common.MaxLoopTrips = common.DEFAULT_LIMITS.max_loop_trips,
+    max_memory_bytes: common.MaxMemoryBytes = None,
+    max_load_seconds: common.MaxLoadSeconds = None,
+    max_call_seconds: common.MaxCallSeconds = None,
 ) -> None:
-    """Show a model's inputs, outputs, cells, likely state pairs and missing ops."""
-    if (inputs or shape) and not profile:
-        raise Error("Inputs and shapes serve only the profile. Add --profile, or leave them out.")
+    """Show a model's inputs, outputs, cells, ops and missing ops, and how it streams."""
+    if shape and not profile:
+        raise Error("Shapes serve only the profile. Add --profile, or leave them out.")
     limits = Limits(
-        max_nesting=max_nesting, max_tensor_bytes=max_tensor_bytes, max_loop_trips=max_loop_trips
+        max_nesting=max_nesting,
+        max_tensor_bytes=max_tensor_bytes,
+        max_loop_trips=max_loop_trips,
+        max_memory_bytes=max_memory_bytes,
+        max_load_seconds=max_load_seconds,
+        max_call_seconds=max_call_seconds,
     )
     options = engine_options(threads, precision, limits)
-    facts = _core.describe_model(model_source(model), options)
-    ports = [Port(*port) for port in facts["inputs"]]
-    _print_facts(facts, ports)
+    pairs = _print_facts(_core.describe_model(model_source(model), options))
+    print("\nStreaming", flush=True)
+    try:
+        session = Session(model, threads, precision, limits=limits)
+    except Error as error:
+        if profile or inputs:
+            raise
+        print(f"  No: the model does not load. {printable(str(error))}")
+        return
+    given = read_inputs(inputs or [], session.get_inputs(), limits)
+    for line in describe_streaming(session, pairs, given, limits):
+        print(f"  {printable(line)}")
     if not profile:
         return
-    session = Session(model, threads, precision, limits=limits)
-    given = read_feeds(inputs or [], [port.name for port in ports], limits)
     feeds = sample_feeds(session.get_inputs(), given, shape or [], limits)
     made_up = [name for name in feeds if name not in given]
     try:
@@ -135,5 +150,5 @@ def inspect(
             raise
         raise Error(
             f"{error} The values of {', '.join(map(quote, made_up))} were made up: give real ones "
-            "in .npy or .npz files after the model's path."
+            "after the model's path, in .npy or .npz files or as NAME=NUMBER."
         ) from None

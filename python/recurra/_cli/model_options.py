@@ -15,7 +15,8 @@ Model = Annotated[Path, typer.Argument(help="An ONNX file.", show_default=False)
 Inputs = Annotated[
     list[str] | None,
     typer.Argument(
-        help="FILE.npz of named arrays, NAME=FILE.npy, or FILE.npy in the inputs' order.",
+        help="FILE.npz of named arrays, NAME=FILE.npy, NAME=NUMBER, or FILE.npy in the inputs' "
+        "order.",
         show_default=False,
     ),
 ]
@@ -29,6 +30,26 @@ MaxTensorBytes = Annotated[
 ]
 MaxLoopTrips = Annotated[
     int, typer.Option(help="Iterations of Loop and Scan in one call.", rich_help_panel="Limits")
+]
+MaxMemoryBytes = Annotated[
+    int | None,
+    typer.Option(
+        help="All that the model holds at once.",
+        show_default="what the process may use",
+        rich_help_panel="Limits",
+    ),
+]
+MaxLoadSeconds = Annotated[
+    float | None,
+    typer.Option(
+        help="The processor time of loading.",
+        show_default="2, and 4 for each MB",
+        rich_help_panel="Limits",
+    ),
+]
+MaxCallSeconds = Annotated[
+    float | None,
+    typer.Option(help="The time of one call.", show_default="any", rich_help_panel="Limits"),
 ]
 
 

@@ -8,7 +8,8 @@ import typer
 from numpy.typing import NDArray
 
 from recurra._cli import model_options as common
-from recurra._cli.arrays import read_feeds, write_arrays
+from recurra._cli.arrays import write_arrays
+from recurra._cli.inputs import read_inputs
 from recurra._cli.text import print_table, printable, quote
 from recurra._core import Error
 from recurra._options import Limits
@@ -59,16 +60,24 @@ def run(
     max_nesting: common.MaxNesting = common.DEFAULT_LIMITS.max_nesting,
     max_tensor_bytes: common.MaxTensorBytes = common.DEFAULT_LIMITS.max_tensor_bytes,
     max_loop_trips: common.MaxLoopTrips = common.DEFAULT_LIMITS.max_loop_trips,
+    max_memory_bytes: common.MaxMemoryBytes = None,
+    max_load_seconds: common.MaxLoadSeconds = None,
+    max_call_seconds: common.MaxCallSeconds = None,
 ) -> None:
     """Run a model on arrays from .npy and .npz files."""
     limits = Limits(
-        max_nesting=max_nesting, max_tensor_bytes=max_tensor_bytes, max_loop_trips=max_loop_trips
+        max_nesting=max_nesting,
+        max_tensor_bytes=max_tensor_bytes,
+        max_loop_trips=max_loop_trips,
+        max_memory_bytes=max_memory_bytes,
+        max_load_seconds=max_load_seconds,
+        max_call_seconds=max_call_seconds,
     )
     session = Session(model, threads, precision, limits=limits)
     names = list(dict.fromkeys(select or [info.name for info in session.get_outputs()]))
     if output is not None:
         _check_target(output, names)
-    feeds = read_feeds(inputs or [], [info.name for info in session.get_inputs()], limits)
+    feeds = read_inputs(inputs or [], session.get_inputs(), limits)
     results = dict(zip(names, session.run(names, feeds), strict=True))
     if output is not None:
         write_arrays(output, results)

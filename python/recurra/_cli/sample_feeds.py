@@ -15,6 +15,18 @@ from recurra._session import TensorInfo
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
+def dtype_of(info: TensorInfo) -> np.dtype[Any]:
+    element = info.type.removeprefix("tensor(").removesuffix(")")
+    return np.dtype(_NUMPY_NAMES.get(element, element))
+
+
+def require_small(info: TensorInfo, shape: Sequence[int], limits: Limits | None) -> None:
+    """Before an array is made up for the input."""
+    size_bytes = math.prod(max(size, 1) for size in shape) * dtype_of(info).itemsize
+    if size_bytes > (limits or Limits()).max_tensor_bytes:
+        raise Error(f"Input {quote(info.name)} would be {shape}, too large. Give less by --shape.")
+
+
 def _parse_shape(argument: str, names: Sequence[str]) -> tuple[str, list[int]]:
     name, named, text = argument.rpartition("=")
     name = name if named or not names else names[0]
@@ -49,17 +61,12 @@ def sample_feeds(
         for dim, size in zip(info.shape, fixed.get(info.name, ()), strict=False)
         if isinstance(dim, str)
     }
-    max_bytes = (limits or Limits()).max_tensor_bytes
     feeds, rng = dict(given), np.random.default_rng(0)
     for info in missing:
         inferred = [dim if isinstance(dim, int) else named_sizes.get(dim, 1) for dim in info.shape]
         shape = fixed.get(info.name, inferred)
-        element = info.type.removeprefix("tensor(").removesuffix(")")
-        dtype = np.dtype(_NUMPY_NAMES.get(element, element))
-        if math.prod(max(size, 1) for size in shape) * dtype.itemsize > max_bytes:
-            raise Error(
-                f"Input {quote(info.name)} would be {shape}, too large. Give less by --shape."
-            )
+        require_small(info, shape, limits)
+        dtype = dtype_of(info)
         feeds[info.name] = (
             rng.random(shape, np.float32).astype(dtype, copy=False)
             if dtype.kind == "f"
