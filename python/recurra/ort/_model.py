@@ -125,7 +125,7 @@ class Model:
     def __init__(self, given: str | bytes, edits: Edits) -> None:
         self._path = Path(given).absolute() if isinstance(given, str) else None
         if self._path is not None and not self._path.exists():
-            raise NoSuchFile(f"Load model {given} failed. File doesn't exist.")
+            raise NoSuchFile(f"Load model {self._path} failed. File doesn't exist.")
         self._stamp = self._read_stamp()
         self._folder = edits.data_folder or (str(self._path.parent) if self._path else None)
         self.source = given
@@ -154,7 +154,7 @@ class Model:
         if isinstance(self.source, bytes):
             return self.source
         if self._path is None or not self.is_readable():
-            raise Fail(f"{self._path!s} has changed since it was loaded. Make a new session.")
+            raise Fail(f"{self._path} has changed since it was loaded. Make a new session.")
         return self._path.read_bytes()
 
     def keep(self) -> None:
