@@ -11,7 +11,7 @@ void bind_session(nb::module_& module);
 void bind_stream(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_trainer(nb::module_& module);
-void bind_data_layout(nb::module_& module);
+void bind_fit(nb::module_& module);
 void bind_optimizer(nb::module_& module);
 void bind_batch_loop(nb::module_& module);
 void bind_captured(nb::module_& module);

@@ -50,13 +50,14 @@ void bind_captured_trainer(nb::module_& module) {
            })
       .def("run",
            [](CapturedTrainer& self, CapturedPass& pass, const ArrayList& inputs,
-              const nb::tuple& parts) {
+              const nb::tuple& parts, int piece) {
              std::vector<nb::object> keep;
              const Target target = borrow_target(parts, keep);
              return to_array_list(with_tensors(inputs, [&](std::span<const Tensor> tensors) {
-               return self.run(pass, tensors, target);
+               return self.run(pass, tensors, target, piece);
              }));
            })
+      .def("add_piece", &CapturedTrainer::add_piece, without_gil)
       .def("run_nothing", &CapturedTrainer::run_nothing)
       .def("step",
            [](CapturedTrainer& self, const ArrayList& statistics) {

@@ -34,7 +34,7 @@ NB_MODULE(_core, module) {
   bind_inspect(module);
   bind_optimizer(module);
   bind_trainer(module);
-  bind_data_layout(module);
+  bind_fit(module);
   bind_batch_loop(module);
   bind_captured(module);
   bind_nn(module);

@@ -13,6 +13,7 @@
 #include "bindings.h"
 #include "engine_call.h"
 #include "files.h"
+#include "training/pieces.h"
 
 namespace recurra::python {
 namespace {
@@ -32,6 +33,25 @@ template <class Call>
 auto released(const Call& call) {
   const EngineCall engine;
   return call();
+}
+
+/// `given` holds pairs of feeds and a target. With `shows`, the list has each one's judged tensor.
+std::tuple<double, double, double, bool, ArrayList> run_batch(Trainer& trainer,
+                                                              const ArrayList& given, bool trains,
+                                                              bool shows) {
+  std::vector<Batch> batches;
+  batches.reserve(given.size());
+  std::vector<Piece> pieces;
+  for (const nb::handle pair : given) {
+    const Batch& batch = batches.emplace_back(pair[0], nb::tuple(pair[1]));
+    pieces.push_back({&batch.feeds, &batch.target});
+  }
+  std::vector<Tensor> outputs;
+  const StepResult result =
+      released([&] { return run_pieces(trainer, pieces, trains, shows ? &outputs : nullptr); });
+  ArrayList shown;
+  for (Tensor& output : outputs) shown.append(to_array(std::move(output)));
+  return {result.loss, result.terms, result.gradient_norm, result.skipped, shown};
 }
 
 /// `sum` takes a list of arrays, and changes them in place.
@@ -100,18 +120,11 @@ void bind_trainer(nb::module_& module) {
              load_model(model, [&](const auto& source) { new (self) Trainer(source, options); });
            })
       .def_static("resume", &resume, nb::arg("path").none(), nb::arg("options"), nb::arg("group"))
-      .def("step",
+      .def("run", &run_batch, nb::arg("pieces"), nb::arg("trains"), nb::arg("shows"))
+      .def("evaluate",
            [](Trainer& self, nb::handle feeds, const nb::tuple& target) {
              const Batch batch(feeds, target);
-             const auto result = released([&] { return self.step(batch.feeds, batch.target); });
-             return std::tuple(result.loss, result.terms, result.gradient_norm, result.skipped);
-           })
-      .def("evaluate",
-           [](Trainer& self, nb::handle feeds, const nb::tuple& target, bool advance_state) {
-             const Batch batch(feeds, target);
-             const auto result =
-                 released([&] { return self.evaluate(batch.feeds, batch.target, advance_state); });
-             return std::tuple(result.loss, result.terms);
+             return released([&] { return self.evaluate(batch.feeds, batch.target); }).loss;
            })
       .def("gradients",
            [](Trainer& self, nb::handle feeds, const nb::tuple& target,

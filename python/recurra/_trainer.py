@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
 
 from recurra import _core, optim
@@ -16,11 +17,16 @@ from recurra._model import ModelLike, model_source
 from recurra._options import Limits, engine_options, whole_number
 from recurra._session import Session
 from recurra._training import settings
-from recurra._training.batches import Batches, model_batches
-from recurra._training.group import Group, join
+from recurra._training.batches import Cutting, Piece
+from recurra._training.data_sets import DataSets
+from recurra._training.group import Group, join, together
 from recurra._training.history import History, Position
-from recurra._training.loader import Loader, is_loader
-from recurra._training.targets import TargetParts, target_parts
+from recurra._training.loader import is_loader
+from recurra._training.metrics import Metric, Metrics
+from recurra._training.model_reader import ModelReader
+from recurra._training.prediction import predict_batches
+from recurra._training.reader import Reader
+from recurra._training.targets import target_parts
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -31,7 +37,7 @@ if TYPE_CHECKING:
 
 _Path: TypeAlias = "str | os.PathLike[str]"
 _Feeds: TypeAlias = Any
-"""A dict of a model's inputs. For a module: one argument, a tuple of them, or keywords."""
+"""One input, a tuple of them, or a dict by their names."""
 
 
 def _is_module(model: object) -> TypeGuard[Module]:
@@ -39,13 +45,8 @@ def _is_module(model: object) -> TypeGuard[Module]:
     return torch is not None and isinstance(model, torch.nn.Module)
 
 
-def _is_data_set(validation: object) -> TypeGuard[Sequence[Any]]:
-    """Whether it is feeds and targets. A list of pairs is one of batches."""
-    return (
-        isinstance(validation, tuple | list)
-        and len(validation) in (2, 3)
-        and (isinstance(validation, tuple) or not isinstance(validation[0], tuple | list))
-    )
+def _count(name: str, value: object) -> int | None:
+    return None if value is None else whole_number(name, value)
 
 
 class Trainer:
@@ -180,19 +181,34 @@ class Trainer:
         options = engine.options()
         self._engine, self._group, self._position = engine, group, position
         self._loss = options.loss.name
+        self._reader: Reader = (
+            ModelReader(engine) if isinstance(engine, _core.Trainer) else engine.reader
+        )
+        # What a schedule multiplies the learning rates by, and what the engine has been told.
+        self._rate_factor = self._applied_factor = 1.0
         self._predictor: tuple[bytes, Session] | None = None
         self.optimizer = optim.Optimizer._from_engine(options.optimizer)
         self._applied = copy.deepcopy(self.optimizer)
 
-    def _apply_optimizer(self) -> None:
+    def _apply_optimizer(self, rate_factor: float) -> None:
         given, applied = self.optimizer, self._applied
-        if type(given) is not type(applied) or vars(given) != vars(applied):
-            self._engine.set_optimizer(settings.optimizer_options(given))
+        has_changed = type(given) is not type(applied) or vars(given) != vars(applied)
+        if has_changed or rate_factor != self._applied_factor:
+            self._engine.set_optimizer(settings.optimizer_options(given, rate_factor))
+            self._applied_factor = rate_factor
+        if has_changed:
             self._applied = copy.deepcopy(given)
 
-    def _step(self, batch: tuple[_Feeds, TargetParts]) -> tuple[float, float, float, bool]:
-        self._apply_optimizer()
-        return self._engine.step(*batch)
+    def _piece(self, feeds: _Feeds, target: Any, mask: ArrayLike | None) -> Piece:
+        return self._reader.arrange(feeds), target_parts(self._loss, target, mask)
+
+    def _run(
+        self, pieces: list[Piece], trains: bool, shows: bool
+    ) -> tuple[float, float, float, bool, list[Any]]:
+        """The loss, its terms, the gradients' norm, whether it was skipped, and any outputs."""
+        with together(self._group):
+            self._apply_optimizer(self._rate_factor)
+            return self._engine.run(pieces, trains, shows)
 
     def step(self, feeds: _Feeds, target: Any = None, *, mask: ArrayLike | None = None) -> float:
         """Makes one update, or with `accumulate` a part of one, and gives the loss from before it.
@@ -200,13 +216,14 @@ class Trainer:
         If the loss or a gradient is not finite, nothing changes, and a RuntimeWarning says so.
 
         Args:
-            feeds: The model's inputs by name. For a module, a tensor or array, a tuple of the
-                arguments of `forward`, or a dict of its keywords.
+            feeds: The model's one input, a tuple of its inputs, or a dict by their names. Those of
+                a module are the arguments of `forward`.
             target: Numbers in the output's shape; classes for "cross_entropy"; for "ctc" the
                 labels, or `(labels, input_lengths, target_lengths)`.
             mask: A weight for each term of the loss, or for its leading axes. 0 leaves a term out.
         """
-        loss, _, norm, skipped = self._step((feeds, target_parts(self._loss, target, mask)))
+        with together(self._group):
+            loss, _, norm, skipped, _ = self._run([self._piece(feeds, target, mask)], True, False)
         if skipped:
             warnings.warn(
                 f"step {self.steps} was skipped, and the weights are unchanged: a loss of {loss} "
@@ -219,7 +236,7 @@ class Trainer:
 
     def flush(self) -> bool:
         """Makes an update now from the steps that wait for one, and gives whether it did."""
-        self._apply_optimizer()
+        self._apply_optimizer(self._rate_factor)
         return self._engine.flush()
 
     def gradients(
@@ -239,23 +256,44 @@ class Trainer:
             inputs = floats if inputs else []
         elif isinstance(inputs, bool) and not isinstance(self._engine, _core.Trainer):
             inputs = self._engine.float_inputs(feeds) if inputs else []
-        parts = target_parts(self._loss, target, mask)
-        return self._engine.gradients(feeds, parts, settings.name_list("inputs", inputs))
+        with together(self._group):
+            wanted = settings.name_list("inputs", inputs)
+            return self._engine.gradients(*self._piece(feeds, target, mask), wanted)
 
     def evaluate(
         self, feeds: _Feeds, target: Any = None, *, mask: ArrayLike | None = None
     ) -> float:
         """The loss with Dropout off. Nothing changes."""
-        return self._engine.evaluate(feeds, target_parts(self._loss, target, mask), False)[0]
+        with together(self._group):
+            return self._engine.evaluate(*self._piece(feeds, target, mask))
 
-    def predict(self, feeds: _Feeds) -> Any:
-        """What the module gives in evaluation mode; for an ONNX model, the list of its outputs."""
+    def predict(
+        self,
+        feeds: _Feeds,
+        batch_size: int | None = None,
+        *,
+        batch_axis: int | Mapping[str, int] | None = None,
+    ) -> Any:
+        """What the module gives in evaluation mode; for an ONNX model, the list of its outputs.
+
+        The feeds may be a whole data set, as for `fit`: that is taken `batch_size` samples at a
+        time. For lists of sequences, each output is a list with an array for each.
+        """
+        if is_loader(feeds) and not isinstance(feeds, list):
+            raise Error("predict takes feeds, not batches. Call it for those of each batch.")
+        call = self._predicting()
+        if batch_size is None and not self._reader.needs_cutting(feeds):
+            return call(self._reader.arrange(feeds))
+        cutting = Cutting(_count("batch_size", batch_size), batch_axis)
+        return predict_batches(self._reader.cut(feeds, None, cutting), call, self._reader)
+
+    def _predicting(self) -> Callable[[_Feeds], Any]:
         if not isinstance(self._engine, _core.Trainer):
-            return self._engine.predict(feeds)
+            return self._engine.predict
         model = self._engine.serialize()
         if self._predictor is None or self._predictor[0] != model:
             self._predictor = model, Session(model, self._threads, limits=self._limits)
-        return self._predictor[1].run(None, feeds)
+        return functools.partial(self._predictor[1].run, None)
 
     def fit(
         self,
@@ -263,11 +301,14 @@ class Trainer:
         targets: Any = None,
         epochs: int = 1,
         batch_size: int | None = None,
-        validation: Iterable[Any] | None = None,
+        validation: Any = None,
         *,
         mask: ArrayLike | None = None,
         shuffle: bool = True,
         patience: int | None = None,
+        keep_best: bool = False,
+        metrics: Metric | Iterable[Metric] | Mapping[str, Metric] = (),
+        schedule: optim.Schedule | None = None,
         truncate: int | None = None,
         batch_axis: int | Mapping[str, int] | None = None,
         checkpoint: _Path | None = None,
@@ -277,89 +318,78 @@ class Trainer:
         """Trains on a whole data set. Ctrl-C makes it return, and the next call goes on from there.
 
         Args:
-            feeds: The inputs of all samples, with the axes that the model takes. Or, without
-                `targets`, any iterable of `(feeds, target)` batches, such as a DataLoader.
-            targets: Their targets, as for `step`.
+            feeds: The inputs of all samples, as for `step`. Each is an array with the axes that the
+                model takes, which may lie on disk, or a list of sequences of any lengths. Or,
+                without `targets`, any iterable of `(feeds, target)` batches, such as a DataLoader,
+                or a function that makes one.
+            targets: Their targets, as for `step`, or a list with each sample's.
             epochs: How many more passes to make over the data.
             batch_size: None means 32, or the one size that the model takes.
             validation: `(feeds, targets)` or `(feeds, targets, mask)`, or such an iterable, judged
-                after each epoch.
+                after each epoch. A number holds out that share of the samples, from the end.
             mask: As for `step`.
             shuffle: Take the samples in a new order in each epoch. An iterable keeps its own.
             patience: Stop after this many epochs without a lower validation loss, and go back to
                 the weights that had the lowest.
+            keep_best: Go back to those when the epochs run out, too.
+            metrics: "accuracy", "mae", or functions of a batch's output and target. A dict names
+                them.
+            schedule: One of `recurra.optim`, or a function that gives the learning rates' factor
+                for the epochs done so far, with their fraction.
             truncate: Update after every so many time steps, carrying `state` between them.
             batch_axis: Where the samples lie, if the model does not show it: one axis for all
                 feeds, or a dict by their names and "target".
-            checkpoint: A file to write after each epoch, and on Ctrl-C.
-            on_epoch: Called with the history after each epoch, for example to set `lr`.
-            progress: Show a bar and each epoch's losses on standard error.
+            checkpoint: A file to write after each epoch, on Ctrl-C and on an exception.
+            on_epoch: Called with the history after each epoch. `history.stop()` ends the run.
+            progress: Show a bar and each epoch's figures on standard error.
 
         Returns:
-            A dict of lists, with an entry for each epoch under "loss", "lr" and "val_loss". Its
-            `stopped` is "finished", "early" or "interrupted", and `plot(path)` draws it.
+            A dict of lists, with an entry for each epoch under "loss", "lr" and the metrics' names,
+            and with "val_" for the validation data. Its `stopped` is "finished", "early",
+            "requested" or "interrupted", and `plot(path)` draws it.
         """
         from recurra._training.fit import Fit
 
-        epochs = whole_number("epochs", epochs, least=0)
-        batch_size, patience, truncate = (
-            None if value is None else whole_number(name, value)
-            for name, value in (
-                ("batch_size", batch_size),
-                ("patience", patience),
-                ("truncate", truncate),
+        with together(self._group):
+            epochs = whole_number("epochs", epochs, least=0)
+            options = self._engine.options()
+            carries_state = bool(options.state or options.carry_cell_state)
+            if truncate is not None and not carries_state:
+                raise Error(
+                    "truncate needs state to carry. Give the Trainer state=True, or its names."
+                )
+            if validation is None and (patience is not None or keep_best):
+                raise Error(
+                    f"{'keep_best' if keep_best else 'patience'} watches the validation loss. Give "
+                    "validation=(feeds, targets), or a share such as 0.2."
+                )
+            if on_epoch is not None and not callable(on_epoch):
+                raise Error(f"on_epoch is {on_epoch!r}. Give a function of the history.")
+            cutting = Cutting(
+                _count("batch_size", batch_size),
+                batch_axis,
+                _count("truncate", truncate),
+                self._group,
             )
-        )
-        options = self._engine.options()
-        carries_state = bool(options.state or options.carry_cell_state)
-        if truncate is not None and not carries_state:
-            raise Error("truncate needs state to carry. Give the Trainer state=True, or its names.")
-        if validation is None and patience is not None:
-            raise Error("patience watches the validation loss. Give validation=(feeds, targets).")
-
-        def cut(inputs: object, wanted: object, weights: object = None) -> Batches:
-            parts, engine = target_parts(self._loss, wanted, weights), self._engine
-            if not isinstance(engine, _core.Trainer):
-                return engine.cut(inputs, parts, batch_size, batch_axis)
-            return model_batches(
-                engine,
-                inputs,
-                parts,
-                batch_size=batch_size,
-                batch_axis=batch_axis,
-                window=truncate,
+            data = DataSets(self._reader, self._loss, carries_state, epochs, cutting)
+            training, held_out = data.read(feeds, targets, mask, validation)
+            return Fit(
+                trainer=self,
+                engine=self._engine,
                 group=self._group,
-            )
-
-        training: Batches | Loader
-        if targets is None and is_loader(feeds):
-            cutting = {"batch_size": batch_size, "batch_axis": batch_axis}
-            for name, value in (cutting | {"mask": mask, "truncate": truncate}).items():
-                if value is not None:
-                    raise Error(f"the data comes in batches already. Leave out {name}.")
-            training = Loader(feeds, self._loss, epochs, carries_state)
-        else:
-            training = cut(feeds, targets, mask)
-        held_out: Batches | Loader | None = None
-        if _is_data_set(validation):
-            held_out = cut(*validation)
-        elif validation is not None and is_loader(validation):
-            held_out = Loader(validation, self._loss, epochs, carries_state)
-        elif validation is not None:
-            raise Error("validation is not (feeds, targets) or (feeds, targets, mask). Make it so.")
-        fit = Fit(
-            self,
-            self._engine,
-            self._group,
-            self._position,
-            training,
-            held_out,
-            bool(shuffle),
-            patience,
-            checkpoint,
-            on_epoch,
-        )
-        return fit.run(epochs, bool(progress))
+                position=self._position,
+                training=training,
+                validation=held_out,
+                epochs=epochs,
+                shuffle=bool(shuffle),
+                patience=_count("patience", patience),
+                keep_best=bool(keep_best),
+                metrics=Metrics(metrics, self._reader),
+                schedule=settings.checked_schedule(schedule),
+                checkpoint=checkpoint,
+                on_epoch=on_epoch,
+                progress=bool(progress),
+            ).run()
 
     def reset_state(self) -> None:
         """Makes the carried state start from zeros, as at the start of a sequence."""
@@ -393,8 +423,11 @@ class Trainer:
 
     def checkpoint(self, path: _Path) -> None:
         """Writes, atomically, a valid ONNX model that also holds all that `resume` needs."""
-        self._apply_optimizer()
-        self._engine.checkpoint(path, self._position.to_arrays())
+        self._apply_optimizer(1.0)  # The file has the rates as they were given.
+        try:
+            self._engine.checkpoint(path, self._position.to_arrays())
+        finally:
+            self._apply_optimizer(self._rate_factor)
 
     @property
     def lr(self) -> float:

@@ -1,21 +1,21 @@
 """Optimizers, with the arguments, defaults and meanings of those in `torch.optim`.
 
 They hold settings only, and a Trainer holds the state. A changed attribute applies from the next
-step.
+step. The schedules are for `Trainer.fit`.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 from recurra import _core
 from recurra._core import Error
 
-__all__ = ["LAMB", "SGD", "Adam", "AdamW", "Optimizer", "RMSprop"]
+__all__ = ["LAMB", "SGD", "Adam", "AdamW", "Cosine", "Optimizer", "Plateau", "RMSprop", "StepDecay"]
 
 _Settings = _core.OptimizerOptions | _core.WeightGroup
 _DEFAULTS = _core.OptimizerOptions()
@@ -41,7 +41,7 @@ class Optimizer:
     def _setting_names(cls) -> list[str]:
         return [field.name for field in dataclasses.fields(cls) if field.name != "groups"]
 
-    def _to_engine(self) -> _core.OptimizerOptions:
+    def _to_engine(self, rate_factor: float = 1) -> _core.OptimizerOptions:
         kinds = [kind for kind, base in _KINDS.items() if isinstance(self, base)]
         if not kinds:
             raise Error(
@@ -53,11 +53,14 @@ class Optimizer:
         own = {name: getattr(self, name) for name in (*self._setting_names(), *vars(self))}
         own.pop("groups", None)
         self._write(own, options)
+        options.lr *= rate_factor
         groups = []
         for given in _plain_groups(self.groups):
             groups.append(group := _core.WeightGroup())
             group.weights = given.pop("params")
             self._write(given, group)
+            if group.lr is not None:
+                group.lr *= rate_factor
         options.groups = groups
         options.check()
         return options
@@ -176,6 +179,75 @@ class LAMB(Optimizer):
     bias_correction: bool = True
     max_weight_norm: float = math.inf
 
+
+def _require_range(schedule: object, name: str, least: float, most: float = math.inf) -> None:
+    value = getattr(schedule, name)
+    if not isinstance(value, Real) or not least <= float(value) <= most:
+        raise Error(f"the schedule's {name} is {value!r}. Give a number from {least} to {most}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Cosine:
+    """Lowers the rate along half a cosine, to `floor` times itself at the end of the call of `fit`.
+
+    Before that it rises in a line from a tenth, over the first `warmup` epochs.
+    """
+
+    warmup: float = 0.0
+    floor: float = 0.0
+
+    def __post_init__(self) -> None:
+        _require_range(self, "warmup", 0)
+        _require_range(self, "floor", 0, 1)
+
+    def _factor(self, epochs: float, last: int) -> float:
+        if epochs < self.warmup:
+            return 0.1 + 0.9 * epochs / self.warmup
+        done = (epochs - self.warmup) / (last - self.warmup) if last > self.warmup else 0
+        return self.floor + (1 - self.floor) * (1 + math.cos(math.pi * done)) / 2
+
+
+@dataclasses.dataclass(frozen=True)
+class StepDecay:
+    """Multiplies the rate by `factor` after every so many epochs, as StepLR does."""
+
+    every: int
+    factor: float = 0.1
+
+    def __post_init__(self) -> None:
+        _require_range(self, "every", 1)
+        _require_range(self, "factor", 0, 1)
+
+    def __call__(self, epochs: float) -> float:
+        return float(self.factor ** (epochs // self.every))
+
+
+@dataclasses.dataclass(frozen=True)
+class Plateau:
+    """Multiplies the rate by `factor` after more than `patience` epochs without a gain.
+
+    As in ReduceLROnPlateau, a gain is a share of more than `threshold`. It watches the validation
+    loss, or without one the training loss.
+    """
+
+    factor: float = 0.1
+    patience: int = 10
+    threshold: float = 1e-4
+
+    def __post_init__(self) -> None:
+        _require_range(self, "factor", 0, 1)
+        _require_range(self, "patience", 0)
+        _require_range(self, "threshold", 0, 1)
+
+    def _after(self, loss: float, factor: float, best: float, stale: float) -> list[float]:
+        if loss + self.threshold * abs(loss) < best:
+            return [factor, loss, 0.0]
+        if stale >= self.patience:
+            return [float(factor * self.factor), best, 0.0]
+        return [factor, best, stale + 1]
+
+
+Schedule: TypeAlias = Cosine | Plateau | Callable[[float], float]
 
 # A subclass comes before its base.
 _KINDS: dict[_core.OptimizerKind, type[Optimizer]] = {

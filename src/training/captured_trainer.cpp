@@ -1,6 +1,7 @@
 #include "training/captured_trainer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -29,6 +30,9 @@ struct CapturedTrainer::Run {
   Trainer::Impl::Outcome outcome;
   /// For each weight, whether the loss reaches it.
   std::vector<bool> reached;
+  /// Its place in the batch, and what any of the pieces so far has reached.
+  int piece = 0;
+  std::vector<bool> reached_by_pieces;
   Feeds input_gradients;
   /// Those without a loss, which take no step, and still must not repeat their random numbers.
   std::uint64_t predictions = 0;
@@ -120,7 +124,7 @@ void CapturedTrainer::lend(std::span<const Tensor> weights) {
 }
 
 std::vector<Tensor> CapturedTrainer::run(CapturedPass& pass, std::span<const Tensor> inputs,
-                                         const Target& target) {
+                                         const Target& target, int piece) {
   const std::lock_guard lock(trainer_->mutex);
   trainer_->require_idle();
   CapturedPass::State& graph = *pass.state_;
@@ -144,9 +148,10 @@ std::vector<Tensor> CapturedTrainer::run(CapturedPass& pass, std::span<const Ten
   for (const int weight : graph.weights) last_->reached[weight] = true;
   // Before the run too, since one that is dropped has written its inboxes all the same.
   if (!graph.weights.empty()) trainer_->optimizer.set_reached(last_->reached);
-  const std::uint64_t salt = first_result == 0 ? ++last_->predictions : 0;
+  const std::uint64_t salt = first_result == 0 ? ++last_->predictions : piece;
   trainer_->execute(*graph.step, fed, sink, nullptr, salt);
 
+  last_->piece = piece;
   last_->outcome = {};
   last_->outcome.sums = graph.loss == CapturedLoss::kNamed ? trainer_->options.loss.sum
                                                            : graph.loss == CapturedLoss::kSum;
@@ -160,6 +165,24 @@ std::vector<Tensor> CapturedTrainer::run(CapturedPass& pass, std::span<const Ten
     last_->input_gradients[graph.inputs[index]] = results[graph.results + index];
   }
   return {results, results + graph.results};
+}
+
+bool CapturedTrainer::add_piece(bool has_gradients, bool is_last) {
+  const std::lock_guard lock(trainer_->mutex);
+  std::span<const Tensor> gradients;
+  if (has_gradients) {
+    std::vector<bool>& reached = last_->reached;
+    trainer_->optimizer.set_reached(reached);  // Zeros for the weights that this piece passed by.
+    for (std::size_t weight = 0; last_->piece != 0 && weight < reached.size(); ++weight) {
+      reached[weight] = reached[weight] || last_->reached_by_pieces.at(weight);
+    }
+    trainer_->optimizer.set_reached(last_->reached_by_pieces = reached);
+    gradients = trainer_->optimizer.flat_gradients();
+  }
+  const bool is_finite = std::isfinite(last_->outcome.loss);
+  trainer_->piece_sum.add({.is_first = last_->piece == 0, .is_last = is_last}, last_->outcome.sums,
+                          last_->outcome, gradients, {});
+  return is_finite;
 }
 
 void CapturedTrainer::run_nothing() {

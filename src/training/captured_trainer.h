@@ -54,8 +54,12 @@ class CapturedTrainer {
   /// From now on the weights are these, in the order of `trainable`. The caller keeps them alive.
   void lend(std::span<const Tensor> weights);
 
-  /// Gives the graph's results.
-  std::vector<Tensor> run(CapturedPass& pass, std::span<const Tensor> inputs, const Target& target);
+  /// Gives the graph's results. `piece` counts the runs of one batch from 0.
+  std::vector<Tensor> run(CapturedPass& pass, std::span<const Tensor> inputs, const Target& target,
+                          int piece);
+  /// Makes the last run one of several pieces. After the last of them, they stand for one run.
+  /// Gives whether this one's loss is finite.
+  bool add_piece(bool has_gradients, bool is_last);
   /// Stands for a run in a process whose shard is empty.
   void run_nothing();
 

@@ -28,12 +28,6 @@ Shape batch_shape(Shape shape, int axis, int64_t rows, std::optional<int64_t> wi
   return shape;
 }
 
-struct WeighedLayout {
-  DataLayout layout;
-  /// What speaks for it, the weightiest first.
-  std::tuple<bool, bool, int, bool> evidence;
-};
-
 class LayoutFinder {
  public:
   LayoutFinder(const Trainer::Impl& trainer, const DataRequest& request)
@@ -56,7 +50,7 @@ class LayoutFinder {
 
   DataLayout find() const {
     const BatchAnalysis analysis(trainer_->graph, inputs_);
-    std::vector<WeighedLayout> found;
+    std::vector<DataLayout> found;
     std::vector<std::string> faults;
     for (const BatchChoice& choice : analysis.joint_choices()) {
       try {
@@ -66,17 +60,16 @@ class LayoutFinder {
       }
     }
     if (found.empty()) refuse(faults);
-    std::ranges::stable_sort(found, std::greater{}, &WeighedLayout::evidence);
+    std::ranges::stable_sort(found, std::greater{}, &DataLayout::evidence);
     std::string rivals;
     for (std::size_t index = 1; index < std::min<std::size_t>(found.size(), 4); ++index) {
-      if (found[index].evidence == found[0].evidence)
-        rivals += " or " + by_name(found[index].layout.axes);
+      if (found[index].evidence == found[0].evidence) rivals += " or " + by_name(found[index].axes);
     }
     if (!rivals.empty()) {
-      fail("the samples could lie along ", by_name(found[0].layout.axes), rivals,
+      fail("the samples could lie along ", by_name(found[0].axes), rivals,
            ". Say which with batch_axis.");
     }
-    return found[0].layout;
+    return found[0];
   }
 
  private:
@@ -90,7 +83,7 @@ class LayoutFinder {
   }
 
   /// Plans a batch that is cut along these axes. Throws if the model does not take it.
-  WeighedLayout weigh(const BatchAnalysis& analysis, const BatchChoice& choice) const {
+  DataLayout weigh(const BatchAnalysis& analysis, const BatchChoice& choice) const {
     DataLayout layout;
     layout.axes = named_axes(choice);
     layout.samples = choice.rows;
@@ -115,9 +108,9 @@ class LayoutFinder {
       fail("that is not the cells' batch axis. To use it, give batch_axis.");
     const int declared = static_cast<int>(analysis.is_named_batch(choice)) +
                          static_cast<int>(!layout.fixed_batch.has_value());
-    return {layout,
-            {std::ranges::count(request_->target, choice.rows) != 0, cell_rows == rows, declared,
-             !follow_index(graph, types, choice.axes, rows).is_stepped_along}};
+    layout.evidence = {std::ranges::count(request_->target, choice.rows) != 0, cell_rows == rows,
+                       declared, !follow_index(graph, types, choice.axes, rows).is_stepped_along};
+    return layout;
   }
 
   [[noreturn]] void refuse(std::vector<std::string> faults) const {
@@ -152,6 +145,15 @@ bool begins_with(const Shape& shape, const Shape& start) {
   return std::ranges::mismatch(part, whole).in1 == part.end();
 }
 
+/// What speaks for `axis` as the one that holds the samples of a part of the target.
+std::tuple<bool, bool, bool> weigh_target_axis(const DataLayout& layout, const Shape& shape,
+                                               int axis) {
+  const Shape& judged = layout.judged;
+  return {begins_with(judged, batch_shape(shape, axis, layout.tried_batch, layout.window)),
+          axis < judged.rank() && judged[axis] == layout.tried_batch,
+          std::ranges::any_of(layout.axes, [&](const auto& feed) { return feed.second == axis; })};
+}
+
 }  // namespace
 
 DataLayout find_data_layout(const Trainer& trainer, const DataRequest& request) {
@@ -165,10 +167,7 @@ int find_target_axis(const DataLayout& layout, const DataArray& part) {
   std::tuple<bool, bool, bool> most;
   for (int axis = 0; axis < part.shape.rank(); ++axis) {
     if (part.shape[axis] != layout.samples || part.axis.value_or(axis) != axis) continue;
-    const std::tuple evidence{
-        begins_with(judged, batch_shape(part.shape, axis, layout.tried_batch, layout.window)),
-        axis < judged.rank() && judged[axis] == layout.tried_batch,
-        std::ranges::any_of(layout.axes, [&](const auto& feed) { return feed.second == axis; })};
+    const auto evidence = weigh_target_axis(layout, part.shape, axis);
     if (best < 0 || evidence > most) std::tie(best, most) = std::pair(axis, evidence);
   }
   if (best < 0) {
@@ -183,6 +182,16 @@ int find_target_axis(const DataLayout& layout, const DataArray& part) {
          in_output - judged.begin(), ". Give the mask the output's axes up to that one.");
   }
   return best;
+}
+
+int find_stacking_axis(const DataLayout& layout, const Shape& sample) {
+  std::vector<std::tuple<bool, bool, bool>> evidence;
+  for (int axis = 0; axis <= sample.rank(); ++axis) {
+    std::vector<int64_t> stacked(sample.begin(), sample.end());
+    stacked.insert(stacked.begin() + axis, layout.samples);
+    evidence.push_back(weigh_target_axis(layout, Shape(stacked), axis));
+  }
+  return static_cast<int>(std::ranges::max_element(evidence) - evidence.begin());
 }
 
 }  // namespace recurra

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 
 #include "recurra/trainer.h"
 
@@ -34,6 +35,9 @@ struct DataLayout {
   /// The batch size, if the model takes only one.
   std::optional<int64_t> fixed_batch;
 
+  /// What speaks for it, the weightiest first.
+  std::tuple<bool, bool, int, bool> evidence;
+
   /// The batch that was planned, and the judged tensor's shape for it, if planning can tell.
   int64_t tried_batch = 0;
   std::optional<int64_t> window;
@@ -46,5 +50,7 @@ DataLayout find_data_layout(const Trainer& trainer, const DataRequest& request);
 
 /// The batch axis of a part of the target, whose axes are the first ones of the judged tensor.
 int find_target_axis(const DataLayout& layout, const DataArray& part);
+/// The axis along which to stack such parts of single samples.
+int find_stacking_axis(const DataLayout& layout, const Shape& sample);
 
 }  // namespace recurra

@@ -53,7 +53,8 @@ Trainer::~Trainer() = default;
 
 StepResult Trainer::step(const Feeds& feeds, const Target& target) {
   const Lock lock(impl_->mutex);
-  return impl_->step(feeds, target);
+  const Piece whole = {&feeds, &target};
+  return impl_->step({&whole, 1}, nullptr);
 }
 
 bool Trainer::flush() {
@@ -69,7 +70,8 @@ Feeds Trainer::gradients(const Feeds& feeds, const Target& target,
 
 LossValue Trainer::evaluate(const Feeds& feeds, const Target& target, bool advance_state) {
   const Lock lock(impl_->mutex);
-  return impl_->evaluate(feeds, target, advance_state);
+  const Piece whole = {&feeds, &target};
+  return impl_->evaluate({&whole, 1}, advance_state, nullptr);
 }
 
 void Trainer::reset_state() {

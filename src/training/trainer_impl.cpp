@@ -81,6 +81,8 @@ std::unique_ptr<Trainer::Impl::Pass> Trainer::Impl::make_pass(
   const LossValues loss = append_loss(result, model.judged(), options.loss);
   result.outputs.insert(result.outputs.end(), {loss.loss, loss.terms});
   for (const CarriedState::Link& link : state.links()) result.outputs.push_back(link.output);
+  const bool shows = shows_output_ && inputs.empty();
+  if (shows) result.outputs.push_back(model.judged());
 
   if (has_gradients) {
     Differentiation request = {.seeds = {{loss.loss}},
@@ -104,8 +106,19 @@ std::unique_ptr<Trainer::Impl::Pass> Trainer::Impl::make_pass(
   for (int input = 0; input < std::ssize(model.inputs()); ++input) pass->step.mark_as_fed(input);
   pass->has_gradients = has_gradients;
   pass->inputs = inputs;
-  pass->scratch.resize(kLossOutputs + inputs.size());
+  pass->scratch.resize(kLossOutputs + (shows ? 1 : inputs.size()));
   return pass;
+}
+
+void Trainer::Impl::show_output() {
+  if (std::exchange(shows_output_, true)) return;
+  evaluation_.reset();
+  try {
+    training_ = make_pass(true, {});
+  } catch (...) {
+    shows_output_ = false;
+    throw;
+  }
 }
 
 void Trainer::Impl::share_weights() {
@@ -135,14 +148,14 @@ void Trainer::Impl::gather_inputs(const Feeds& feeds, const Target& target, bool
                 {target.values, target.mask, target.input_lengths, target.target_lengths});
 }
 
-void Trainer::Impl::execute(Pass& pass) {
+void Trainer::Impl::execute(Pass& pass, std::uint64_t salt) {
   const auto results = [&](int index, const TensorType& type) {
     const auto links = static_cast<int>(state.links().size());
     if (index < kLossOutputs) return pass.scratch[index].reset(type);
     if (index < kLossOutputs + links) return state.links()[index - kLossOutputs].next.reset(type);
     return pass.scratch[index - links].reset(type);
   };
-  execute(pass.step, inputs_, results, pass.has_gradients ? &optimizer : nullptr);
+  execute(pass.step, inputs_, results, pass.has_gradients ? &optimizer : nullptr, salt);
 }
 
 void Trainer::Impl::execute(TrainingStep& graph_step, std::span<const Tensor> inputs,
@@ -181,20 +194,29 @@ void Trainer::Impl::join_shards(bool has_gradients, std::span<const Tensor> stat
   outcome.loss = total.terms == 0 ? NAN : total.loss * outcome.gradient_scale;
 }
 
-Trainer::Impl::Outcome Trainer::Impl::run(Pass& pass, const Feeds& feeds, const Target& target) {
-  check_target(options.loss, target);
+Trainer::Impl::Outcome Trainer::Impl::run(Pass& pass, std::span<const Piece> pieces,
+                                          std::vector<Tensor>* outputs) {
+  for (const Piece& piece : pieces) check_target(options.loss, *piece.target);
+  if (options.group.sum && pieces.size() == 1 &&
+      is_empty_shard(*pieces[0].feeds, *pieces[0].target))
+    pieces = {};
   Outcome outcome;
   outcome.sums = options.loss.sum;
-  outcome.ran = !options.group.sum || !is_empty_shard(feeds, target);
-  if (outcome.ran) {
-    gather_inputs(feeds, target, false, inputs_);
-    execute(pass);
+  outcome.ran = !pieces.empty();
+  const std::span<const Tensor> statistics = pass.step.next_carried();
+  for (std::size_t index = 0; index < pieces.size(); ++index) {
+    gather_inputs(*pieces[index].feeds, *pieces[index].target, false, inputs_);
+    execute(pass, index);
     inputs_.clear();
     outcome.loss = number_in(pass.scratch[0].view());
     outcome.terms = number_in(pass.scratch[1].view());
+    if (outputs != nullptr) outputs->push_back(pass.scratch[kLossOutputs].view().clone());
+    if (pieces.size() == 1) break;
+    piece_sum.add(
+        {.is_first = index == 0, .is_last = index + 1 == pieces.size()}, outcome.sums, outcome,
+        pass.has_gradients ? optimizer.flat_gradients() : std::span<const Tensor>(), statistics);
   }
   if (!options.group.sum) return outcome;
-  const std::span<const Tensor> statistics = pass.step.next_carried();
   join_shards(pass.has_gradients, statistics, outcome);
   // Statistics are weighted by their shards' terms. Without any, they stay as they are.
   for (std::size_t index = 0; index < statistics.size() && outcome.terms == 0; ++index) {
@@ -204,12 +226,13 @@ Trainer::Impl::Outcome Trainer::Impl::run(Pass& pass, const Feeds& feeds, const 
   return outcome;
 }
 
-StepResult Trainer::Impl::step(const Feeds& feeds, const Target& target) {
+StepResult Trainer::Impl::step(std::span<const Piece> pieces, std::vector<Tensor>* outputs) {
   require_idle();
   if (optimizer.size() == 0) {
     fail("no tensor is trainable, so a step would change nothing. Name some in trainable.");
   }
-  return take(run(*training_, feeds, target));
+  if (outputs != nullptr) show_output();
+  return take(run(*training_, pieces, outputs));
 }
 
 StepResult Trainer::Impl::take(const Outcome& outcome) {
@@ -254,7 +277,8 @@ Feeds Trainer::Impl::gradients(const Feeds& feeds, const Target& target,
     with_input_gradients_ = make_pass(true, inputs);
   }
   Pass& pass = inputs.empty() ? *training_ : *with_input_gradients_;
-  const Outcome outcome = run(pass, feeds, target);
+  const Piece whole = {&feeds, &target};
+  const Outcome outcome = run(pass, {&whole, 1}, nullptr);
   Feeds result = weight_gradients(outcome);
   for (std::size_t index = 0; index < inputs.size(); ++index) {
     if (outcome.ran) {
@@ -268,10 +292,12 @@ Feeds Trainer::Impl::gradients(const Feeds& feeds, const Target& target,
   return result;
 }
 
-LossValue Trainer::Impl::evaluate(const Feeds& feeds, const Target& target, bool advance_state) {
+LossValue Trainer::Impl::evaluate(std::span<const Piece> pieces, bool advance_state,
+                                  std::vector<Tensor>* outputs) {
   require_idle();
+  if (outputs != nullptr) show_output();
   if (!evaluation_) evaluation_ = make_pass(false, {});
-  const Outcome outcome = run(*evaluation_, feeds, target);
+  const Outcome outcome = run(*evaluation_, pieces, outputs);
   if (advance_state && outcome.ran) state.advance();
   return {outcome.loss, outcome.terms};
 }

@@ -10,6 +10,7 @@
 #include "recurra/trainer.h"
 #include "training/carried_state.h"
 #include "training/optimizer.h"
+#include "training/pieces.h"
 #include "training/training_step.h"
 #include "training/weights/trainable_model.h"
 
@@ -34,11 +35,13 @@ class Trainer::Impl {
 
   /// Gives every process of a group the buffers of the first.
   void share_weights();
-  StepResult step(const Feeds& feeds, const Target& target);
+  /// As for `run_pieces`.
+  StepResult step(std::span<const Piece> pieces, std::vector<Tensor>* outputs);
   bool flush();
   void set_optimizer(const OptimizerOptions& settings);
   Feeds gradients(const Feeds& feeds, const Target& target, const std::vector<std::string>& inputs);
-  LossValue evaluate(const Feeds& feeds, const Target& target, bool advance_state);
+  LossValue evaluate(std::span<const Piece> pieces, bool advance_state,
+                     std::vector<Tensor>* outputs);
   int64_t arena_bytes() const { return training_->step.arena_bytes(); }
   /// Whether the graph is running. An interrupt's handler may then look, but must change nothing.
   bool is_running() const { return running_; }
@@ -65,12 +68,14 @@ class Trainer::Impl {
   Graph graph;
   CarriedState state;
   Optimizer optimizer;
+  PieceSum piece_sum;
   int64_t steps = 0;
   int64_t skipped_steps = 0;
 
  private:
-  /// Its results are the loss, its terms, the next state and the gradients of `inputs`. With a
-  /// backward pass it also carries the running statistics, and gives the weights' gradients.
+  /// Its results are the loss, its terms, the next state, then the gradients of `inputs` or else,
+  /// once it is shown, the judged tensor. With a backward pass it also carries the running
+  /// statistics, and gives the weights' gradients.
   struct Pass {
     Pass(Graph graph, std::vector<Tensor> statistics, const Settings& settings)
         : step(std::move(graph), std::move(statistics), settings) {}
@@ -84,12 +89,15 @@ class Trainer::Impl {
   std::unique_ptr<Pass> make_pass(bool has_gradients, const std::vector<std::string>& inputs) const;
   void gather_inputs(const Feeds& feeds, const Target& target, bool fresh_state,
                      std::vector<Tensor>& inputs) const;
-  Outcome run(Pass& pass, const Feeds& feeds, const Target& target);
-  void execute(Pass& pass);
+  /// From now on the passes give the judged tensor too.
+  void show_output();
+  Outcome run(Pass& pass, std::span<const Piece> pieces, std::vector<Tensor>* outputs);
+  void execute(Pass& pass, std::uint64_t salt);
 
   Settings settings_;
   std::unique_ptr<Pass> training_, evaluation_, with_input_gradients_;
   std::vector<Tensor> inputs_;
+  bool shows_output_ = false;
   std::atomic<bool> running_ = false;
 };
 

@@ -391,7 +391,7 @@ MISTAKES = {
     "no float argument 'y'": lambda: recurra.Trainer(Tagger()).gradients(X, Y, inputs=["y"]),
     "Take a step first": lambda: recurra.Trainer(Tagger()).serialize(),
     "one epoch uses up": lambda: recurra.Trainer(Tagger()).fit(iter([(X, Y)]), epochs=2),
-    "batch 0 is no pair": lambda: recurra.Trainer(Tagger()).fit([(X, X, Y)], progress=False),
+    "batch 0 is no pair": lambda: recurra.Trainer(Tagger()).fit([(X, X, X, Y)], progress=False),
     "is empty": lambda: recurra.Trainer(Tagger()).fit([], progress=False),
     "Leave out batch_size": lambda: recurra.Trainer(Tagger()).fit([(X, Y)], batch_size=2),
     "numbers of samples": lambda: recurra.Trainer(Tagger()).fit(X, Y[:2]),

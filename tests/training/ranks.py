@@ -2,12 +2,14 @@
 
 import signal
 import sys
+import time
 
 import numpy as np
 import pytest
 from mpi4py import MPI
 
 import recurra
+from recurra import Error
 from support.training import assert_same_weights, recurrent_model, sequences
 
 COMM = MPI.COMM_WORLD
@@ -144,6 +146,87 @@ def module():
             trainer.fit(x, y, 2, batch_size=4, progress=False)
         assert_all_close(together.get_weights(), alone.get_weights())
         assert_same(ours.norm.running_mean, joined.norm.running_mean)
+
+
+def uneven_data():
+    """Lists of sequences with a metric, and loaders of different lengths."""
+    (feeds, target), lengths = sequences(samples=9, dtype="f8"), [6, 2, 3, 6, 1, 3, 3, 5, 6]
+    xs, ys = ([a[:n, row] for row, n in enumerate(lengths)] for a in (feeds["x"], target))
+    options = {"batch_size": 4, "validation": (xs, ys), "metrics": "mae", "progress": False}
+    for rows in (slice(None), slice(2) if RANK == 0 else slice(2, None)):
+        together, alone = trainers()
+        history = together.fit(xs[rows], ys[rows], 2, **options)
+        assert_all_close(history, alone.fit(xs, ys, 2, **options))
+        assert_all_close(together.get_weights(), alone.get_weights())
+
+    def batches(*spans):
+        return [(feeds["x"][:, slice(*span)], target[:, slice(*span)]) for span in spans]
+
+    together, alone = trainers()
+    together.fit(batches((0, 2)) if RANK else batches((2, 5), (5, 9)), epochs=2, progress=False)
+    alone.fit(batches((0, 5), (5, 9)), epochs=2, progress=False)
+    assert_all_close(together.get_weights(), alone.get_weights())
+    on_epoch = (lambda history: history.stop()) if RANK == 0 else None
+    history = together.fit(feeds, target, 5, on_epoch=on_epoch, progress=False)
+    assert (history.stopped, len(history["loss"])) == ("requested", 1)
+
+
+def shared_errors():
+    """Whatever fails on one rank raises on both, which then go on as if it had not been tried."""
+    import torch
+
+    (feeds, target), (together, alone) = sequences(dtype="f8"), trainers()
+    wrong = target[:, :3] if RANK else target
+    torch.manual_seed(0)
+    layer = recurra.Trainer(torch.nn.Linear(3, 2).double(), comm=COMM, threads=1)
+
+    def broken_loader():
+        yield from () if RANK else [(feeds, target)]
+        raise Error("a bad disk")
+
+    def fails_on_rank_one(_):
+        if RANK:
+            raise Error("a bad callback")
+
+    still, _ = trainers()
+    for call, text in (
+        (lambda: together.step(feeds, wrong), "shape"),
+        (lambda: together.evaluate(feeds, wrong), "shape"),
+        (lambda: together.gradients(feeds, wrong), "shape"),
+        (lambda: together.fit(feeds, wrong, progress=False), "10 samples"),
+        (lambda: together.fit(broken_loader, progress=False), "a bad disk"),
+        (lambda: together.fit(feeds, target, checkpoint="/proc/c"), "cannot write"),
+        (lambda: still.fit(feeds, target, on_epoch=fails_on_rank_one), "a bad callback"),
+        (lambda: layer.step(feeds["x"], wrong), "shape"),
+    ):
+        with pytest.raises(Error, match=text):
+            call()
+    for trainer in (together, alone):
+        trainer.step(feeds, target)
+    assert_all_close(together.get_weights(), alone.get_weights())
+
+
+def interrupted_wait():
+    """Ctrl-C on a rank that waits for the other comes when the step is done."""
+    together, alone = trainers()
+    alone.step(*sequences(dtype="f8"))
+    if RANK == 0:
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 1)
+        with pytest.raises(KeyboardInterrupt):
+            together.step(*sequences(dtype="f8"))
+    else:
+        time.sleep(2)
+        together.step(*sequences(dtype="f8"))
+    assert_all_close(together.get_weights(), alone.get_weights())
+
+
+def finalized():
+    trainer, _ = trainers()
+    if RANK == 1:
+        MPI.Finalize()
+    with pytest.raises(Error, match="finalized MPI" if RANK else "rank 1 has exited"):
+        trainer.step(*sequences())
 
 
 def bad_feed():

@@ -141,14 +141,14 @@ def test_fit_resumes_between_the_steps_of_an_update(tmp_path, monkeypatch):
     options = {"epochs": 2, "batch_size": 2, "progress": False}
     broken, unbroken = make_trainer(3), make_trainer(3)
     unbroken.fit(FEEDS, TARGET, **options)
-    step = broken._step
+    step = broken._run
 
-    def ctrl_c_at_the_fifth(batch):
+    def ctrl_c_at_the_fifth(*batch):
         if broken.steps == 4:
             raise KeyboardInterrupt
-        return step(batch)
+        return step(*batch)
 
-    monkeypatch.setattr(broken, "_step", ctrl_c_at_the_fifth)
+    monkeypatch.setattr(broken, "_run", ctrl_c_at_the_fifth)
     history = broken.fit(FEEDS, TARGET, checkpoint=tmp_path / "last.onnx", **options)
     resumed = recurra.Trainer.resume(tmp_path / "last.onnx")
     assert (history.stopped, resumed.pending_steps) == ("interrupted", 1)

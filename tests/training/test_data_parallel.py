@@ -9,8 +9,17 @@ from support.ranks import run_ranks
 RANKS = Path(__file__).with_name("ranks.py")
 
 
-@pytest.mark.parametrize("scenario", ["steps", "ctc", "accumulation", "fit", "module"])
+@pytest.mark.parametrize(
+    "scenario", ["steps", "ctc", "accumulation", "fit", "module", "uneven_data"]
+)
 def test_two_processes_match_one(scenario, tmp_path):
+    result = run_ranks(RANKS, scenario, tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("passed") == 2
+
+
+@pytest.mark.parametrize("scenario", ["shared_errors", "interrupted_wait", "finalized"])
+def test_trouble_on_one_rank_hangs_no_other(scenario, tmp_path):
     result = run_ranks(RANKS, scenario, tmp_path)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("passed") == 2

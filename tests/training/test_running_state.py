@@ -46,7 +46,7 @@ def test_an_empty_shard_adds_nothing_to_the_running_statistics(others):
     options.group = _core.ProcessGroup.over(0, add_another_rank)
     trainer = _core.Trainer(model.SerializeToString(), options)
     for x in (X * np.nan, X[:0]):
-        trainer.step({"x": x}, (x.astype(np.float32), None, None, None))
+        trainer.run([({"x": x}, (x.astype(np.float32), None, None, None))], True, False)
     assert (trainer.steps(), trainer.skipped_steps()) == (2, 1)
     saved = onnx.load_from_string(trainer.serialize()).graph.initializer
     (mean,) = (numpy_helper.to_array(tensor) for tensor in saved if tensor.name == "u3")

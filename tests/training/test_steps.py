@@ -188,7 +188,12 @@ def test_bad_arguments_are_refused(options, text):
 
 @pytest.mark.parametrize(
     ("feeds", "text"),
-    [({}, '"x" is missing'), ({"z": 0}, '"z"'), ({"x": np.zeros((6, 10, 4))}, '"x"'), ([], "dict")],
+    [
+        ({}, '"x" is missing'),
+        ({"z": 0}, '"z"'),
+        ({"x": np.zeros((6, 10, 4))}, '"x"'),
+        ([], "has shape .0."),
+    ],
 )
 def test_bad_feeds_are_refused_and_the_trainer_still_works(feeds, text):
     trainer, (good, target) = recurra.Trainer(recurrent_model()), sequences()

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import io
 import math
+import struct
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO, Any
 
+import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
@@ -19,24 +19,21 @@ from recurra._cli.text import quote
 from recurra._core import Error
 from recurra._options import Limits
 
-_DAMAGE = (
-    ValueError,
-    TypeError,
-    EOFError,
-    OverflowError,
-    RuntimeError,
-    SyntaxError,
-    TokenError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+# A larger array stays in its file, where it can, and is read as it is used.
+_MOST_LOADED_BYTES = 1 << 28
+_CHUNK_BYTES = 1 << 24
 
 
-def _read_npy(file: IO[bytes], size_bytes: int, place: str, max_bytes: int) -> NDArray[Any]:
-    """Checks the header first, so that a small file cannot ask for much memory."""
+def _read_npy(
+    file: IO[bytes], size_bytes: int, place: str, max_bytes: int, stored_at: tuple[Path, int] | None
+) -> NDArray[Any]:
+    """Checks the header first, so that a small file cannot ask for much memory.
+
+    `stored_at` is the path and the offset of the same bytes, if the array may stay there.
+    """
     version = npy.read_magic(file)
     read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    shape, is_fortran, dtype = read_header(file)
     if dtype.hasobject:
         raise Error(
             f"{place} holds pickled Python objects, which are never loaded. Save plain arrays of "
@@ -49,6 +46,12 @@ def _read_npy(file: IO[bytes], size_bytes: int, place: str, max_bytes: int) -> N
         raise Error(
             f"{place} is truncated: shape {list(shape)} needs {needed} bytes. Save it again."
         )
+    if stored_at is not None and needed > _MOST_LOADED_BYTES:
+        start = stored_at[1] + file.tell()
+        # An archive checks a member's sum when it has been read to the end.
+        while isinstance(file, zipfile.ZipExtFile) and file.read(_CHUNK_BYTES):
+            pass
+        return np.memmap(stored_at[0], dtype, "r", start, shape, "F" if is_fortran else "C")
     if needed > max_bytes:
         raise Error(f"{place} takes {needed} bytes, and the limit max_tensor_bytes is {max_bytes}.")
     file.seek(0)
@@ -56,22 +59,37 @@ def _read_npy(file: IO[bytes], size_bytes: int, place: str, max_bytes: int) -> N
     return array.astype(dtype.newbyteorder("="), copy=False)
 
 
-def _read_npz(file: IO[bytes], place: str, max_bytes: int) -> dict[str, NDArray[Any]]:
+def _find_contents(file: IO[bytes], member: zipfile.ZipInfo) -> int:
+    """They follow the member's own header, which ends in the sizes of its name and its extras."""
+    header = struct.Struct("<26xHH")
+    file.seek(member.header_offset)
+    return member.header_offset + header.size + int(sum(header.unpack(file.read(header.size))))
+
+
+def _read_npz(
+    file: IO[bytes], place: str, max_bytes: int, path: Path | None
+) -> dict[str, NDArray[Any]]:
     arrays = {}
     with zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
             if name == member.filename:
                 raise Error(f"{place} holds {quote(name)}, which is no array. Use numpy.savez.")
+            is_plain = member.compress_type == zipfile.ZIP_STORED
+            stored_at = (path, _find_contents(file, member)) if path and is_plain else None
             with archive.open(member) as stream:
                 arrays[name] = _read_npy(
-                    stream, member.file_size, f"{quote(name)} in {place}", max_bytes
+                    stream, member.file_size, f"{quote(name)} in {place}", max_bytes, stored_at
                 )
     return arrays
 
 
-def read_arrays(path: Path, limits: Limits | None = None) -> NDArray[Any] | dict[str, NDArray[Any]]:
+def read_arrays(
+    path: Path, limits: Limits | None = None, *, maps: bool = False
+) -> NDArray[Any] | dict[str, NDArray[Any]]:
     """The array of a .npy file, or the named arrays of a .npz file, whatever its suffix.
+
+    With `maps`, a large array that is not compressed stays on the disk.
 
     Raises:
         Error: The file is damaged, too large, or holds anything but numbers.
@@ -83,14 +101,18 @@ def read_arrays(path: Path, limits: Limits | None = None) -> NDArray[Any] | dict
         try:
             file.seek(0)
             if magic == npy.MAGIC_PREFIX:
-                return _read_npy(file, path.stat().st_size, place, max_bytes)
+                return _read_npy(
+                    file, path.stat().st_size, place, max_bytes, (path, 0) if maps else None
+                )
             if magic.startswith(b"PK"):
-                return _read_npz(file, place, max_bytes)
+                return _read_npz(file, place, max_bytes, path if maps else None)
         except Error:
             raise
         except MemoryError:
-            raise Error(f"out of memory while reading {place}. Split the data.") from None
-        except _DAMAGE as error:
+            raise Error(
+                f"out of memory while reading {place}. Split the data, or save it uncompressed."
+            ) from None
+        except Exception as error:  # Each decompressor has errors of its own.
             raise Error(f"{place} is damaged: {quote(str(error))}. Save it again.") from None
     raise Error(f"{place} is not a .npy or .npz file. Save it with numpy.save or numpy.savez.")
 
@@ -107,7 +129,11 @@ def _split_argument(argument: str, names: Sequence[str]) -> tuple[str | None, Pa
 
 
 def read_feeds(
-    arguments: Sequence[str], names: Sequence[str], limits: Limits | None = None
+    arguments: Sequence[str],
+    names: Sequence[str],
+    limits: Limits | None = None,
+    *,
+    maps: bool = False,
 ) -> dict[str, NDArray[Any]]:
     """The arrays that command-line arguments give for a model whose inputs are `names`.
 
@@ -118,7 +144,7 @@ def read_feeds(
     unnamed = []
     for argument in arguments:
         name, path = _split_argument(argument, names)
-        arrays = read_arrays(path, limits)
+        arrays = read_arrays(path, limits, maps=maps)
         if not isinstance(arrays, dict):
             if name is None:
                 unnamed.append(arrays)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 import recurra
 from recurra._bench.engines import import_quietly
 from recurra._cli import model_options as common
+from recurra._cli.results import require_writable
 from recurra._core import Error
 
 if TYPE_CHECKING:
@@ -129,7 +130,7 @@ def demo(
     threads: common.Threads = None,
 ) -> None:
     """Train a character LSTM on Python's documentation, print a sample, and save it as ONNX."""
-    common.require_folder(output)
+    require_writable(output)
     text = _read_text()
     alphabet = sorted(set(text))
     codes = np.searchsorted(alphabet, list(text))

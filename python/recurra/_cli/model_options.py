@@ -5,8 +5,6 @@ from typing import Annotated
 
 import typer
 
-from recurra._cli.text import quote
-from recurra._core import Error
 from recurra._options import Limits
 
 DEFAULT_LIMITS = Limits()
@@ -51,9 +49,3 @@ MaxCallSeconds = Annotated[
     float | None,
     typer.Option(help="The time of one call.", show_default="any", rich_help_panel="Limits"),
 ]
-
-
-def require_folder(path: Path | None) -> None:
-    """Finds out before training, not after it, that the result has nowhere to go."""
-    if path is not None and (path.is_dir() or not path.absolute().parent.is_dir()):
-        raise Error(f"cannot write {quote(str(path))}. Name a file in a folder that exists.")

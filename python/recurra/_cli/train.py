@@ -5,22 +5,19 @@ from __future__ import annotations
 import ast
 import enum
 import re
+import signal
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import recurra
-from recurra import _core
 from recurra._cli import model_options as common
-from recurra._cli.arrays import read_feeds
+from recurra._cli.results import Results
 from recurra._cli.text import quote
+from recurra._cli.training_data import files_of, read_data, read_validation
 from recurra._core import Error
-
-if TYPE_CHECKING:
-    from recurra._trainer import Trainer
-
-_INTERRUPTED = 130
 
 
 class _Optimizer(enum.StrEnum):
@@ -31,25 +28,28 @@ class _Optimizer(enum.StrEnum):
     lamb = "lamb"
 
 
-def _read_data(trainer: Trainer, arguments: list[str]) -> tuple[dict[str, Any], Any, Any]:
-    """Feeds, target and mask. An array that is named as one of the model's inputs is a feed."""
-    assert isinstance(trainer._engine, _core.Trainer)
-    inputs = [info.name for info in trainer._engine.inputs]
-    arrays = read_feeds(arguments, list(dict.fromkeys([*inputs, "target"])))
-    feeds = {name: arrays.pop(name) for name in inputs if name in arrays}
-    mask = arrays.pop("mask", None)
-    lengths = (arrays.pop("input_lengths", None), arrays.pop("target_lengths", None))
-    if len(arrays) > 1 or (not arrays and trainer._loss != "mean"):
-        raise Error(
-            f"the data must hold the model's inputs ({', '.join(map(quote, inputs))}) and one more "
-            f"array, the target, but the others are: {', '.join(map(quote, arrays)) or 'none'}."
-        )
-    target: Any = next(iter(arrays.values()), None)
-    if any(given is not None for given in lengths):
-        if trainer._loss != "ctc":
-            raise Error("input_lengths and target_lengths are for the ctc loss. Give a mask.")
-        target = (target, *lengths)
-    return feeds, target, mask
+class _Schedule(enum.StrEnum):
+    cosine = "cosine"
+    plateau = "plateau"
+
+
+def _make_schedule(kind: _Schedule | None, warmup: float | None) -> recurra.optim.Schedule | None:
+    if kind == _Schedule.cosine:
+        return recurra.optim.Cosine(warmup or 0)
+    if warmup is not None:
+        raise Error("--warmup is for the cosine schedule. Add --schedule cosine.")
+    return None if kind is None else recurra.optim.Plateau()
+
+
+def _outlive_the_terminal() -> None:
+    """A scheduler's SIGTERM and a hang-up become Ctrl-C, unless they are ignored, as by nohup."""
+    from recurra._training.progress_bar import forgiving
+    from recurra._training.stopping import ENDING_SIGNALS
+
+    sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
+    for number in ENDING_SIGNALS:
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
 
 
 def _read_group(text: str) -> dict[str, Any]:
@@ -116,17 +116,28 @@ def train(
         int | None, _option("The feeds' axis of samples. Default: found.")
     ] = None,
     shuffle: Annotated[bool, typer.Option(help="Take a new order in each epoch.")] = True,
-    validation: Annotated[list[str] | None, _option("Held-out data, in the same form.")] = None,
+    validation: Annotated[
+        list[str] | None, _option("Held-out data, in the same form; or a share, such as 0.2.")
+    ] = None,
     patience: Annotated[int | None, _option("Stop after this many epochs without gain.")] = None,
+    keep_best: Annotated[
+        bool, _option("Save the epoch of the lowest validation loss.", "--keep-best")
+    ] = False,
+    metric: Annotated[list[str] | None, _option("Also show accuracy or mae.")] = None,
+    schedule: Annotated[_Schedule | None, _option("How the learning rate falls.")] = None,
+    warmup: Annotated[float | None, _option("The epochs in which it first rises.")] = None,
     checkpoint: Annotated[Path | None, _option("Written after each epoch and on Ctrl-C.")] = None,
     resume: Annotated[bool, _option("Go on with MODEL's loss and optimizer.", "--resume")] = False,
     plot: Annotated[Path | None, _option("An image of the losses. Needs matplotlib.")] = None,
     threads: common.Threads = None,
 ) -> None:
-    """Train a model on arrays, and save it as ONNX. Ctrl-C saves the work so far."""
-    output = output or model.with_suffix(".trained.onnx")
-    for path in (output, checkpoint, plot):
-        common.require_folder(path)
+    """Train a model on arrays, and save it as ONNX. Ctrl-C, SIGTERM and SIGHUP save the work."""
+    from recurra._training.stopping import deferring_signals
+
+    _outlive_the_terminal()
+    results = Results(
+        model, resume, files_of([*data, *(validation or [])]), output, checkpoint, plot
+    )
     if plot is not None:
         _require_plot_format(plot)
     rule = {"momentum": momentum, "weight_decay": weight_decay}
@@ -140,7 +151,6 @@ def train(
                 "weights. Leave those options out: of them, only --lr can change."
             )
         trainer = recurra.Trainer.resume(model, threads=threads)
-        checkpoint = checkpoint or model
     else:
         if momentum is not None and optimizer not in (_Optimizer.sgd, _Optimizer.rmsprop):
             raise Error("--momentum is for sgd and rmsprop. Add --optimizer sgd.")
@@ -150,32 +160,44 @@ def train(
     if lr is not None:
         trainer.lr = lr
 
-    feeds, target, mask = _read_data(trainer, data)
-    history = trainer.fit(
-        feeds,
-        target,
-        max(epochs - trainer.epochs, 0),
-        batch_size,
-        _read_data(trainer, validation) if validation else None,
-        mask=mask,
-        shuffle=shuffle,
-        patience=patience,
-        batch_axis=batch_axis,
-        checkpoint=checkpoint,
-    )
-    if trainer.steps == trainer.skipped_steps > 0:
-        raise Error("no step had a finite loss, so nothing was saved. Look for NaN in the data.")
-    trainer.save(output)
-    typer.echo(f"Saved {output}")
-    if history.stopped == "interrupted":
-        # After the model, since the two may be one file.
-        checkpoint = checkpoint or output.with_suffix(".checkpoint.onnx")
-        trainer.checkpoint(checkpoint)
-        typer.echo(f"To go on, give {checkpoint} as the model, with --resume and the same batches.")
+    feeds, target, mask = read_data(trainer, data)
+    held_out = read_validation(trainer, validation) if validation else None
+    steps = trainer.steps
+    # From here on, no signal can come between the training and its files.
+    with deferring_signals() as request:
+        try:
+            history = trainer.fit(
+                feeds,
+                target,
+                max(epochs - trainer.epochs, 0),
+                batch_size,
+                held_out,
+                mask=mask,
+                shuffle=shuffle,
+                patience=patience,
+                keep_best=keep_best,
+                metrics=metric or (),
+                schedule=_make_schedule(schedule, warmup),
+                batch_axis=batch_axis,
+                checkpoint=results.checkpoint,
+            )
+        except Exception:
+            if trainer.steps > steps:
+                results.keep_unfinished(trainer)
+            raise
+        if trainer.steps == trainer.skipped_steps > 0:
+            raise Error(
+                "no step had a finite loss, so nothing was saved. Look for NaN in the data."
+            )
+        try:
+            results.save(trainer)
+        finally:
+            if history.stopped == "interrupted":
+                results.keep_unfinished(trainer)
     if plot is not None:
         history.plot(plot)
     if history.stopped == "interrupted":
-        raise typer.Exit(_INTERRUPTED)
+        raise typer.Exit(128 + (request.signal or signal.SIGINT))
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

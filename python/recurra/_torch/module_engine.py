@@ -19,17 +19,17 @@ from torch.nn.modules.batchnorm import _NormBase
 from recurra import _core
 from recurra._core import Error
 from recurra._torch.arguments import argument_names, as_tensor, split_feeds
-from recurra._torch.capture import Capture, Output, capture
+from recurra._torch.capture import Capture, Output, Template, capture
 from recurra._torch.export import export
 from recurra._torch.graph import Graph, Value
 from recurra._torch.lines import refusal, user_line
 from recurra._torch.programs import Program, Programs, as_array
-from recurra._torch.samples import Samples
+from recurra._torch.samples import ModuleReader
 from recurra._torch.surroundings import Surroundings
 from recurra._torch.terms import Terms, find_terms
 from recurra._torch.trees import flatten, leaf_names, map_leaves, unflatten
 from recurra._torch.writer import Port, serialize
-from recurra._training.batches import BatchAxis
+from recurra._training.batches import Piece
 from recurra._training.group import Group
 from recurra._training.targets import TargetParts
 
@@ -120,6 +120,8 @@ class ModuleEngine:
         self.steps, self.skipped_steps = core.steps, core.skipped_steps
         self.pending_steps, self.is_running = core.pending_steps, core.is_running
         self.reset_state = core.reset_state
+        named = core.options().loss
+        self.reader = ModuleReader(module, loss, (named.name, named.ignore_index))
 
     @classmethod
     def start(
@@ -227,10 +229,16 @@ class ModuleEngine:
     # Calls of the module.
 
     def _run(
-        self, feeds: Any, parts: TargetParts | None, wanted: tuple[str, ...] | None
+        self,
+        feeds: Any,
+        parts: TargetParts | None,
+        wanted: tuple[str, ...] | None,
+        piece: int = 0,
+        shows: bool = False,
     ) -> tuple[Program, list[NDArray[Any]]]:
         """Without `parts` there is no loss. `wanted` is None where there are no gradients, and
-        otherwise names the arguments that have them."""
+        otherwise names the arguments that have them. With `shows`, the program's result is what the
+        loss has judged."""
         args, kwargs = split_feeds(feeds)
         target = None
         if parts is not None and self._loss is not None:
@@ -247,9 +255,12 @@ class ModuleEngine:
             outputs = self._module(*own_args, **own_kwargs)
             if parts is None:
                 return outputs
+            judged: Any
             if self._loss is None:
-                return self._judged(outputs)
-            return _one_number(self._loss(outputs, own_target)), own_target
+                judged = outputs = self._judged(outputs)
+            else:
+                judged = _one_number(self._loss(outputs, own_target)), own_target
+            return judged, outputs if shows else None
 
         def build(surroundings: Surroundings, open: Collection[int]) -> Program:
             self._follow()
@@ -269,10 +280,10 @@ class ModuleEngine:
             return self._compile(made, leaves, labels, parts is not None, wanted, trained)
 
         found = self._programs.run(
-            (form, parts is None, wanted),
+            (form, parts is None, wanted, shows),
             leaves,
             build,
-            lambda program: self._runner.run(program.engine, program.arrays, fed),
+            lambda program: self._runner.run(program.engine, program.arrays, fed, piece),
         )
         self._example = args, kwargs
         return found
@@ -333,11 +344,13 @@ class ModuleEngine:
         head: list[Value] = []
         kind = _core.CapturedLoss.NONE
         if has_loss:
+            made.result, shown = _halves(made.result)
             head, kind = self._loss_outputs(made)
             # The loss and the target are no results.
             for leaf in made.result.leaves:
                 if isinstance(leaf, Output):
                     made.outputs[leaf.position] = made.graph.constant(0, torch.int64)
+            made.result = shown
         values = [*head, made.guards(), *made.outputs]
         outputs = [Port(f"output:{n}", value) for n, value in enumerate(values)]
         engine = _core.CapturedPass(self._core, serialize(made.graph, ports, outputs), kind, names)
@@ -353,31 +366,57 @@ class ModuleEngine:
         return [loss, terms.number], kind
 
     def _judge(
-        self, feeds: Any, parts: TargetParts, wanted: tuple[str, ...] | None
+        self,
+        pieces: Sequence[Piece],
+        wanted: tuple[str, ...] | None,
+        shown: list[Any] | None = None,
     ) -> tuple[Program | None, list[Tensor]]:
-        """Runs the loss, unless this rank's shard is empty."""
-        if self._group is not None and _is_empty(feeds, parts[0]):
+        """Runs the loss, unless this rank's shard is empty. The last piece's effects are left to
+        the caller."""
+        if self._group is not None and all(_is_empty(feeds, parts[0]) for feeds, parts in pieces):
             self._follow()
             self._runner.run_nothing()
             return None, []
-        program, outputs = self._run(feeds, parts, wanted)
-        return program, list(map(torch.from_numpy, outputs)) if program.effects else []
+        for n, (feeds, parts) in enumerate(pieces):
+            program, arrays = self._run(feeds, parts, wanted, n, shown is not None)
+            is_last, is_read = n + 1 == len(pieces), program.effects or shown is not None
+            outputs = list(map(torch.from_numpy, arrays)) if is_read else []
+            if shown is not None:
+                shown.append(program.result.fill(outputs))
+            if len(pieces) > 1:
+                is_finite = self._runner.add_piece(wanted is not None, is_last)
+                if is_finite and not is_last:
+                    program.effects.apply(program.inputs, outputs)
+        return program, outputs
 
-    def step(self, feeds: Any, parts: TargetParts) -> tuple[float, float, float, bool]:
+    def run(
+        self, pieces: Sequence[Piece], trains: bool, shows: bool
+    ) -> tuple[float, float, float, bool, list[Any]]:
+        shown: list[Any] = []
         with self._turn():
-            program, outputs = self._judge(feeds, parts, ())
-            statistics = self._next_statistics(program, outputs)
-            result = self._runner.step(list(statistics.values()))
-            if not result[3]:
-                self._announce()
+            if trains:
+                return *self._step(*self._judge(pieces, (), shown if shows else None)), shown
+            with self._evaluating():
+                program, outputs = self._judge(pieces, None, shown if shows else None)
                 if program is not None:
                     program.effects.apply(program.inputs, outputs)
-                for buffer, mean in statistics.items() if result[1] else ():
-                    buffer.copy_(torch.from_numpy(mean))
+                return *self._runner.evaluate(), 0.0, False, shown
+
+    def _step(
+        self, program: Program | None, outputs: Sequence[Tensor]
+    ) -> tuple[float, float, float, bool]:
+        statistics = self._next_statistics(program, outputs)
+        result = self._runner.step(list(statistics.values()))
+        if not result[3]:
+            self._announce()
             if program is not None:
-                self._arena_bytes = program.engine.arena_bytes()
-                program.drop_arguments()
-            return result
+                program.effects.apply(program.inputs, outputs)
+            for buffer, mean in statistics.items() if result[1] else ():
+                buffer.copy_(torch.from_numpy(mean))
+        if program is not None:
+            self._arena_bytes = program.engine.arena_bytes()
+            program.drop_arguments()
+        return result
 
     def _next_statistics(
         self, program: Program | None, outputs: Sequence[Tensor]
@@ -396,12 +435,10 @@ class ModuleEngine:
             if buffer is not None
         }
 
-    def evaluate(self, feeds: Any, parts: TargetParts, advance_state: bool) -> tuple[float, float]:
+    def evaluate(self, feeds: Any, parts: TargetParts) -> float:
         with self._turn(), self._evaluating():
-            program, outputs = self._judge(feeds, parts, None)
-            if advance_state and program is not None:
-                program.effects.apply(program.inputs, outputs)
-            return self._runner.evaluate()
+            self._judge([(feeds, parts)], None)
+            return self._runner.evaluate()[0]
 
     def float_inputs(self, feeds: Any) -> list[str]:
         args, kwargs = split_feeds(feeds)
@@ -413,7 +450,7 @@ class ModuleEngine:
         for name in sorted(set(inputs) - set(floats := self.float_inputs(feeds))):
             raise Error(f"forward has no float argument {name!r}. Name some of {floats}.")
         with self._turn():
-            self._judge(feeds, parts, tuple(inputs))
+            self._judge([(feeds, parts)], tuple(inputs))
             found = self._runner.gradients()
             names = [*self.trainable, *(name for name in found if name.startswith("argument:"))]
             return {name.removeprefix("argument:"): found[name] for name in names}
@@ -425,11 +462,6 @@ class ModuleEngine:
             program.effects.apply(program.inputs, outputs)
             program.drop_arguments()
             return program.result.fill(outputs)
-
-    def cut(
-        self, feeds: Any, parts: TargetParts, batch_size: int | None, batch_axis: BatchAxis
-    ) -> Samples:
-        return Samples(self._module, feeds, parts, batch_size, batch_axis, self._group)
 
     def flush(self) -> bool:
         with self._turn():
@@ -493,6 +525,13 @@ class ModuleEngine:
         engine = cls(core, module, None if is_named else loss, frozen, output, group)
         engine.restore(saved)
         return engine
+
+
+def _halves(pair: Template) -> tuple[Template, Template]:
+    assert pair.form is not None
+    first, second = pair.form[2]
+    count = len(leaf_names(first, ""))
+    return Template(pair.leaves[:count], first), Template(pair.leaves[count:], second)
 
 
 def _detached(leaf: Any) -> Any:

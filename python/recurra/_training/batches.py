@@ -1,198 +1,198 @@
-"""Cutting a data set into batches."""
+"""Cutting a data set into batches.
+
+A batch comes in pieces, each of which the model takes in one run: its sequences have one length,
+and it has no more rows than the model was exported for. So no sequence is ever padded.
+"""
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import math
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from numbers import Integral
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from recurra import _core
 from recurra._core import Error
+from recurra._training.columns import BatchAxis, Column, Listed, Rows, Stacked
 from recurra._training.group import Group
-from recurra._training.targets import TargetParts, as_array
+from recurra._training.targets import TargetParts
 
-Batch: TypeAlias = tuple[Any, TargetParts]
-BatchAxis: TypeAlias = int | Mapping[str, int] | None
-_Column: TypeAlias = tuple[NDArray[Any], int | None]
+Piece: TypeAlias = tuple[Any, TargetParts]
 
 PART_NAMES = ("target", "mask", "input_lengths", "target_lengths")
-_SAMPLED_ELEMENTS = 1 << 16
 
 
-def given_axis(given: BatchAxis, name: str, shape: Sequence[int]) -> int | None:
-    axis = given.get(name) if isinstance(given, Mapping) else given
-    if axis is None:
-        return None
-    # One number serves all arrays, those of one axis or none, such as lengths, included.
-    if not shape or (len(shape) == 1 and not isinstance(given, Mapping)):
-        return None
-    if not isinstance(axis, Integral) or not -len(shape) <= int(axis) < len(shape):
-        raise Error(
-            f"the batch axis of {name!r} is {axis!r}, but it has shape {list(shape)}. Give the "
-            "number of one of its axes."
-        )
-    return int(axis) % len(shape)
+@dataclasses.dataclass(frozen=True)
+class Cutting:
+    """How the caller wants a data set cut."""
+
+    batch_size: int | None = None
+    batch_axis: BatchAxis = None
+    window: int | None = None
+    """Makes each batch several steps along its time axis."""
+    group: Group | None = None
+    lists_are_samples: bool = False
+    """Though the samples happen to have one shape."""
 
 
 class Batches:
-    """A data set in steps. With a `window`, each batch is several steps along its time axis."""
+    """A data set in steps."""
 
     def __init__(
         self,
-        feeds: Mapping[str, _Column],
-        parts: Mapping[str, _Column],
-        samples: int,
+        feeds: Mapping[str, Column],
+        parts: Mapping[str, Column],
+        cutting: Cutting,
         *,
-        batch_size: int | None,
-        group: Group | None,
-        window: int | None = None,
         fixed_batch: int | None = None,
         loss: str = "",
     ) -> None:
-        """Each array comes with the axis of its samples, if it has one."""
         self._feeds, self._parts, self._loss = dict(feeds), dict(parts), loss
-        self._group, self._window = group, window
-        self._own, self._fixed_batch = samples, fixed_batch
-        self.fingerprint = self._find_fingerprint()
-        self.samples, self._first = self._own, None
-        if group is not None:
-            fingerprints = group.gather(self.fingerprint)
-            self.fingerprint = sum(fingerprints)
+        self._cutting, self._group, self.fixed_batch = cutting, cutting.group, fixed_batch
+        columns = {repr(name): column for name, column in feeds.items()} | self._parts
+        counts = {name: c.samples for name, c in columns.items() if c.samples is not None}
+        if len(set(counts.values())) != 1:
+            raise Error(
+                f"the numbers of samples are {counts}. Make them equal, or say where they lie with "
+                "batch_axis."
+            )
+        self._lists = [column.items for column in columns.values() if isinstance(column, Listed)]
+        self.is_listed = bool(self._lists)
+        self.windows = 1
+        if cutting.window is not None:
+            self.windows = math.ceil(self._count_time_steps(columns) / cutting.window)
+        self.fingerprint = 0
+        for column in columns.values():
+            self.fingerprint = column.digest(self.fingerprint)
+        self._is_shared = True
+        if self._group is not None:
+            fingerprints = self._group.gather(self.fingerprint)
             # Ranks that hold different data hold the parts of one data set.
-            if len(set(fingerprints)) > 1:
-                counts = group.gather(self._own)
-                self.samples, self._first = sum(counts), sum(counts[: group.rank])
+            self.fingerprint, self._is_shared = sum(fingerprints), len(set(fingerprints)) == 1
+        self._select(range(max(counts.values())), "the data set")
+
+    def _select(self, own: range, what: str) -> None:
+        """Makes these rows of the columns this rank's samples."""
+        self._own, self.samples, self._first = own, len(own), 0
+        if self._group is not None and not self._is_shared:
+            counts = self._group.gather(len(own))
+            self.samples, self._first = sum(counts), sum(counts[: self._group.rank])
         if self.samples == 0:
-            raise Error("the data set is empty. Give at least one sample.")
-        self.batch_size = self._check_batch_size(batch_size)
-        self.windows = 1 if window is None else math.ceil(self._count_time_steps() / window)
+            raise Error(f"{what} is empty. Give more samples.")
+        self.batch_size = self._choose_batch_size()
         self.steps = math.ceil(self.samples / self.batch_size) * self.windows
+        self._sizes = np.zeros(self.samples if self.is_listed else 0, np.int64)
+        for items in self._lists:
+            self._sizes[self._first : self._first + len(own)] += np.array(
+                [items[row].size for row in own], np.int64
+            )
+        if self._group is not None and not self._is_shared and self.is_listed:
+            self._group.sum([self._sizes])
 
-    def _columns(self) -> dict[str, _Column]:
-        return {repr(name): column for name, column in self._feeds.items()} | self._parts
+    def split(self, share: float) -> tuple[Self, Self]:
+        """The first samples, and that share of the last. Nothing is copied."""
+        first, last = copy.copy(self), copy.copy(self)
+        at = len(self._own) - round(share * len(self._own))
+        of_all = f"with validation={share} of {self.samples} samples,"
+        first._select(self._own[:at], f"{of_all} the training set")
+        last._select(self._own[at:], f"{of_all} the validation set")
+        first.fingerprint += first.samples
+        last.fingerprint -= last.samples
+        return first, last
 
-    def _find_fingerprint(self) -> int:
-        code = 0
-        for array, _ in self._columns().values():
-            picks = np.linspace(0, array.size - 1, min(array.size, _SAMPLED_ELEMENTS), dtype=int)
-            code = zlib.crc32(repr(array.shape).encode() + array.flat[picks].tobytes(), code)
-        return code
-
-    def _check_batch_size(self, given: int | None) -> int:
-        if self._fixed_batch is None:
+    def _choose_batch_size(self) -> int:
+        given = self._cutting.batch_size
+        if self.fixed_batch is None:
             return given or 32
-        spread = self._group.size if self._group is not None and self._first is None else 1
-        most = self._fixed_batch * spread
-        if given is not None and min(given, self.samples) > most:
+        most = self.fixed_batch * (self._group.size if self._group and self._is_shared else 1)
+        if self._cutting.window is not None and min(given or 0, self.samples) > most:
             raise Error(
                 f"batch_size is {given}, but the model was exported for batches of "
-                f"{self._fixed_batch}. Use {most}, or export it with an open batch axis."
+                f"{self.fixed_batch}, and truncate carries the state of no more. Use {most}, or "
+                "export it with an open batch axis."
             )
         return given or most
 
-    def _count_time_steps(self) -> int:
-        lengths = {
-            name: array.shape[1 - axis] if array.ndim > 1 and axis < 2 else 0
-            for name, (array, axis) in self._columns().items()
-            if axis is not None
-        }
+    def _count_time_steps(self, columns: Mapping[str, Column]) -> int:
+        lengths = {}
+        for name, column in columns.items():
+            if not isinstance(column, Stacked):
+                raise Error(
+                    f"truncate cuts all rows of a batch at the same steps, but {name} is a list of "
+                    "sequences. Pad them into one array, and give a mask."
+                )
+            if column.axis is not None:
+                shape = column.array.shape
+                lengths[name] = shape[1 - column.axis] if len(shape) > 1 and column.axis < 2 else 0
         if len(set(lengths.values())) > 1 or 0 in lengths.values() or self._loss == "ctc":
             raise Error(
                 "truncate needs every feed and target to have a value for each time step, with "
                 f"time and batch as its first two axes, but their lengths are {lengths}."
             )
-        return max(lengths.values())
+        return int(max(lengths.values()))
 
-    def _own_rows(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-        if self._group is None:
-            return rows
-        if self._first is None:
-            return rows[self._group.rank :: self._group.size]
-        rows = rows - self._first
-        return rows[(rows >= 0) & (rows < self._own)]
+    def by_length(self) -> Rows:
+        """An order that makes few pieces."""
+        return np.argsort(self._sizes, stable=True) if self.is_listed else np.arange(self.samples)
 
-    def _cut(self, rows: NDArray[np.intp], window: int) -> Batch:
-        real = len(rows)
+    def shuffled(self, random: np.random.Generator) -> Rows:
+        """Sequences share a batch with those of a like length, so that it has few pieces."""
+        order = np.arange(self.samples)
+        random.shuffle(order)
+        if self.is_listed:
+            # The samples of the short batch at the end are any, not always the longest.
+            whole = order[: self.samples - self.samples % self.batch_size]
+            batches = whole[np.argsort(self._sizes[whole], stable=True)]
+            whole[:] = random.permutation(batches.reshape(-1, self.batch_size)).ravel()
+        return order
+
+    def rows_of_pieces(self, order: Rows, batch: int) -> list[Rows]:
+        """Of this rank's share of a batch, as positions in the columns."""
+        rows = order[batch * self.batch_size : (batch + 1) * self.batch_size] - self._first
+        if self._group is not None and self._is_shared:
+            rows = rows[self._group.rank :: self._group.size]
+        elif self._group is not None:
+            rows = rows[(rows >= 0) & (rows < len(self._own))]
+        rows += self._own.start
+        kinds = [rows]
+        if self.is_listed:
+            by_shape: dict[object, list[int]] = {}
+            for row in rows.tolist():
+                by_shape.setdefault(tuple(i[row].shape for i in self._lists), []).append(row)
+            kinds = list(map(np.array, by_shape.values()))
+        most = self.fixed_batch or self.batch_size
+        return [kind[at : at + most] for kind in kinds for at in range(0, len(kind), most)]
+
+    def cut(self, rows: Rows, window: int = 0) -> Piece:
+        real, steps = len(rows), self._cutting.window
         # A model that takes one batch size gets copies of rows, which the mask then leaves out.
-        if self._fixed_batch is not None and 0 < real < self._fixed_batch:
-            rows = np.resize(rows, self._fixed_batch)
-
-        def take(array: NDArray[Any], axis: int | None) -> NDArray[Any]:
-            if axis is None:
-                return array
-            if self._window is not None:
-                span = slice(window * self._window, (window + 1) * self._window)
-                array = array[span] if axis == 1 else array[:, span]
-            return array[(slice(None),) * axis + (rows,)]
-
-        parts = {name: take(*column) for name, column in self._parts.items()}
-        if len(rows) > real:
+        if self.fixed_batch is not None and real < self.fixed_batch:
+            rows = np.resize(rows, self.fixed_batch)
+        span = None if steps is None else slice(window * steps, (window + 1) * steps)
+        parts = {name: column.take(rows, span) for name, column in self._parts.items()}
+        if len(rows) > real and self._loss:
             self._mask_padding(parts, real)
         values, mask, input_lengths, target_lengths = map(parts.get, PART_NAMES)
-        feeds = {name: take(*column) for name, column in self._feeds.items()}
+        feeds = {name: column.take(rows, span) for name, column in self._feeds.items()}
         return feeds, (values, mask, input_lengths, target_lengths)
 
     def _mask_padding(self, parts: dict[str, NDArray[Any]], real: int) -> None:
         if self._loss in ("ctc", "mean"):
             raise Error(
-                f"a batch has {real} samples, but the model takes only {self._fixed_batch}, and "
+                f"a batch has {real} samples, but the model takes only {self.fixed_batch}, and "
                 f"the loss {self._loss} has no mask. Export the model with an open batch axis."
             )
-        axis = self._parts["mask" if "mask" in parts else "target"][1] or 0
+        if "target" not in parts:
+            return  # The engine asks for one.
+        axis = self._parts["mask" if "mask" in parts else "target"].axis or 0
         mask = parts.setdefault("mask", np.ones(parts["target"].shape[: axis + 1], bool))
         mask[(slice(None),) * axis + (slice(real, None),)] = 0
 
-    def epoch(self, order: NDArray[np.intp], start: int = 0) -> Iterator[tuple[bool, Batch]]:
+    def epoch(self, order: Rows, start: int = 0) -> Iterator[tuple[bool, list[Piece]]]:
         """The steps from `start` on, each with whether it begins its sequences."""
         for step in range(start, self.steps):
             batch, window = divmod(step, self.windows)
-            rows = order[batch * self.batch_size : (batch + 1) * self.batch_size]
-            yield window == 0, self._cut(self._own_rows(rows), window)
-
-
-def model_batches(
-    engine: _core.Trainer,
-    feeds: object,
-    parts: TargetParts,
-    *,
-    batch_size: int | None,
-    batch_axis: BatchAxis,
-    window: int | None,
-    group: Group | None,
-) -> Batches:
-    """A data set for an ONNX model, whose graph shows where the samples lie."""
-    if not isinstance(feeds, Mapping):
-        raise Error("the feeds are not a mapping. Give a dict from input names to arrays.")
-    arrays = {name: as_array(f"the input {name!r}", value) for name, value in feeds.items()}
-    by_name = batch_axis if isinstance(batch_axis, Mapping) else {}
-    for unknown in sorted(by_name.keys() - {*arrays, "target"}):
-        raise Error(f"batch_axis names {unknown!r}. Use the feeds' names, or 'target'.")
-    described = [
-        _core.DataArray(name, array.shape, given_axis(batch_axis, name, array.shape))
-        for name, array in arrays.items()
-    ]
-    target = () if parts[0] is None else as_array("the target", parts[0]).shape
-    layout = _core.DataLayout(engine, described, target, batch_axis is not None, window)
-    loss = engine.options().loss.name
-    columns: dict[str, _Column] = {}
-    for name, part in zip(PART_NAMES, parts, strict=True):
-        if part is not None:
-            array = as_array(f"the {name}", part)
-            shape = array.shape[:1] if loss == "ctc" else array.shape
-            given = _core.DataArray(name, shape, given_axis(by_name, "target", shape))
-            columns[name] = (array, layout.target_axis(given))
-    return Batches(
-        {name: (array, layout.axes.get(name)) for name, array in arrays.items()},
-        columns,
-        layout.samples,
-        batch_size=batch_size,
-        group=group,
-        window=window,
-        fixed_batch=layout.fixed_batch,
-        loss=loss,
-    )
+            yield window == 0, [self.cut(r, window) for r in self.rows_of_pieces(order, batch)]

@@ -16,13 +16,23 @@ from recurra._core import Error
 
 _RECORD = "fit"
 _BEST = "best/"
+# The first checkpoints have neither.
+_OPTIONAL = ("sums", "plateau")
 
 
 class History(dict[str, list[float]]):
-    """A number for each finished epoch under "loss", "lr" and, with validation, "val_loss"."""
+    """A number for each finished epoch under "loss", "lr" and each metric's name.
 
-    stopped: Literal["finished", "early", "interrupted"] = "finished"
+    Those of the validation data have "val_" before their names.
+    """
+
+    stopped: Literal["finished", "early", "requested", "interrupted"] = "finished"
     first_epoch: int = 1
+    _stops = False
+
+    def stop(self) -> None:
+        """Called from `on_epoch`, makes this epoch the last."""
+        self._stops = True
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draws the losses to an image file. Needs matplotlib."""
@@ -59,20 +69,29 @@ class Position:
     """Its steps so far, which saw `terms` terms whose losses add up to `total`."""
     total: float = 0.0
     terms: float = 0.0
+    sums: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+    """The same two numbers for each metric."""
     judge: str = ""
     """The validation set on which `best_loss` was reached, `stale` epochs ago."""
     best_loss: float = math.inf
     stale: int = 0
     best_weights: dict[str, NDArray[Any]] = dataclasses.field(default_factory=dict)
     """Those of that epoch, with the statistics of its batch norms."""
+    plateau: list[float] = dataclasses.field(default_factory=lambda: [1.0, math.inf, 0.0])
+    """What `optim.Plateau` remembers: its factor, its best loss, and the epochs since."""
 
     def start_epoch(self, schedule: str) -> None:
         """Forgets any unfinished epoch."""
         self.schedule, self.done, self.total, self.terms = schedule, 0, 0.0, 0.0
+        self.sums = {}
 
     def start_judging(self, judge: str) -> None:
-        """Forgets the best epoch."""
-        self.judge, self.best_loss, self.stale, self.best_weights = judge, math.inf, 0, {}
+        """Forgets the losses of another validation set."""
+        self.judge, self.plateau = judge, Position().plateau
+        self.forget_best()
+
+    def forget_best(self) -> None:
+        self.best_loss, self.stale, self.best_weights = math.inf, 0, {}
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """As a checkpoint's attachments."""
@@ -89,11 +108,17 @@ class Position:
         try:
             record = json.loads(arrays[_RECORD].tobytes())
             for key, blank in vars(cls()).items():
-                if key == "best_weights":
+                if key == "best_weights" or (key in _OPTIONAL and key not in record):
                     continue
                 if type(record[key]) is not type(blank) or (type(blank) is int and record[key] < 0):
                     raise ValueError(key)
                 setattr(position, key, record[key])
+            for numbers, count in [
+                (position.plateau, 3),
+                *((s, 2) for s in position.sums.values()),
+            ]:
+                if list(map(type, numbers)) != [float] * count:
+                    raise ValueError(numbers)
         except (ValueError, TypeError, KeyError, RecursionError):
             raise Error(
                 "the checkpoint is damaged: its record of fit cannot be read. Resume from an "

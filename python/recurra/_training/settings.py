@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 from recurra import _core, optim
 from recurra._core import Error
@@ -29,14 +29,25 @@ def name_list(option: str, names: object) -> list[str]:
     return [str(name) for name in listed]
 
 
-def optimizer_options(optimizer: object) -> _core.OptimizerOptions:
+def optimizer_options(optimizer: object, rate_factor: float = 1) -> _core.OptimizerOptions:
     """The optimizer's current settings, checked."""
     if not isinstance(optimizer, optim.Optimizer):
         raise Error(
             f"the optimizer is {optimizer!r}. Give one of recurra.optim, such as "
             "recurra.optim.Adam(lr=1e-3)."
         )
-    return optimizer._to_engine()
+    return optimizer._to_engine(rate_factor)
+
+
+def checked_schedule(schedule: Any) -> optim.Schedule | None:
+    """One that `fit` can follow, if any."""
+    is_function = callable(schedule) and not isinstance(schedule, type)
+    if not is_function and not isinstance(schedule, optim.Cosine | optim.Plateau | None):
+        raise Error(
+            f"schedule is {schedule!r}. Give one of recurra.optim, such as recurra.optim.Cosine(), "
+            "or a function of the epochs done."
+        )
+    return cast("optim.Schedule | None", schedule)
 
 
 def set_loss(options: _core.LossOptions, name: object, given: Mapping[str, object] | None) -> None:

@@ -1,16 +1,34 @@
-#include "training/data_layout.h"
+// What `fit` needs of the engine besides steps.
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <utility>
 #include <vector>
 
+#include "arrays.h"
 #include "bindings.h"
 #include "engine_call.h"
+#include "training/data_layout.h"
+#include "training/metrics.h"
 
 namespace recurra::python {
+namespace {
+
+/// `arrays` are the output, the target and the mask or None.
+template <auto kMetric, class... Settings>
+std::pair<double, double> measure(const ArrayList& arrays, Settings... settings) {
+  const std::string names[] = {"output", "target", "mask"};
+  std::vector<nb::object> keep;
+  const std::vector<Tensor> tensors = borrow_list(arrays, keep, names);
+  const EngineCall call;
+  const MetricSum sum = kMetric({tensors.at(0), tensors.at(1), tensors.at(2)}, settings...);
+  return {sum.total, sum.weight};
+}
 
 void bind_data_layout(nb::module_& module) {
   nb::class_<DataArray>(module, "DataArray")
@@ -33,7 +51,20 @@ void bind_data_layout(nb::module_& module) {
       .def_ro("axes", &DataLayout::axes)
       .def_ro("samples", &DataLayout::samples)
       .def_ro("fixed_batch", &DataLayout::fixed_batch)
-      .def("target_axis", &find_target_axis);
+      .def_ro("evidence", &DataLayout::evidence)
+      .def("target_axis", &find_target_axis)
+      .def("stacking_axis", [](const DataLayout& self, const std::vector<int64_t>& sample) {
+        return find_stacking_axis(self, Shape(sample));
+      });
+}
+
+}  // namespace
+
+void bind_fit(nb::module_& module) {
+  bind_data_layout(module);
+  module.def("absolute_error", &measure<&absolute_error>);
+  module.def("class_accuracy", &measure<&class_accuracy, std::int64_t>);
+  module.def("binary_accuracy", &measure<&binary_accuracy, double>);
 }
 
 }  // namespace recurra::python
