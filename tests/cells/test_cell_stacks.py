@@ -12,6 +12,8 @@ from support.cells import GATES, CellCase
 from support.models import make_model
 from support.oracles import assert_close, run_onnxruntime
 
+WIDE = 97  # Smaller cells have a kernel of their own, and no pipeline.
+
 
 def ops_run(session, feeds):
     return [step[0] for step in session._engine.profile(feeds) if not step[2]]
@@ -24,10 +26,10 @@ def ops_run(session, feeds):
 @pytest.mark.parametrize("kind", GATES)
 def test_pipelined_layers_match_torch(kind, layers, threads, steps, opset):
     torch.manual_seed(0)
-    net = getattr(torch.nn, kind)(5, 19, layers)
+    net = getattr(torch.nn, kind)(5, WIDE, layers)
     x, states = (
         torch.randn(steps, 1, 5),
-        [torch.randn(layers, 1, 19) for _ in range(1 + (kind == "LSTM"))],
+        [torch.randn(layers, 1, WIDE) for _ in range(1 + (kind == "LSTM"))],
     )
     names, file = ["x", "h", "c"][: 1 + len(states)], io.BytesIO()
     pack = tuple if kind == "LSTM" else lambda values: values[0]
@@ -46,12 +48,12 @@ def test_pipelined_layers_match_torch(kind, layers, threads, steps, opset):
 
 
 def two_layers(shape, top_state=""):
-    arrays = CellCase("GRU", steps=40, batch=1, inputs=7).arrays()
+    arrays = CellCase("GRU", steps=40, batch=1, inputs=WIDE, hidden=WIDE).arrays()
     nodes = [
-        helper.make_node("GRU", ["X", "W", "R"], ["y", "h"], name="bottom", hidden_size=7),
+        helper.make_node("GRU", ["X", "W", "R"], ["y", "h"], name="bottom", hidden_size=WIDE),
         helper.make_node("Reshape", ["y", "shape"], ["between"]),
         helper.make_node(
-            "GRU", ["between", "W", "R", "B", "", top_state], ["z"], name="top", hidden_size=7
+            "GRU", ["between", "W", "R", "B", "", top_state], ["z"], name="top", hidden_size=WIDE
         ),
     ]
     weights = {name: arrays[name] for name in "WRB"} | {"shape": np.array(shape)}
@@ -61,7 +63,7 @@ def two_layers(shape, top_state=""):
 
 @pytest.mark.parametrize(
     ("shape", "top_state", "pipelined"),
-    [((40, 1, 7), "", True), ((20, 2, 7), "", False), ((40, 1, 7), "h", False)],
+    [((40, 1, WIDE), "", True), ((20, 2, WIDE), "", False), ((40, 1, WIDE), "h", False)],
     ids=["in_step", "steps_regrouped", "top_starts_from_the_bottoms_end"],
 )
 def test_layers_overlap_only_where_they_may(shape, top_state, pipelined):
@@ -73,13 +75,13 @@ def test_layers_overlap_only_where_they_may(shape, top_state, pipelined):
 
 
 def test_an_error_names_the_layer():
-    model, feeds = two_layers((20, 1, 14))
-    with pytest.raises(recurra.Error, match=r'^GRU node "top": X has 14 features'):
+    model, feeds = two_layers((20, 1, 2 * WIDE))
+    with pytest.raises(recurra.Error, match=r'^GRU node "top": X has 194 features'):
         recurra.Session(model, threads=2).run(None, feeds)
 
 
 def test_outlining_comes_before_stacking():
-    arrays = CellCase("RNN", steps=40, batch=1, inputs=7).arrays()
+    arrays = CellCase("RNN", steps=40, batch=1, inputs=WIDE, hidden=WIDE).arrays()
     nodes = []
     for i in range(4):
         nodes.append(helper.make_node("RNN", [f"x{i}", "W", "R"], [f"y{i}"]))

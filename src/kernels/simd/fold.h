@@ -34,18 +34,25 @@ struct FoldMin {
   }
 };
 
+/// Lanes [kFirst, kFirst + kCount), as a narrower vector.
+template <int kFirst, int kCount, int... kLane, class V>
+[[gnu::always_inline]] inline auto some_lanes(V value) {
+  if constexpr (sizeof...(kLane) < kCount) {
+    return some_lanes<kFirst, kCount, kLane..., kFirst + sizeof...(kLane)>(value);
+  } else {
+    return __builtin_shufflevector(value, value, kLane...);
+  }
+}
+
 /// Combines the lanes of a vector of `kBytes`, half with half.
 template <class T, int kBytes = kVectorBytes, class V, class Fold>
 [[gnu::always_inline]] inline T fold_lanes(V value, Fold fold) {
-  if constexpr (kBytes == 2 * sizeof(T)) {
+  constexpr int kHalf = kBytes / sizeof(T) / 2;
+  if constexpr (kHalf == 1) {
     return fold(value[0], value[1]);
   } else {
-    using Half [[gnu::vector_size(kBytes / 2)]] = T;
-    Half low;
-    Half high;
-    __builtin_memcpy(&low, &value, sizeof low);
-    __builtin_memcpy(&high, reinterpret_cast<const char*>(&value) + sizeof low, sizeof high);
-    return fold_lanes<T, kBytes / 2>(fold(low, high), fold);
+    return fold_lanes<T, kBytes / 2>(
+        fold(some_lanes<0, kHalf>(value), some_lanes<kHalf, kHalf>(value)), fold);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/gemm.h"
 
+#include "kernels/simd/fold.h"
 #include "kernels/simd/gemm_tiles.h"
 #include "kernels/simd/transpose.h"
 
@@ -204,8 +205,25 @@ template <class T>
   }
 }
 
+// For one dense column, such as the head of a model with one output: a dot product for each row.
 template <class T>
-void multiply_unpacked(const Product<T>& product, Matrix<T> b) {
+void multiply_column(const Product<T>& p, const T* b) {
+  constexpr int64_t kWidth = kLanesOf<T>;
+  const int64_t whole = p.depth / kWidth * kWidth;
+  for (int64_t row = 0; row < p.rows; ++row) {
+    const T* const a = p.a.data + row * p.a.row_stride;
+    Vec<T> sums = {};
+    for (int64_t k = 0; k < whole; k += kWidth) sums += load(a + k) * load(b + k);
+    if (const int64_t rest = p.depth - whole; rest > 0)
+      sums += load_first(a + whole, rest) * load_first(b + whole, rest);
+    const T sum = fold_lanes<T>(sums, FoldSum{});
+    p.c[row * p.c_row_stride] =
+        p.start.data == nullptr ? sum : sum + p.start.data[row * p.start.row_stride];
+  }
+}
+
+template <class T>
+[[gnu::noinline]] void multiply_columns(const Product<T>& product, Matrix<T> b) {
   Product<T> p = product;
   p.b = {b.data, 0, 0};
   const bool reads_in_place = p.rows <= 3 * kTileRows || p.depth <= 32 || b.row_stride <= 64;
@@ -217,6 +235,15 @@ void multiply_unpacked(const Product<T>& product, Matrix<T> b) {
     multiply(p);
   } else {
     multiply_by_strips(p, b);
+  }
+}
+
+template <class T>
+void multiply_unpacked(const Product<T>& p, Matrix<T> b) {
+  if (p.columns == 1 && b.row_stride == 1 && p.a.column_stride == 1 && p.depth >= 4) {
+    multiply_column(p, b.data);
+  } else {
+    multiply_columns(p, b);
   }
 }
 

@@ -96,14 +96,17 @@ class CellStack final : public Op {
     std::vector<Operand> reads;
     std::vector<Operand> writes;
     LayerOutputs below;
+    // Such layers gain more by their own kernel than by a pipeline.
+    bool are_all_small = true;
     for (std::size_t index = 0; index < ops_.size(); ++index) {
       const Node& node = body_->nodes[index];
       Operand results[3];
       if (const auto* cell = dynamic_cast<const OnnxCell*>(ops_[index].get())) {
         const Layer layer = cell->layer_of(ctx, read(node.inputs));
-        if (!suits_pipeline(layer, complete_layout(ctx, layer)) ||
-            (below.y && !reads_in_step(layer.x, below.y)))
+        const CellLayout layout = complete_layout(ctx, layer);
+        if (!suits_pipeline(layer, layout) || (below.y && !reads_in_step(layer.x, below.y)))
           return {};
+        are_all_small = are_all_small && is_small_cell(ctx, layer, layout);
         pipeline.layers.emplace_back(ctx, layer,
                                      WantedOutputs{.y = true, .h = true, .c = true, .saved = false},
                                      below, reads, writes);
@@ -118,7 +121,7 @@ class CellStack final : public Op {
         if (node.output(output) != kNoValue) values[node.output(output)] = results[output];
       }
     }
-    if (pipeline.layers.empty()) return {};
+    if (are_all_small) return {};
     pipeline.threads = std::min(ctx.settings().threads, static_cast<int>(pipeline.layers.size()));
     ctx.step(reads, writes, std::move(pipeline));
     return read(body_->outputs);

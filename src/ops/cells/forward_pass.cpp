@@ -74,9 +74,10 @@ template class ForwardPass<float>;
 template class ForwardPass<double>;
 
 LayerOutputs plan_layer(PlanContext& ctx, const Layer& layer, WantedOutputs wanted) {
-  if (const CellLayout layout = complete_layout(ctx, layer);
-      !wanted.saved && runs_across_batch(layer, layout)) {
-    return plan_across_batch(ctx, layer, layout);
+  if (!wanted.saved) {
+    const CellLayout layout = complete_layout(ctx, layer);
+    if (is_small_cell(ctx, layer, layout)) return plan_small_cell(ctx, layer, layout, wanted);
+    if (runs_across_batch(layer, layout)) return plan_across_batch(ctx, layer, layout);
   }
   LayerOutputs outputs;
   dispatch_float(layer.x.dtype, [&]<class T>() {

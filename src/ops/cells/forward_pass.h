@@ -29,6 +29,12 @@ class ForwardPass {
   int first_write_;
 };
 
+/// Whether `plan_small_cell` suits the layer better than a ForwardPass.
+bool is_small_cell(const PlanContext& ctx, const Layer& layer, const CellLayout& layout);
+/// For few rows and few weights, where a step's time is its latency.
+LayerOutputs plan_small_cell(PlanContext& ctx, const Layer& layer, const CellLayout& layout,
+                             WantedOutputs wanted);
+
 /// Whether `plan_across_batch` suits the layer better than a ForwardPass.
 bool runs_across_batch(const Layer& layer, const CellLayout& layout);
 /// For a hidden size that leaves much of a vector empty: each lane is a batch row instead.

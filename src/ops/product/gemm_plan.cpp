@@ -141,6 +141,25 @@ struct GemmStep {
   }
 };
 
+// One product that is neither shared nor interrupted. It may take only a few nanoseconds.
+template <class T>
+struct ShortGemmStep {
+  const GemmKernels<T>* gemm;
+  Product<T> product;
+  Matrix<T> b;
+  bool packed;
+
+  void operator()(const StepArgs& args) {
+    product.a.data = args.in<T>(kA);
+    product.b.data = args.in<T>(kB);
+    product.start.data = args.in<T>(kStart);
+    product.c = args.out<T>(0);
+    product.backwards = args.call().is_odd_trip;
+    packed ? gemm->multiply(product)
+           : gemm->multiply_unpacked(product, {product.b.data, b.row_stride, b.column_stride});
+  }
+};
+
 template <class T>
 void pack_task(StepContext& ctx, Task& task) {
   Operand& b = task.reads[kB];
@@ -264,16 +283,21 @@ void plan_typed(StepContext& ctx, Task& task) {
       (has_rows || has_columns) && work < kUninterrupted) {
     return plan_row_products<T>(ctx, task, threads);
   }
+  const Product<T> whole{.rows = rows,
+                         .columns = columns,
+                         .depth = depth,
+                         .a = matrix_of<T>(a),
+                         .b = gemm.panels(nullptr, depth),
+                         .c = nullptr,
+                         .c_row_stride = c.strides[c.rank() - 2],
+                         .start = first};
+  if (threads == 1 && batches.shape.elements() == 1 && work < kUninterrupted) {
+    ctx.step({a, right, start}, {c}, ShortGemmStep<T>{&gemm, whole, matrix_of<T>(right), packed});
+    return;
+  }
   ctx.step({a, right, start}, {c},
            GemmStep<T>{.gemm = &gemm,
-                       .whole = {.rows = rows,
-                                 .columns = columns,
-                                 .depth = depth,
-                                 .a = matrix_of<T>(a),
-                                 .b = gemm.panels(nullptr, depth),
-                                 .c = nullptr,
-                                 .c_row_stride = c.strides[c.rank() - 2],
-                                 .start = first},
+                       .whole = whole,
                        .b = matrix_of<T>(right),
                        .packed = packed,
                        .batches = batches,
