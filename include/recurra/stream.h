@@ -25,8 +25,7 @@ struct StreamOptions {
 /// A model fed piece by piece, made by Session::stream. It shares the session's weights, and may
 /// outlive it. One thread at a time may use a stream.
 ///
-/// With `threads = 1`, a step whose inputs have the declared element types, and shapes that an
-/// earlier step had, makes no allocation, lock or system call. Nor does a reset.
+/// After `prepare`, a step or a reset makes no allocation, lock, plan or system call.
 class Stream {
  public:
   /// Private to the engine.
@@ -43,6 +42,12 @@ class Stream {
   const std::vector<TensorInfo>& outputs() const noexcept;
   /// The position in `inputs()`. Throws if the name is that of state, or of no input.
   int input_index(std::string_view name) const;
+
+  /// Gets ready for real time: for every block up to the size of `largest`, which are feeds as for
+  /// `step`, and for both sides of each If. It runs the model on them, and leaves the state as it
+  /// was, but not the outputs. Gives the reasons, each with its mend, why a step may allocate, lock
+  /// or plan all the same: none, if the promise holds.
+  [[nodiscard]] std::vector<std::string> prepare(std::span<const Tensor> largest);
 
   /// Takes one chunk, in the order of `inputs()`, and gives the outputs in the order of
   /// `outputs()`. Their memory is the stream's, and lasts until the next step returns: clone what

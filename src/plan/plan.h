@@ -90,6 +90,8 @@ struct Plan {
   int64_t constant_bytes = 0;
 
   void run(const std::uintptr_t* regions, CallState& call) const;
+  /// About the memory that the plan itself takes, with its constants but not its arena.
+  int64_t own_bytes() const { return constant_bytes + (std::ssize(steps) + 2) * int64_t{1024}; }
 };
 
 }  // namespace recurra

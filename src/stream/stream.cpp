@@ -36,15 +36,23 @@ int Stream::input_index(std::string_view name) const {
 }
 
 void Stream::step_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
-  require_a_chunk(this->inputs(), inputs);
   std::vector<Tensor> converted;
-  inputs = conform_feeds(this->inputs(), inputs, converted);
+  if (!impl_->repeats(inputs)) {
+    require_a_chunk(this->inputs(), inputs);
+    inputs = conform_feeds(this->inputs(), inputs, converted);
+  }
   OutputPlaces places(this->outputs(), outputs, inputs);
   impl_->step(inputs, places);
   places.keep();
 }
 
+std::vector<std::string> Stream::prepare(std::span<const Tensor> largest) {
+  require_a_chunk(inputs(), largest);
+  return impl_->prepare(largest);
+}
+
 std::span<const Tensor> Stream::step(std::span<const Tensor> inputs) {
+  if (impl_->repeats_outputs() && impl_->repeats(inputs)) return impl_->repeat(inputs);
   require_a_chunk(this->inputs(), inputs);
   return impl_->step([&](int index) { return inputs[index]; });
 }

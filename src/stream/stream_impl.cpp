@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "session/feeds.h"
+#include "stream/block_plans.h"
 
 namespace recurra {
 
@@ -11,10 +12,10 @@ Stream::Impl::Impl(std::shared_ptr<Session::Impl> session, const StreamOptions& 
     : session_(std::move(session)),
       ports_(session_->inputs(), session_->outputs(), options),
       program_(StreamProgram::for_declared(*session_, ports_)),
-      feeds_(ports_.inputs.size()),
-      outputs_(ports_.outputs.size()) {
-  for (auto& side : output_memory_) side.resize(outputs_.size());
-  for (std::size_t i = 0; i < outputs_.size() && program_; ++i) {
+      feeds_(ports_.inputs.size()) {
+  for (auto& side : output_memory_) side.resize(ports_.outputs.size());
+  for (auto& side : outputs_) side.resize(ports_.outputs.size());
+  for (std::size_t i = 0; i < ports_.outputs.size() && program_; ++i) {
     std::vector<Dimension>& dims = ports_.outputs[i].shape;
     const int axis = program_->output_time_axis(ports_.output_slots[i]);
     if (axis >= 0 && axis < std::ssize(dims)) dims[axis].size = -1;
@@ -63,6 +64,7 @@ void Stream::Impl::start_with(std::span<const Tensor> feeds, int64_t open_size, 
     state->reset(pending_rows_);
   }
   state->advance(feeds, sink);
+  pieces_.reset();
   state_ = std::move(state);
 }
 
@@ -86,8 +88,11 @@ void Stream::Impl::start(std::span<const Tensor> feeds, OutputSink sink) {
 }
 
 void Stream::Impl::step(std::span<const Tensor> feeds, OutputSink sink) {
+  repeats_outputs_ = false;
   if (!state_ || has_pending_) {
     start(feeds, sink);
+  } else if (pieces_ && pieces_->cuts(feeds)) {
+    pieces_->advance(feeds, sink);
   } else {
     try {
       state_->advance(feeds, sink);
@@ -103,14 +108,49 @@ std::span<const Tensor> Stream::Impl::step(FunctionRef<Tensor(int)> feed) {
   for (int i = 0; i < std::ssize(feeds_); ++i) feeds_[i] = conform_feed(ports_.inputs[i], feed(i));
   std::vector<ReusedTensor>& memory = output_memory_[1 - side_];
   step(feeds_, [&](int index, const TensorType& type) { return memory[index].reset(type); });
+  repeats_outputs_ = repeats(feeds_);
   // Held any longer, a feed might be freed here rather than by its owner.
   std::ranges::fill(feeds_, Tensor());
-  for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    outputs_[i] = memory[i].view();
-    output_memory_[side_][i].reset({outputs_[i].dtype(), outputs_[i].shape()});
+  for (std::size_t i = 0; i < memory.size(); ++i) {
+    const Tensor& made = outputs_[1 - side_][i] = memory[i].view();
+    output_memory_[side_][i].reset({made.dtype(), made.shape()});
+    outputs_[side_][i] = output_memory_[side_][i].view();
   }
   side_ = 1 - side_;
-  return outputs_;
+  return outputs_[side_];
+}
+
+std::vector<std::string> Stream::Impl::prepare(std::span<const Tensor> largest) {
+  std::vector<std::string> gaps;
+  if (const int threads = session_->program().settings().threads; threads > 1) {
+    gaps.push_back(message("The session has ", threads,
+                           " threads, and a step may wake and wait for the others. Load the model "
+                           "with threads = 1."));
+  }
+  if (session_->program().settings().limits.max_call_seconds != 0) {
+    gaps.emplace_back(
+        "The limit max_call_seconds has each step read the clock, which may be a system call. "
+        "Load the model without it.");
+  }
+  // Copies, as the feeds may be this stream's outputs.
+  std::vector<Tensor> feeds;
+  for (std::size_t i = 0; i < largest.size(); ++i) {
+    const TensorInfo& info = ports_.inputs[i];
+    feeds.push_back(conform_feed(info, largest[i]).clone());
+    if (feeds[i].dtype() == largest[i].dtype()) continue;
+    gaps.push_back(message("Input ", quote(info.name), " is ", largest[i].dtype(),
+                           ", and each step converts it into new memory. Feed ", info.dtype, "."));
+  }
+  const Feeds before = get_state();
+  step([&](int index) { return feeds[index]; });
+  set_state(before);
+  repeats_outputs_ = false;
+  BlockPlans plans = plan_blocks(*state_, ports_, feeds, [&](int index, const TensorType& type) {
+    for (auto& side : output_memory_) side[index].reset(type);
+  });
+  pieces_ = std::move(plans.pieces);
+  gaps.insert(gaps.end(), plans.gaps.begin(), plans.gaps.end());
+  return gaps;
 }
 
 void Stream::Impl::reset() noexcept {

@@ -35,7 +35,7 @@ StreamState::StreamState(StreamCache::Entry program, const StreamPorts& ports,
                          std::vector<TensorType> types)
     : program_(std::move(program)),
       ports_(&ports),
-      executor_(program_->program()),
+      executor_(program_->program(), Executor::Planning::kAhead),
       types_(std::move(types)),
       state_ports_(ports.states) {
   const Graph& graph = program_->graph();
@@ -137,17 +137,43 @@ void* StreamState::output_memory(int index, const TensorType& type, OutputSink s
   return next.raw();
 }
 
-void StreamState::advance(std::span<const Tensor> feeds, OutputSink sink) {
-  check_feeds(feeds);
-  if (ports_->has_time && check_chunk(*ports_, feeds, program_->chunk_multiple()) == 0 &&
-      give_no_frames(sink))
-    return;
+void StreamState::lend_inputs(std::span<const Tensor> feeds) {
   const auto lend = [&](int slot, const Tensor& tensor) {
     inputs_[slot] = Tensor::borrow(tensor.dtype(), tensor.shape(), tensor.raw());
   };
   for (std::size_t i = 0; i < feeds.size(); ++i) lend(ports_->input_slots[i], feeds[i]);
   for (std::size_t i = 0; i < states_.size(); ++i)
     lend(state_ports_[i].input, states_[i].sides[side_]);
+}
+
+Executor::Prepared StreamState::prepare(std::span<const Tensor> feeds) {
+  replay_ = {};
+  if (ports_->has_time && check_chunk(*ports_, feeds, 1) == 0 &&
+      give_no_frames([](int /*index*/, const TensorType& /*type*/) -> void* { return nullptr; }))
+    return {};
+  lend_inputs(feeds);
+  Executor::Prepared prepared = executor_.prepare(inputs_);
+  for (std::vector<TensorType>& types : prepared.output_types) {
+    std::vector<TensorType> own;
+    for (const int slot : ports_->output_slots) own.push_back(types[slot]);
+    types = std::move(own);
+  }
+  return prepared;
+}
+
+void StreamState::advance(std::span<const Tensor> feeds, OutputSink sink) {
+  if (repeats(feeds)) {
+    repeat(feeds, [&](int index) {
+      return sink(index, replay_.output_type(ports_->output_slots[index]));
+    });
+    return;
+  }
+  replay_ = {};
+  check_feeds(feeds);
+  if (ports_->has_time && check_chunk(*ports_, feeds, program_->chunk_multiple()) == 0 &&
+      give_no_frames(sink))
+    return;
+  lend_inputs(feeds);
   CallState call{.random_key = steps_};
   try {
     executor_.run(
@@ -159,6 +185,7 @@ void StreamState::advance(std::span<const Tensor> feeds, OutputSink sink) {
          " The feeds' shapes are not those of the stream's first step: call reset() "
          "before the batch size changes.");
   }
+  replay_ = executor_.replay();
   side_ = 1 - side_;
   ++steps_;
 }
@@ -205,6 +232,13 @@ Feeds StreamState::copy() const {
   Feeds state;
   for (const Carried& carried : states_) state[carried.name] = carried.sides[side_].clone();
   return state;
+}
+
+void StreamState::copy_into(const Feeds& state) const {
+  for (const Carried& own : states_) {
+    std::memcpy(state.find(own.name)->second.raw(), own.sides[side_].raw(),
+                own.sides[side_].bytes());
+  }
 }
 
 bool StreamState::fits(const Feeds& state) const {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "plan/replay.h"
 #include "stream/state_rows.h"
 #include "stream/stream_program.h"
 
@@ -18,12 +19,47 @@ class StreamState {
 
   /// `feeds` are conformed. `sink` is asked for each of the stream's outputs.
   void advance(std::span<const Tensor> feeds, OutputSink sink);
+  /// Whether any tensors are feeds like the last step's, whose one plan can be run again.
+  bool repeats(std::span<const Tensor> feeds) const {
+    if (!replay_ || feeds.size() != ports_->input_slots.size()) return false;
+    for (std::size_t i = 0; i < feeds.size(); ++i) {
+      const Tensor& last = inputs_[ports_->input_slots[i]];
+      if (feeds[i].dtype() != last.dtype() || feeds[i].shape() != last.shape() ||
+          feeds[i].raw() == nullptr) {
+        return false;
+      }
+    }
+    return true;
+  }
+  /// `advance` for feeds that repeat. `place(index)` is the memory of that output of the stream.
+  template <class Place>
+  void repeat(std::span<const Tensor> feeds, const Place& place) {
+    for (std::size_t i = 0; i < feeds.size(); ++i)
+      replay_.move_input(ports_->input_slots[i], feeds[i].raw());
+    int index = 0;
+    for (const int slot : ports_->output_slots) replay_.move_output(slot, place(index++));
+    const Carried* state = states_.data();
+    for (const StatePort& port : state_ports_) {
+      replay_.move_input(port.input, state->sides[side_].raw());
+      replay_.move_output(port.output, state++->sides[1 - side_].raw());
+    }
+    CallState call{.random_key = steps_};
+    replay_.run(call);
+    side_ = 1 - side_;
+    ++steps_;
+  }
+  /// Executor::prepare, for feeds of these types. It gives the types of the stream's outputs.
+  Executor::Prepared prepare(std::span<const Tensor> feeds);
+  const StreamProgram& program() const { return *program_; }
+  const BatchRows& rows() const { return rows_; }
   /// Whether the feeds have the shapes of the first, apart from their time axes.
   bool fits(std::span<const Tensor> feeds) const;
 
   void reset() noexcept;
   void reset(std::span<const int64_t> rows);
   Feeds copy() const;
+  /// Overwrites what `copy` gave.
+  void copy_into(const Feeds& state) const;
   /// Whether `state` has these names and types.
   bool fits(const Feeds& state) const;
   /// Throws unless it fits.
@@ -43,11 +79,13 @@ class StreamState {
   [[noreturn]] void fail_resized(int feed, const Shape& shape) const;
   /// Answers an empty chunk, which a convolution would refuse, if every output has a time axis.
   bool give_no_frames(OutputSink sink);
+  void lend_inputs(std::span<const Tensor> feeds);
   void* output_memory(int index, const TensorType& type, OutputSink sink);
 
   StreamCache::Entry program_;
   const StreamPorts* ports_;
   Executor executor_;
+  Replay replay_;
   /// Of the program's inputs.
   std::vector<TensorType> types_;
   /// Of the model's outputs, once an empty chunk has come.
