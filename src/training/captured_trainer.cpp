@@ -93,7 +93,10 @@ CapturedPass::CapturedPass(const Trainer& trainer, std::span<const std::byte> mo
     differentiate(graph, request, settings);
   }
   if (options.outline) outline(graph);
-  state_->step.emplace(std::move(graph), std::vector<Tensor>{}, settings);
+  std::vector<Tensor> trained;
+  for (const int weight : state_->weights)
+    trained.push_back(trainer.impl().optimizer.weight(weight));
+  state_->step.emplace(std::move(graph), std::vector<Tensor>{}, trained, settings, state_->weights);
   for (const int input : arguments) state_->step->mark_as_fed(input);
 }
 
@@ -141,15 +144,14 @@ std::vector<Tensor> CapturedTrainer::run(CapturedPass& pass, std::span<const Ten
   const int first_result = graph.loss == CapturedLoss::kNone ? 0 : 2;
   std::vector<Tensor> made(first_result + graph.results + graph.inputs.size());
   const auto sink = [&](int index, const TensorType& type) {
-    if (index < std::ssize(made)) return (made[index] = Tensor(type.dtype, type.shape)).raw();
-    return memory_for_update(trainer_->optimizer.inbox(graph.weights[index - made.size()]), type);
+    return (made[index] = Tensor(type.dtype, type.shape)).raw();
   };
   last_->reached.assign(last_->reached.size(), false);
   for (const int weight : graph.weights) last_->reached[weight] = true;
   // Before the run too, since one that is dropped has written its inboxes all the same.
   if (!graph.weights.empty()) trainer_->optimizer.set_reached(last_->reached);
   const std::uint64_t salt = first_result == 0 ? ++last_->predictions : piece;
-  trainer_->execute(*graph.step, fed, sink, nullptr, salt);
+  trainer_->execute(*graph.step, fed, sink, &trainer_->optimizer, salt);
 
   last_->piece = piece;
   last_->outcome = {};

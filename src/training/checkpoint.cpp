@@ -233,7 +233,7 @@ void read_optimizer(const FieldReader& read, const Feeds& tensors, int64_t versi
   if (pending.runs == 0) return;
   optimizer.resume(pending);
   for (int weight = 0; weight < optimizer.size(); ++weight) {
-    fill_from_stored(tensors, message("pending/sum/", weight), optimizer.pending_sum(weight));
+    fill_from_stored(tensors, message("pending/sum/", weight), optimizer.writable_sum(weight));
   }
 }
 

@@ -35,7 +35,8 @@ std::pair<int64_t, int64_t> share_of(const Tensor& tensor, int part, int parts) 
   return {std::min(part * share, count), std::min((part + 1) * share, count)};
 }
 
-double sum_of_squares(const Tensor& flat, int threads) {
+/// Block by block, so that the rounding does not depend on how many blocks of zeros are left out.
+double sum_of_squares(const Tensor& flat, const BlockSet& blocks, int threads) {
   constexpr int kMostParts = 64;
   const int parts = std::min(
       kMostParts, useful_threads(threads, kSumCost * static_cast<double>(flat.elements())));
@@ -44,24 +45,26 @@ double sum_of_squares(const Tensor& flat, int threads) {
     const FloatMode mode;
     const auto range = share_of(flat, part, parts);
     dispatch_float(flat.dtype(), [&]<class T>() {
-      sums[part] = kernels<OptimizerKernels<T>>().sum_squares(flat.data<T>() + range.first,
-                                                              range.second - range.first);
+      const auto sum_squares = kernels<OptimizerKernels<T>>().sum_squares;
+      const T* values = flat.data<T>();
+      double sum = 0;
+      blocks.for_each_run(range.first, range.second, [&](int64_t begin, int64_t end) {
+        while (begin < end) {
+          const int64_t next = std::min(end, round_up(begin + 1, BlockSet::kBlockElements));
+          sum += sum_squares(values + begin, next - begin);
+          begin = next;
+        }
+      });
+      sums[part] = sum;
     });
   });
   return std::accumulate(sums.begin(), sums.begin() + parts, 0.0);
 }
 
-/// sum += factor * addend, from zeros if `is_first`.
-void add_to_sum(const Tensor& addend, double factor, bool is_first, const Tensor& sum,
-                int threads) {
-  const int parts = useful_threads(threads, kSumCost * static_cast<double>(sum.elements()));
-  parallel_ranges(parts, sum.elements(), kShareGrain, [&](int64_t begin, int64_t end) {
-    const FloatMode mode;
-    dispatch_float(sum.dtype(), [&]<class T>() {
-      if (is_first) std::fill(sum.data<T>() + begin, sum.data<T>() + end, T{0});
-      kernels<AccumulateKernels<T>>().add_scaled(addend.data<T>() + begin, T(factor), end - begin,
-                                                 sum.data<T>() + begin);
-    });
+void fill_with_zeros(const Tensor& tensor, const BlockSet& blocks, int64_t begin, int64_t end) {
+  const int64_t size = size_of(tensor.dtype());
+  blocks.for_each_run(begin, end, [&](int64_t first, int64_t last) {
+    std::memset(static_cast<char*>(tensor.raw()) + first * size, 0, (last - first) * size);
   });
 }
 
@@ -82,7 +85,9 @@ Optimizer::Optimizer(std::vector<Tensor> weights, std::span<const int> clip_sets
       fail("a tensor of ", weight.dtype(), " cannot be trained. Train float tensors only.");
     }
     elements_ += weight.elements();
-    slots_.push_back({.weight = std::move(weight)});
+    const BlockSet none(weight.elements());
+    slots_.push_back(
+        {.weight = std::move(weight), .in_gradient = none, .in_sum = none, .in_moments = none});
   }
   sets_ = clip_sets.empty() ? 0 : std::ranges::max(clip_sets) + 1;
   for (int set = 0; set < sets_; ++set) {
@@ -155,36 +160,76 @@ void Optimizer::set_state(int index, int64_t steps, std::span<const Tensor> mome
     state.moments[moment] = convert(moments[moment], arithmetic_type(slot.weight.dtype())).clone();
   }
   slot.state = std::move(state);
+  slot.in_moments.add_all();
+}
+
+const Tensor& Optimizer::writable_inbox(int index) {
+  slots_[index].in_gradient.add_all();
+  return slots_[index].inbox;
+}
+
+void Optimizer::clear_inbox(int index) {
+  Slot& slot = slots_[index];
+  fill_with_zeros(slot.inbox, slot.in_gradient, 0, slot.inbox.elements());
+  if (slot.inbox.dtype() != DType::kFloat16) slot.in_gradient.clear();
+}
+
+void Optimizer::add_rows(int index, const Tensor& indices, const Tensor& rows) {
+  Slot& slot = slots_[index];
+  const int64_t count = slot.inbox.shape()[0];
+  const int64_t width = slot.inbox.elements() / count;
+  const Tensor places = convert(indices, DType::kInt64);
+  const FloatMode mode;
+  dispatch_float(slot.inbox.dtype(), [&]<class T>() {
+    const auto add_scaled = kernels<AccumulateKernels<T>>().add_scaled;
+    const T* row = rows.data<T>();
+    for (const int64_t place : std::span(places.data<int64_t>(), places.elements())) {
+      if (place < -count || place >= count) {
+        fail("index ", place, " is outside a table of ", count, " rows. Give indices below that.");
+      }
+      const int64_t begin = (place < 0 ? place + count : place) * width;
+      slot.in_gradient.add(begin, begin + width);
+      add_scaled(row, T{1}, width, slot.inbox.data<T>() + begin);
+      row += width;
+    }
+  });
+}
+
+std::span<const Tensor> Optimizer::flat_gradients() {
+  for (Slot& slot : slots_) {
+    if (slot.is_reached) slot.in_gradient.add_all();
+  }
+  return gradients_;
+}
+
+Tensor Optimizer::writable_sum(int index) {
+  slots_[index].in_sum.add_all();
+  return pending_sum(index);
 }
 
 void Optimizer::set_reached(const std::vector<bool>& reached) {
   for (int index = 0; index < size(); ++index) {
     Slot& slot = slots_[index];
-    if (slot.is_reached && !reached.at(index) && slot.inbox.bytes() != 0) {
-      std::memset(slot.inbox.raw(), 0, slot.inbox.bytes());
-    }
+    if (slot.is_reached && !reached.at(index)) clear_inbox(index);
     slot.is_reached = reached.at(index);
   }
 }
 
+const BlockSet& Optimizer::blocks_in(std::span<const Tensor> flats, const Slot& slot) const {
+  return flats.data() == gradients_.data() ? slot.in_gradient : slot.in_sum;
+}
+
 bool Optimizer::passes_by(std::span<const Tensor> flats, const Slot& slot) const {
   // An earlier run of the same update may have reached it.
-  return !slot.is_reached &&
-         (flats.data() == gradients_.data() || sum_of_squares(part_of(flats, slot), threads_) == 0);
+  return !slot.is_reached && (flats.data() == gradients_.data() ||
+                              sum_of_squares(part_of(flats, slot), slot.in_sum, threads_) == 0);
 }
 
 std::vector<double> Optimizer::measure(std::span<const Tensor> flats) const {
   std::vector<double> squares(sets_);
-  if (!std::ranges::all_of(slots_, &Slot::is_reached)) {
-    // A frozen table may be larger than all that is trained.
-    for (const Slot& slot : slots_) {
-      if (passes_by(flats, slot)) continue;
-      squares[set_of_flat_[slot.flat]] += sum_of_squares(part_of(flats, slot), threads_);
-    }
-    return squares;
-  }
-  for (std::size_t flat = 0; flat < flats.size(); ++flat) {
-    squares[set_of_flat_[flat]] += sum_of_squares(flats[flat], threads_);
+  for (const Slot& slot : slots_) {
+    squares[set_of_flat_[slot.flat]] +=
+        sum_of_squares(part_of(flats, slot), blocks_in(flats, slot), threads_);
   }
   return squares;
 }
@@ -203,6 +248,31 @@ void Optimizer::resume(const Pending& pending) {
   pending_ = pending;
 }
 
+void Optimizer::add_to_sums(double factor) {
+  make_sums();
+  const bool is_first = pending_.runs == 0;
+  const int parts = useful_threads(threads_, kSumCost * static_cast<double>(elements_));
+  parallel_run(parts, [&](int part) {
+    const FloatMode mode;
+    for (const Slot& slot : slots_) {
+      const Tensor addend = part_of(gradients_, slot);
+      const Tensor sum = part_of(sums_, slot);
+      const auto range = share_of(sum, part, parts);
+      if (is_first) fill_with_zeros(sum, slot.in_sum, range.first, range.second);
+      dispatch_float(sum.dtype(), [&]<class T>() {
+        slot.in_gradient.for_each_run(range.first, range.second, [&](int64_t begin, int64_t end) {
+          kernels<AccumulateKernels<T>>().add_scaled(addend.data<T>() + begin, T(factor),
+                                                     end - begin, sum.data<T>() + begin);
+        });
+      });
+    }
+  });
+  for (Slot& slot : slots_) {
+    if (is_first) slot.in_sum.clear();
+    slot.in_sum.add(slot.in_gradient);
+  }
+}
+
 Optimizer::Outcome Optimizer::step(const Share& share) {
   for (const Slot& slot : slots_) {
     if (slot.inbox.dtype() != DType::kFloat16) continue;
@@ -217,11 +287,7 @@ Optimizer::Outcome Optimizer::step(const Share& share) {
     outcome.skipped = !std::isfinite(outcome.gradient_norm);
     if (outcome.skipped) return outcome;
   }
-  make_sums();
-  for (std::size_t flat = 0; flat < sums_.size(); ++flat) {
-    add_to_sum(gradients_[flat], share.scale * share.terms.value_or(1), pending_.runs == 0,
-               sums_[flat], threads_);
-  }
+  add_to_sums(share.scale * share.terms.value_or(1));
   ++pending_.runs;
   pending_.terms += share.terms.value_or(0);
   return share.is_last ? flush() : outcome;
@@ -277,7 +343,22 @@ void Optimizer::apply_rules(std::span<const Tensor> flats, std::span<const doubl
       if (rule.kind == OptimizerKind::kSgd) slot.state.steps = 0;
     }
   }
-  for (Slot& slot : slots_) slot.state.steps += slot.is_due ? 1 : 0;
+  for (int index = 0; index < size(); ++index) {
+    Slot& slot = slots_[index];
+    if (!slot.is_due) continue;
+    ++slot.state.steps;
+    const UpdateRule& rule = plan_.rules[index];
+    BlockSet& given = flats.data() == gradients_.data() ? slot.in_gradient : slot.in_sum;
+    if (rule.kind == OptimizerKind::kLamb) given.add_all();  // It writes over the gradient.
+    slot.swept = &slot.in_moments;
+    if (!rests_at_zero(rule) || !std::isfinite(scales[set_of_flat_[slot.flat]])) {
+      slot.in_moments.add_all();
+    } else if (moments_needed(rule) > 0) {
+      slot.in_moments.add(given);
+    } else {
+      slot.swept = &given;
+    }
+  }
 
   const auto for_each_share = [&](const auto& body) {
     parallel_run(parts, [&](int part) {
@@ -287,8 +368,9 @@ void Optimizer::apply_rules(std::span<const Tensor> flats, std::span<const doubl
         const auto [begin, end] = share_of(slot.weight, part, parts);
         if (begin == end || !slot.is_due) continue;
         const Tensor gradient = part_of(flats, slot);
-        body(TensorUpdate{plan_.rules[index], slot.state, slot.weight, gradient, begin, end}, index,
-             part);
+        body(TensorUpdate{plan_.rules[index], slot.state, slot.weight, gradient, *slot.swept, begin,
+                          end},
+             index, part);
       }
     });
   };

@@ -6,12 +6,14 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "training/block_set.h"
 #include "training/update_rule.h"
 
 namespace recurra {
 
 /// Takes the gradients of each run, adds up those of one update, clips them, and updates the
-/// weights in place. It owns the gradients' buffers.
+/// weights in place. It owns the gradients' buffers, and knows where in them there are only zeros,
+/// so that a large table costs what its rows in use do. That changes no result.
 class Optimizer {
  public:
   /// What may change between any two steps.
@@ -81,13 +83,19 @@ class Optimizer {
   /// Copies the moments, in their due type. Throws if they do not fit the weight.
   void set_state(int index, int64_t steps, std::span<const Tensor> moments);
 
-  /// Where a run puts a weight's gradient, in the weight's type and shape. It starts as zeros.
+  /// A weight's gradient from the last run, in the weight's type and shape. It starts as zeros.
   const Tensor& inbox(int index) const { return slots_[index].inbox; }
+  /// The same, for a run to write whole.
+  const Tensor& writable_inbox(int index);
+  void clear_inbox(int index);
+  /// Adds one of `rows` to the inbox of a float32 or float64 weight at each of `indices`, which
+  /// count along its first axis as Gather's do.
+  void add_rows(int index, const Tensor& indices, const Tensor& rows);
   /// Says which weights the runs from now on have gradients for; at first, all. The inboxes of the
   /// others hold zeros, and an update passes them by, as PyTorch does where `grad` is None.
   void set_reached(const std::vector<bool>& reached);
-  /// The inboxes of float32 and float64 weights, as a few flat tensors.
-  std::span<const Tensor> flat_gradients() const { return gradients_; }
+  /// The inboxes of float32 and float64 weights, as a few flat tensors to write to.
+  std::span<const Tensor> flat_gradients();
   /// The Euclidean norm of those. Not finite if any element is not.
   double gradient_norm() const;
 
@@ -101,7 +109,8 @@ class Optimizer {
   const Pending& pending() const { return pending_; }
   /// A weight's sum over the pending runs, of which there must be some. float32 for float16.
   Tensor pending_sum(int index) const { return part_of(sums_, slots_[index]); }
-  /// Takes up the pending runs of another optimizer. The caller then fills each `pending_sum`.
+  Tensor writable_sum(int index);
+  /// Takes up the pending runs of another optimizer. The caller then fills each `writable_sum`.
   void resume(const Pending& pending);
 
  private:
@@ -112,12 +121,19 @@ class Optimizer {
     int flat = 0;
     int64_t offset = 0;
     State state;
+    /// Outside these, the gradient, the sum and the moments are zeros.
+    BlockSet in_gradient, in_sum, in_moments;
+    /// What the update under way sweeps.
+    const BlockSet* swept = nullptr;
     bool is_reached = true;
     /// Whether the update under way takes it in.
     bool is_due = true;
   };
 
   static Tensor part_of(std::span<const Tensor> flats, const Slot& slot);
+  const BlockSet& blocks_in(std::span<const Tensor> flats, const Slot& slot) const;
+  /// Adds the inboxes to the sums, times a factor.
+  void add_to_sums(double factor);
   /// Whether these gradients hold none for the weight.
   bool passes_by(std::span<const Tensor> flats, const Slot& slot) const;
   void make_sums();

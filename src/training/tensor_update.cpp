@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "kernels/isa.h"
 #include "kernels/optimizer.h"
@@ -97,6 +98,12 @@ int moments_needed(const UpdateRule& rule) {
   return rule.momentum != 0 || (rule.dampen_first_step && rule.dampening != 0) ? 1 : 0;
 }
 
+bool rests_at_zero(const UpdateRule& rule) {
+  if (rule.weight_decay != 0 || rule.kind == OptimizerKind::kLamb || rule.tensorflow) return false;
+  // Without eps, the others divide zero by zero.
+  return rule.kind == OptimizerKind::kSgd || rule.eps >= std::numeric_limits<float>::min();
+}
+
 TrustNorms begin_update(const TensorUpdate& share, double gradient_scale) {
   const OptimizerKind kind = share.rule.kind;
   const int64_t begin = share.begin;
@@ -104,17 +111,20 @@ TrustNorms begin_update(const TensorUpdate& share, double gradient_scale) {
   TrustNorms norms;
   dispatch_float(share.gradient.dtype(), [&]<class T>() {
     const OptimizerKernels<T>& rules = kernels<OptimizerKernels<T>>();
+    const auto sweep = [&](const auto kernel, const auto& update) {
+      share.blocks.for_each_run(begin, end,
+                                [&](int64_t first, int64_t last) { kernel(update, first, last); });
+    };
     if (kind == OptimizerKind::kSgd) {
-      rules.sgd(sgd_update<T>(share, gradient_scale), begin, end);
+      sweep(rules.sgd, sgd_update<T>(share, gradient_scale));
     } else if (kind == OptimizerKind::kRmsProp) {
-      rules.rms_prop(rms_prop_update<T>(share, gradient_scale), begin, end);
+      sweep(rules.rms_prop, rms_prop_update<T>(share, gradient_scale));
     } else if (kind == OptimizerKind::kLamb) {
       rules.lamb_directions(adam_update<T>(share, gradient_scale), begin, end);
       norms = {rules.sum_squares(exact_weights<T>(share) + begin, end - begin),
                rules.sum_squares(share.gradient.data<T>() + begin, end - begin)};
     } else {
-      (share.rule.adamax ? rules.adamax : rules.adam)(adam_update<T>(share, gradient_scale), begin,
-                                                      end);
+      sweep(share.rule.adamax ? rules.adamax : rules.adam, adam_update<T>(share, gradient_scale));
     }
   });
   if (kind != OptimizerKind::kLamb) round_from_master(share);

@@ -15,6 +15,8 @@ struct TensorUpdate {
   const Tensor& weight;
   /// float32 for a float16 weight.
   const Tensor& gradient;
+  /// The rule would change nothing outside these.
+  const BlockSet& blocks;
   int64_t begin, end;
 };
 
@@ -25,6 +27,8 @@ struct TrustNorms {
 };
 
 int moments_needed(const UpdateRule& rule);
+/// Whether the rule changes nothing of an element whose gradient and moments are zeros.
+bool rests_at_zero(const UpdateRule& rule);
 
 /// Updates the moments from `gradient_scale` times the gradient, and the weights from them. LAMB
 /// needs the whole tensor's norms before a weight moves: it writes its directions over the gradient

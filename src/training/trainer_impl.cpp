@@ -102,7 +102,8 @@ std::unique_ptr<Trainer::Impl::Pass> Trainer::Impl::make_pass(
     prepare(result, settings_);
   }
   if (options.outline) outline(result);
-  auto pass = std::make_unique<Pass>(std::move(result), std::move(statistics), settings_);
+  const auto trained = std::span(model.buffers()).first(has_gradients ? optimizer.size() : 0);
+  auto pass = std::make_unique<Pass>(std::move(result), std::move(statistics), trained, settings_);
   for (int input = 0; input < std::ssize(model.inputs()); ++input) pass->step.mark_as_fed(input);
   pass->has_gradients = has_gradients;
   pass->inputs = inputs;

@@ -77,8 +77,9 @@ class Trainer::Impl {
   /// once it is shown, the judged tensor. With a backward pass it also carries the running
   /// statistics, and gives the weights' gradients.
   struct Pass {
-    Pass(Graph graph, std::vector<Tensor> statistics, const Settings& settings)
-        : step(std::move(graph), std::move(statistics), settings) {}
+    Pass(Graph graph, std::vector<Tensor> statistics, std::span<const Tensor> weights,
+         const Settings& settings)
+        : step(std::move(graph), std::move(statistics), weights, settings) {}
 
     TrainingStep step;
     bool has_gradients = false;

@@ -9,9 +9,6 @@
 
 namespace recurra {
 
-/// The buffer's memory, for a result of this type to go to. Throws unless that is the buffer's own.
-void* memory_for_update(const Tensor& buffer, const TensorType& type);
-
 /// One run of a graph on one batch, and what follows from it. Trainer and BatchLoop are policies
 /// over this: they choose the inputs, say where the results go, and decide which runs count.
 ///
@@ -20,7 +17,9 @@ void* memory_for_update(const Tensor& buffer, const TensorType& type);
 class TrainingStep {
  public:
   /// `carried` are inputs that each step replaces, such as running means. Their memory is shared.
-  TrainingStep(Graph graph, std::vector<Tensor> carried, const Settings& settings);
+  /// The gradients are those of `weights`: the optimizer's at `slots`, or else all that it has.
+  TrainingStep(Graph graph, std::vector<Tensor> carried, std::span<const Tensor> weights,
+               const Settings& settings, std::vector<int> slots = {});
 
   const Program& program() const { return program_; }
   int64_t arena_bytes() const { return executor_.arena_bytes(); }
@@ -41,6 +40,15 @@ class TrainingStep {
   Optimizer::Outcome finish(Optimizer* optimizer, const Optimizer::Share& share);
 
  private:
+  /// Where one of the last outputs goes: to an inbox, or to `part` for a lookup's indices or rows.
+  struct Destination {
+    int slot = 0;
+    bool is_of_lookup = false;
+    ReusedTensor part = {};
+  };
+
+  /// For each weight, as `split_table_gradients` gives them.
+  std::vector<int> lookups_;
   Program program_;
   Executor executor_;
   std::vector<Tensor> carried_;
@@ -48,6 +56,7 @@ class TrainingStep {
   std::vector<bool> is_fed_;
   std::vector<ReusedTensor> copies_;
   std::vector<Tensor> inputs_;
+  std::vector<Destination> destinations_;
 };
 
 }  // namespace recurra

@@ -28,6 +28,12 @@ std::vector<Tensor> carried_weights(const Feeds& weights, const BatchLoopSpec& s
   return carried;
 }
 
+std::vector<Tensor> trained_weights(const Feeds& weights, const StepGraph& step) {
+  std::vector<Tensor> trained;
+  for (const std::string& name : step.trained) trained.push_back(weights.at(name));
+  return trained;
+}
+
 }  // namespace
 
 BatchLoop::BatchLoop(std::span<const std::byte> model, const Feeds& weights, BatchLoopSpec spec,
@@ -36,7 +42,8 @@ BatchLoop::BatchLoop(std::span<const std::byte> model, const Feeds& weights, Bat
       runs_(count_runs(spec_.loops)),
       weights_(weights),
       step_(make_step_graph(read_model(model, {}).graph, weights, spec_, graphcore_settings())),
-      training_(std::move(step_.graph), carried_weights(weights, spec_), graphcore_settings()),
+      training_(std::move(step_.graph), carried_weights(weights, spec_),
+                trained_weights(weights, step_), graphcore_settings()),
       replicas_(carried_weights(weights, spec_), spec_.loops.replicas),
       group_(std::move(group)),
       scaler_(spec_.loss_scaling),
@@ -145,7 +152,7 @@ void BatchLoop::finish_run(int64_t run, Optimizer* optimizer) {
 
   std::vector<Tensor> sums(optimizer->size());
   for (int index = 0; index < optimizer->size(); ++index)
-    sums[index] = optimizer->pending_sum(index);
+    sums[index] = optimizer->writable_sum(index);
   if (group_.sum) group_.sum(sums);
   const double terms = static_cast<double>(per_batch) * (spec_.average_gradients ? 1 : processes);
   if (!scaler_ || scaler_->observe(sums, loss_factor() / terms, optimizer->plan().loss_scale)) {
