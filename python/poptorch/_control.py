@@ -50,12 +50,12 @@ def cond(
         raise ValueError("poptorch.cond expects then_inps and else_inps to be lists of tensors.")
     if (watcher := active_watcher()) is None:
         return _listed(then_body(*then_inps) if condition else else_body(*else_inps))
-    before = watcher.recorder.aliases.versions()
+    before = watcher.recorder.aliases.versions(), watcher.recorder.aliases.known()
     results = [
         _listed(body(*(x.clone() for x in inputs)))
         for body, inputs in ((then_body, then_inps), (else_body, else_inps))
     ]
-    if watcher.recorder.aliases.written_since(before):
+    if watcher.recorder.aliases.written_since(*before):
         raise Error("A body of poptorch.cond changes a tensor from outside. Return the new value.")
     kinds = [[(x.dtype, list(x.shape)) for x in own] for own in results]
     if kinds[0] != kinds[1]:

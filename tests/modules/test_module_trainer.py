@@ -57,7 +57,7 @@ def test_new_lengths_need_no_new_capture():
     assert len(net.runs) == 2
 
 
-def test_a_python_loop_is_captured_once_for_each_length():
+def test_a_length_that_python_needs_is_captured_once():
     net = Net(lambda net, x: torch.stack(list(map(net.linear, x))), linear=nn.Linear(2, 2))
     twins, shapes = Twins(net), [(steps, 2) for steps in range(1, 12)]
     runs = len(twins.run(*shapes).net.runs)

@@ -47,7 +47,7 @@ class View:
     owner: Owner
     make: Callable[[Value], Value]
     """Gives its value from the parent's."""
-    place: tuple[int, int] | None
+    place: tuple[int, Any] | None
     """The axis and position, if it is one row of the parent."""
     detaches: bool
     value: Value | None = None
@@ -55,8 +55,9 @@ class View:
 
     @property
     def row(self) -> tuple[int, int] | None:
-        """The same, if the parent is the owner."""
-        return self.place if self.parent is self.owner else None
+        """The same, if the parent is the owner, and the position a fixed one from the start."""
+        is_plain = self.place is not None and type(self.place[1]) is int and self.place[1] >= 0
+        return self.place if is_plain and self.parent is self.owner else None
 
     @property
     def is_detached(self) -> bool:
@@ -104,6 +105,14 @@ def _with_rows(whole: Value, axis: int, rows: dict[int, Value]) -> Value:
     return whole.graph.op("Concat", *parts, axis=axis)
 
 
+def _with_row(whole: Value, axis: int, position: Any, row: Value) -> Value:
+    """In a form that the engine, inside a loop, knows for filling a buffer."""
+    index = whole.graph.integers([position])
+    shape = whole.then("Gather", index, axis=axis).then("Shape")
+    parts = [part.then("Expand", shape) for part in (index, row.then("Unsqueeze", [axis]))]
+    return whole.then("ScatterElements", *parts, axis=axis)
+
+
 class Aliases:
     """The tensors that a capture has met."""
 
@@ -119,12 +128,28 @@ class Aliases:
         """How often each has been written."""
         return {owner: owner.version for owners in self._owners.values() for owner in owners}
 
-    def written_since(self, versions: dict[Owner, int]) -> bool:
-        """Whether a tensor that was there at that time has been written."""
-        return any(
-            version != versions.get(owner, 0) and (owner in versions or owner.is_outer)
+    def known(self) -> set[int]:
+        """The ids of the tensors so far."""
+        return set(self._known)
+
+    def written_since(self, versions: dict[Owner, int], known: set[int]) -> list[Owner]:
+        """Those that were there at that time, and have been written."""
+        return [
+            owner
             for owner, version in self.versions().items()
-        )
+            if version != versions.get(owner, 0) and (id(owner.tensor) in known or owner.is_outer)
+        ]
+
+    def replace(self, tensor: Tensor, value: Value) -> None:
+        """Gives a tensor another value, as no write does. A view is parted from its source."""
+        held = self._known[id(tensor)]
+        if isinstance(held, View):
+            self.add_owner(tensor, value)
+            return
+        held.value, held.rows = _shaped(value, tensor), {}
+        for view in self._known.values():
+            if isinstance(view, View) and view.owner is held:
+                view.value = None
 
     def rename(self, tensor: Tensor, successor: Tensor) -> None:
         held = self._known[id(successor)] = self._known.pop(id(tensor))
@@ -149,7 +174,7 @@ class Aliases:
         parent: Owner | View,
         make: Callable[[Value], Value],
         value: Value | None = None,
-        row: tuple[int, int] | None = None,
+        row: tuple[int, Any] | None = None,
         detaches: bool = False,
     ) -> None:
         owner = owner_of(parent)
@@ -207,7 +232,7 @@ class Aliases:
         for other in self._owners[storage_of(owner.tensor)]:
             if other is not owner and other.is_outer:
                 raise refusal(_THROUGH_AN_ALIAS)
-            if other is not owner:
+            if other is not owner and not other.is_stale:
                 other.is_stale, other.version = True, other.version + 1
         if isinstance(held, Owner):
             held.value, held.rows = value, {}
@@ -215,6 +240,8 @@ class Aliases:
             if held.row[0] != owner.axis:
                 self.read(owner)
             owner.axis, owner.rows[held.row[1]] = held.row[0], value
+        elif held.place is not None and _is_whole(held.parent):
+            owner.value = _shaped(_with_row(self.read(owner), *held.place, value), owner.tensor)
         else:
             whole = self.read(owner)
             positions = _replay(held, positions_in(whole))
@@ -226,6 +253,10 @@ class Aliases:
 
 def owner_of(held: Owner | View) -> Owner:
     return held if isinstance(held, Owner) else held.owner
+
+
+def _is_whole(held: Owner | View) -> bool:
+    return isinstance(held, Owner) or (held.detaches and _is_whole(held.parent))
 
 
 def _replay(held: Owner | View, of_owner: Value) -> Value:

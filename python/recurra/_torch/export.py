@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import warnings
 from collections.abc import Sequence
@@ -16,8 +17,10 @@ from recurra._core import Error
 from recurra._session import Session
 from recurra._torch.arguments import argument_names
 from recurra._torch.capture import Capture, Output, capture
+from recurra._torch.functions import Functions
 from recurra._torch.graph import Value, needed
 from recurra._torch.lines import user_line
+from recurra._torch.loops.looping import Looping
 from recurra._torch.programs import as_array
 from recurra._torch.surroundings import Surroundings
 from recurra._torch.trees import flatten, leaf_names, unflatten
@@ -123,6 +126,14 @@ def _checked(value: Value, guards: Sequence[Value]) -> Value:
 
 def export(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
     """The module as it is now, given an example of its arguments."""
+    try:
+        return _export(module, args, kwargs, rolls=True)
+    except Exception:
+        # Not every loop can serve all lengths. A fault of the module's own comes again.
+        return _export(module, args, kwargs, rolls=False)
+
+
+def _export(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], rolls: bool) -> bytes:
     leaves, form = flatten((args, kwargs))
 
     def call(*given: Any) -> Any:
@@ -130,9 +141,11 @@ def export(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return module(*own_args, **own_kwargs)
 
     tensors = [n for n, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
+    surroundings = Surroundings([module])
+    mode: Any = functools.partial(Looping, surroundings) if rolls else Functions
     with torch.no_grad():
         made = capture(
-            call, leaves, Surroundings([module]), lambda _: False, open=tensors, is_plain=True
+            call, leaves, surroundings, lambda _: False, open=tensors, is_plain=True, mode=mode
         )
     labels = argument_names(module, args, kwargs)
     own = {id(t): name for name, t in (*module.named_parameters(), *module.named_buffers())}
@@ -145,7 +158,6 @@ def export(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
             weights.append(
                 (Port(own.get(id(tensor), f"tensor:{value.id}"), value), as_array(tensor))
             )
-    _warn_of_state(made, len(leaves))
 
     stem = "" if made.result.form and made.result.form[1] else "output"
     named = zip(leaf_names(made.result.form, stem), made.result.leaves, strict=True)
@@ -155,7 +167,9 @@ def export(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         raise Error("forward gives no tensor, so there is nothing to save. Return its outputs.")
     prober = _Prober(made, feeds, weights, len(names))
     shapes: dict[str, list[Any]] = {port.name: list(array.shape) for port, array in feeds}
-    results: list[list[Any]] = [list(shape) for shape in prober.shapes() or ()]
+    if (usual := prober.shapes()) is None:
+        raise Error("what forward assumes of its sizes does not hold in the engine. Report this.")
+    results: list[list[Any]] = [list(shape) for shape in usual]
     _open_axes(prober, shapes, results)
 
     kept = [
@@ -168,7 +182,11 @@ def export(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         for name, value, shape in zip(names, made.outputs, results, strict=False)
     ]
     inputs = [port._replace(shape=shapes[port.name]) for port, _ in feeds]
-    return serialize(made.graph, inputs, outputs, weights)
+    model = serialize(made.graph, inputs, outputs, weights)
+    if rolls and kept:
+        Session(model, threads=1).run(None, {port.name: array for port, array in feeds})
+    _warn_of_state(made, len(leaves))
+    return model
 
 
 def _is_ragged(value: Value) -> bool:

@@ -28,7 +28,7 @@ ELEMENT_TYPES: dict[torch.dtype, tuple[int, str]] = {
 
 _NOISE = frozenset(["RandomNormalLike", "RandomUniformLike"])
 _RANDOM = _NOISE | {"Dropout"}
-_OF_SHAPE_ONLY = frozenset(["Shape", "Size"])
+OF_SHAPE_ONLY = frozenset(["Shape", "Size"])
 _TO_BOOL = frozenset(
     ["Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"]
 )
@@ -89,6 +89,13 @@ class Value:
         value = self.then("recurra.StopGradient")
         value.tracked, value.shape = False, self.shape or value.shape
         return value
+
+    def as_state(self) -> Value:
+        """A copy for a loop's trip to read: whatever it starts as, later trips compute it."""
+        state = self.then("Identity")
+        state.varies = True
+        state.tracked |= self.dtype.is_floating_point and torch.is_grad_enabled()
+        return state
 
     def equals(self, other: Operand) -> Value:
         return self.then("Equal", self.like(other))
@@ -185,6 +192,8 @@ class Graph:
         """Each node and constant, by all that defines it."""
         self.line: Line | None = None
         self.is_closed = False
+        self.is_in_a_trip = False
+        """Whether the nodes that are being added may become a loop's body."""
         self.guards_the_data = False
         """Whether a number that the user's code takes from the data is guarded, not refused."""
 
@@ -235,7 +244,7 @@ class Graph:
         """An input may be a list of integers. The element type is by default the first input's."""
         if op_type in _TO_BOOL:
             dtype = torch.bool
-        elif op_type in _OF_SHAPE_ONLY:
+        elif op_type in OF_SHAPE_ONLY:
             dtype = torch.int64
         return self.node(op_type, inputs, [dtype or inputs[0].dtype], attributes).outputs[0]
 
@@ -265,7 +274,7 @@ class Graph:
         for value in node.reads():
             is_open, varies = is_open or value.is_open, varies or value.varies
             tracked = tracked or value.tracked
-        varies = draws or (varies and op_type not in _OF_SHAPE_ONLY)
+        varies = draws or (varies and op_type not in OF_SHAPE_ONLY)
         is_open = is_open or (op_type == "NonZero" and varies)
         for dtype in dtypes:
             node.outputs.append(value := Value(self, dtype))
@@ -273,6 +282,51 @@ class Graph:
             value.tracked = tracked and dtype.is_floating_point and op_type not in _NOISE
         self.nodes.append(node)
         return node
+
+    def body(self, first_node: int, inputs: Sequence[Value], outputs: Sequence[Value]) -> Body:
+        """Those of the nodes from `first_node` on that a loop must repeat to give the outputs."""
+        inside, nodes = set(inputs), []
+        for node in self.nodes[first_node:]:
+            if node.outputs[0] in inside:
+                continue
+            if is_random(node) or not inside.isdisjoint(node.reads()):
+                nodes.append(node)
+                inside.update(node.outputs)
+        nodes = needed(nodes, outputs)
+        read = [*(value for node in nodes for value in node.reads()), *outputs]
+        captures = list(dict.fromkeys(value for value in read if value not in inside))
+        return Body(list(inputs), nodes, list(outputs), captures)
+
+    def _repeat(
+        self, op_type: str, inputs: Sequence[Any], attributes: dict[str, Any], body: Body
+    ) -> list[Value]:
+        dtypes = [value.dtype for value in body.outputs[op_type == "Loop" :]]
+        made = self.node(op_type, inputs, dtypes, attributes, body).outputs
+        for value in made:
+            value.varies |= any(map(is_random, body.nodes))
+        return made
+
+    def loop(
+        self,
+        first_node: int,
+        counter: tuple[Value, int, Value],
+        states: tuple[Sequence[Value], Sequence[Value]],
+        results: tuple[Sequence[Value], Sequence[Value]],
+    ) -> tuple[list[Value], list[Value]]:
+        """As `scan`, for trips that are counted. `counter` is the Identity node that a trip reads
+        as its number, the first number, and the end. `states` are those inside, and the first."""
+        number, start, end = counter
+        body = self.body(first_node, [number, *states[0]], [*results[0], *results[1]])
+        trip, goes_on = Value(self, torch.int64), Value(self, torch.bool)
+        counting = Node("Add", [trip, self.constant(start, torch.int64)], [number], {}, self.line)
+        body = Body(
+            [trip, goes_on, *states[0]],
+            [counting, *body.nodes],
+            [goes_on, *body.outputs],
+            body.captures,
+        )
+        made = self._repeat("Loop", [end - start if start else end, None, *states[1]], {}, body)
+        return made[: len(results[0])], made[len(results[0]) :]
 
     def scan(
         self,
@@ -287,27 +341,13 @@ class Graph:
         Each argument is a pair of states and of other tensors. `inner` are Identity nodes that the
         trip reads, `outer` the first states and whole sequences, and `results` what the trip gives.
         """
-        inputs, outputs = [*inner[0], *inner[1]], [*results[0], *results[1]]
-        inside, nodes = set(inputs), []
-        for node in self.nodes[first_node:]:
-            if node.outputs[0] in inside:
-                continue
-            if is_random(node) or not inside.isdisjoint(node.reads()):
-                nodes.append(node)
-                inside.update(node.outputs)
-        nodes = needed(nodes, outputs)
-        read = [*(value for node in nodes for value in node.reads()), *outputs]
-        captures = list(dict.fromkeys(value for value in read if value not in inside))
+        body = self.body(first_node, [*inner[0], *inner[1]], [*results[0], *results[1]])
         attributes: dict[str, Any] = {"num_scan_inputs": len(inner[1])}
         if reverse:
             attributes["scan_input_directions"] = [1] * len(inner[1])
         if reverse and results[1]:
             attributes["scan_output_directions"] = [1] * len(results[1])
-        body = Body(inputs, nodes, outputs, captures)
-        dtypes = [value.dtype for value in outputs]
-        made = self.node("Scan", [*outer[0], *outer[1]], dtypes, attributes, body).outputs
-        for value in made:
-            value.varies |= any(map(is_random, nodes))
+        made = self._repeat("Scan", [*outer[0], *outer[1]], attributes, body)
         return made[: len(results[0])], made[len(results[0]) :]
 
 

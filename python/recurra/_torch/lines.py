@@ -45,9 +45,9 @@ def user_line() -> Line:
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
 
-def asking_frame() -> FrameType:
+def asking_frame(innermost: FrameType | None = None) -> FrameType:
     """The innermost frame that is not the capture's own, be it the user's or PyTorch's."""
-    frame = sys._getframe(1)
+    frame = innermost or sys._getframe(1)
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
         frame = frame.f_back
     return frame

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -21,8 +22,10 @@ from recurra._core import Error
 from recurra._torch.arguments import argument_names, as_tensor, split_feeds
 from recurra._torch.capture import Capture, Output, Template, capture
 from recurra._torch.export import export
+from recurra._torch.functions import Functions
 from recurra._torch.graph import Graph, Value
 from recurra._torch.lines import refusal, user_line
+from recurra._torch.loops.looping import Looping
 from recurra._torch.programs import Program, Programs, as_array
 from recurra._torch.samples import ModuleReader
 from recurra._torch.surroundings import Surroundings
@@ -262,7 +265,7 @@ class ModuleEngine:
                 judged = _one_number(self._loss(outputs, own_target)), own_target
             return judged, outputs if shows else None
 
-        def build(surroundings: Surroundings, open: Collection[int]) -> Program:
+        def build(surroundings: Surroundings, open: Collection[int], rolls: bool) -> Program:
             self._follow()
             labels = argument_names(self._module, args, kwargs)
             trained = self.trainable if wanted is not None else []
@@ -276,6 +279,7 @@ class ModuleEngine:
                     surroundings,
                     lambda t: bool(wanted) or id(t) in tracked,
                     open=open,
+                    mode=functools.partial(Looping, surroundings) if rolls else Functions,
                 )
             return self._compile(made, leaves, labels, parts is not None, wanted, trained)
 

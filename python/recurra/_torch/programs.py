@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -25,8 +25,8 @@ _MOST_ARENA_BYTES = 1 << 30
 _MOST_SIGNATURES = 1 << 16
 # Each that does not fit a call costs a run to find out.
 _MOST_RIVALS = 4
-# So many open captures in a row that serve no other shape mean a Python loop over a size.
-_MOST_FUTILE_CAPTURES = 3
+# So many open captures in a row that serve no other shape mean that Python needs a size.
+_MOST_FUTILE_CAPTURES = 4
 _REPEATS_BEFORE_A_WARNING = 8
 
 
@@ -82,6 +82,10 @@ class Program:
             self.inputs[n] = self.arrays[n] = None
 
 
+_Builder: TypeAlias = Callable[[Surroundings, Collection[int], bool], Program]
+_Ran: TypeAlias = tuple[Program, NDArray[Any], list[NDArray[Any]]]
+
+
 @dataclasses.dataclass
 class _Family:
     """The calls that differ only in shapes and integers."""
@@ -91,6 +95,7 @@ class _Family:
     open: list[tuple[dict[int, Hashable], Program]] = dataclasses.field(default_factory=list)
     """Each with the integers that it has fixed."""
     futile: int = 0
+    rolls: bool = False
 
 
 @dataclasses.dataclass
@@ -127,12 +132,13 @@ class Programs:
         self,
         purpose: Hashable,
         arguments: Sequence[Any],
-        build: Callable[[Surroundings, Collection[int]], Program],
+        build: _Builder,
         execute: Callable[[Program], list[NDArray[Any]]],
     ) -> tuple[Program, list[NDArray[Any]]]:
         """Runs a program that fits the call, and gives its outputs.
 
-        `build` captures one for this `purpose`, with the arguments at some positions open.
+        `build` captures one for this `purpose`, with the arguments at some positions open, and with
+        Python's loops rolled up or not.
         """
         context = self._find_context()
         described = list(map(_describe, arguments))
@@ -162,9 +168,7 @@ class Programs:
                 *program.guard_lines[flags.argmin() - 1]
             )
 
-        program = self._build(context, family, own, build)
-        program.take_tensors(context.surroundings.tensors, self._on_move)
-        flags, *outputs = attempt(program)
+        program, flags, outputs = self._build(context, family, own, build, attempt)
         if not flags.all():
             raise refusal(
                 "what this line assumes does not hold of the values in the engine. Keep Python's "
@@ -210,25 +214,38 @@ class Programs:
         context: _Context,
         family: _Family,
         own: Sequence[Hashable],
-        build: Callable[[Surroundings, Collection[int]], Program],
-    ) -> Program:
-        """The first shapes get a graph of their own, and other ones a graph for all."""
+        build: _Builder,
+        attempt: Callable[[Program], list[NDArray[Any]]],
+    ) -> _Ran:
+        """Captures a program, and runs it for its guards and outputs.
+
+        The first shapes get a graph of their own, and other ones a graph for all. If that has
+        served no other, Python's loops are rolled up in the next.
+        """
+
+        def run(open: Collection[int], rolls: bool) -> _Ran:
+            program = build(context.surroundings, open, rolls)
+            program.take_tensors(context.surroundings.tensors, self._on_move)
+            flags, *outputs = attempt(program)
+            return program, flags, outputs
+
         family.changing |= {n for n, first in enumerate(family.first) if own[n] != first}
         if own == family.first or family.futile >= _MOST_FUTILE_CAPTURES:
             family.open *= family.futile < _MOST_FUTILE_CAPTURES
-            return build(context.surroundings, ())
-        shaped = {n for n, part in enumerate(own) if isinstance(part, torch.Size) and part}
+            return run((), False)
+        open = family.changing | {n for n, p in enumerate(own) if isinstance(p, torch.Size) and p}
+        family.rolls |= family.futile > 0
         family.futile += 1
-        try:
-            program = build(context.surroundings, family.changing | shaped)
-        except Exception:
-            # Some code takes nothing but a true int. A fault of the call's own comes again.
-            pass
-        else:
-            fixed = {n: part for n, part in enumerate(own) if n not in family.changing | shaped}
-            family.open = [(fixed, program), *family.open][: 2 * _MOST_RIVALS]
-            return program
-        return build(context.surroundings, ())
+        for rolls in [True, False] if family.rolls else [False]:
+            try:
+                program, flags, outputs = run(open, rolls)
+            except Exception:
+                continue  # Some code takes nothing but a true int. A call's own fault comes again.
+            if flags.all():
+                fixed = {n: part for n, part in enumerate(own) if n not in open}
+                family.open = [(fixed, program), *family.open][: 2 * _MOST_RIVALS]
+                return program, flags, outputs
+        return run((), False)
 
     def _keep(self, program: Program) -> None:
         self._by_age[program] = None

@@ -109,6 +109,8 @@ class Reach:
         self.generators: list[Any] = []
         self.iterators: list[str] = []
         """The names of those that the code may advance, whose state nothing shows."""
+        self.namespaces: list[dict[str, Any]] = []
+        """The globals of the user's functions."""
         self._names = {"__call__", "__getattr__", "__getitem__", "forward"}
         self._added_to, self._reads = set[str](), set[str]()
         self._seen: dict[object, object] = {}
@@ -206,6 +208,7 @@ class Reach:
             self._pending.append((getattr(function, "__wrapped__", None), ""))
             return
         uses = _uses(code)
+        self.namespaces.append(function.__globals__)
         self._names |= uses.names
         self._added_to |= uses.added_to
         self._reads |= uses.reads

@@ -21,7 +21,7 @@ from recurra._torch import rules
 from recurra._torch.aliases import Aliases, Owner, View, owner_of, storage_of
 from recurra._torch.graph import Graph, Value
 from recurra._torch.lines import refusal, user_line
-from recurra._torch.sizes import Size, current, decide, every, is_fixed, now, pin, pinned
+from recurra._torch.sizes import Size, current, decide, every, now, pin, pinned
 
 aten = torch.ops.aten
 _KEYS: Any = torch._C.DispatchKey
@@ -267,8 +267,7 @@ class Recorder(TorchDispatchMode):
             pinned(self.value(tensor), axis)
         for position, row in enumerate(result) if index is None else [(index, result)]:
             make = functools.partial(rules.select_row, self._notes, axis=axis, index=position)
-            is_row = is_fixed(position, now(position)) and position >= 0
-            self.aliases.add_view(row, held, make, row=(axis, position) if is_row else None)
+            self.aliases.add_view(row, held, make, row=(axis, position))
         return result
 
     def _apply(self, op: _Op, func: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

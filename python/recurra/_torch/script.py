@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from recurra._torch.functions import Functions, unrecorded
-from recurra._torch.loop import Step
+from recurra._torch.loops.scan import Step
 from recurra._torch.reach import PLAIN
 from recurra._torch.recorder import Recorder
 from recurra._torch.trees import Form, flatten, unflatten

@@ -56,7 +56,9 @@ class Surroundings:
     """All that can be reached from the roots, as it is now."""
 
     def __init__(self, roots: Iterable[object]) -> None:
-        reach = Reach(roots)
+        self.roots = list(roots)
+        reach = Reach(self.roots)
+        self.namespaces = reach.namespaces
         self.generators, self.tallies = reach.generators, reach.tallies
         self._iterators = reach.iterators
         self._slots = [place for place in reach.places if is_tensors(_at(place))]

@@ -107,6 +107,8 @@ class _Writer:
                 [Port(f"{inner}{side}:{n}", value) for n, value in enumerate(values)]
                 for side, values in (("in", body.inputs), ("out", body.outputs))
             ]
+            if op_type == "Loop":  # ONNX Runtime must be told that these are scalars.
+                ports[0][:2] = [port._replace(shape=()) for port in ports[0][:2]]
             graph = self.graph(body.nodes, ports[0], ports[1], ChainMap({}, names), inner)
             attributes = attributes | {"body": graph}
         for value in node.outputs:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recurra._core import Error
 from recurra._torch.functions import Functions, active, unrecorded
-from recurra._torch.loop import Step, record_scan, watch_python_state
+from recurra._torch.loops.scan import Step, record_scan, watch_python_state
 from recurra._torch.trees import Form, flatten, leaf_names, unflatten
 from recurra.nn._function import is_exporting, is_traced
 from recurra.nn._scan_function import run_scan

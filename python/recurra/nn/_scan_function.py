@@ -17,7 +17,7 @@ from torch import Tensor
 
 from recurra import _core
 from recurra._torch.graph import Graph, Node, Value, is_random
-from recurra._torch.loop import Step, record_scan, watch_python_state
+from recurra._torch.loops.scan import Step, record_scan, watch_python_state
 from recurra._torch.programs import as_array
 from recurra._torch.recorder import Recorder
 from recurra._torch.script import Script, ScriptWriter

@@ -171,7 +171,9 @@ def _padded(mode: str, call: Call, x: Value, *args: Any) -> list[Value]:
     *settings, batch_first = args
     order = [1, 0, 2] if batch_first else [0, 1, 2]
     # A layer that a Python loop calls step by step is spelled out, for the loop to be rolled up.
-    is_one_step = x.shape[order[0]] == 1 and not x.is_open
+    is_one_step = x.shape[order[0]] == 1 and (not x.is_open or x.graph.is_in_a_trip)
+    if is_one_step:
+        pinned(x, order[0])
     y, *final = _stack(mode, permute(x, order), None, is_one_step, *settings)
     return [permute(y, order), *final]
 

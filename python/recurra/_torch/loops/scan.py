@@ -53,20 +53,17 @@ def record_scan(
     with unrecorded():
         outer = [[recorder.operand(tensor) for tensor in part] for part in (states, sequences)]
         first_node, first_guard = len(graph.nodes), len(graph.guards)
-        earlier = aliases.versions()
+        earlier = aliases.versions(), aliases.known()
         index = graph.constant(-int(reverse), torch.int64)
-        old = [value.then("Identity") for value in outer[0]]
+        old = [value.as_state() for value in outer[0]]
         frames = [value.then("Gather", index).then("Identity") for value in outer[1]]
-        for value in old:
-            # Whatever it starts as, later trips compute it.
-            value.varies, value.tracked = True, value.dtype.is_floating_point
         given = [tensor.clone() for tensor in (*states, *(x[-int(reverse)] for x in sequences))]
         for tensor, value in zip(given, old + frames, strict=True):
             aliases.add_owner(tensor, value)
     new, ys = step(given[: len(old)], given[len(old) :])
     with unrecorded():
         results = [[recorder.value(tensor) for tensor in part] for part in (new, ys)]
-    if aliases.written_since(earlier):
+    if aliases.written_since(*earlier):
         raise refusal(
             "the step changes a tensor from outside in place, as a batch norm in training does, "
             "but Python runs it for one time step only. Carry that tensor in the state."
