@@ -25,6 +25,7 @@ struct Overdue : Cancelled {
 struct Deadline {
   Deadline(double seconds, TimeKind time_kind)
       : kind(time_kind),
+        length(seconds),
         earliest(elapsed_seconds() + seconds),
         computing_end(kind == TimeKind::kComputing ? thread_seconds() + seconds : 0),
         outer(std::exchange(innermost_deadline, this)) {}
@@ -41,6 +42,7 @@ struct Deadline {
   }
 
   TimeKind kind;
+  double length;
   double earliest;
   double computing_end;
   Deadline* outer;
@@ -65,6 +67,16 @@ void check_deadlines() {
     if (deadline->has_passed(now)) outermost = deadline;
   }
   if (outermost != nullptr) throw Overdue(outermost);
+}
+
+void check_time_for(std::int64_t bytes) {
+  // The pace of the slower ops, such as a sort, in memory that the system has yet to supply.
+  constexpr double kBytesPerSecond = 128 << 20;
+  const double seconds = static_cast<double>(bytes) / kBytesPerSecond;
+  for (Deadline* deadline = innermost_deadline; deadline != nullptr; deadline = deadline->outer) {
+    if (deadline->kind == TimeKind::kComputing && seconds > deadline->length)
+      throw Overdue(deadline);
+  }
 }
 
 NoDeadline::NoDeadline() noexcept : outer_(std::exchange(innermost_deadline, nullptr)) {}

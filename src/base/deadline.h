@@ -19,6 +19,10 @@ enum class TimeKind : std::uint8_t {
 /// The part of `check_interrupt` that looks at this thread's deadlines.
 void check_deadlines();
 
+/// Before work on a new block of memory, much of which goes without a check: ends the work at once
+/// if a limit on computing time is too short for a block of this size.
+void check_time_for(std::int64_t bytes);
+
 struct Deadline;
 
 /// While it lives, the deadlines around it do not apply on this thread.

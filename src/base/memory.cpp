@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/deadline.h"
 #include "base/error.h"
 #include "base/memory_account.h"
 
@@ -24,6 +25,7 @@ std::shared_ptr<void> allocate_aligned(std::int64_t bytes) {
   // pages cost TLB misses, and scatter the block unevenly over the sets of the L2 cache.
   constexpr std::int64_t kHugePageBytes = std::int64_t{2} << 20;
   const bool huge = bytes >= kHugePageBytes;
+  if (huge) check_time_for(bytes);
   const std::int64_t alignment = huge ? kHugePageBytes : kCacheLineBytes;
   // Aligning by hand keeps small blocks on malloc's fast path, which aligned_alloc leaves.
   std::size_t space = bytes + alignment;

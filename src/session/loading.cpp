@@ -19,7 +19,7 @@ void Loading::compile(const Model& model, FunctionRef<void()> passes) const {
                              ? max_seconds_
                              : 2 + std::floor(static_cast<double>(model.stored_bytes) / 250'000);
   if (finishes_within(seconds, TimeKind::kComputing, passes)) return;
-  fail("Loading has computed for more than ", seconds,
+  fail("Loading would compute for more than ", seconds,
        " s, which is the limit max_load_seconds. The model asks for much work on its constants: "
        "if you trust it, raise the limit.");
 }

@@ -66,13 +66,13 @@ def ones(name, *shape):
         {name} = ConstantOfShape<value = float[1] {{1}}>({name}_shape)"""
 
 
-PRODUCT = f"{ones('a', 8000, 8000)} c = MatMul(a, a)"
+PRODUCT = f"{ones('a', 2000, 2000)} a2 = MatMul(a, a) a4 = MatMul(a2, a2) c = MatMul(a4, a4)"
 HUGE_CONSTANTS = {
     "product": PRODUCT,
     "convolution": f"{ones('a', 1, 1, 2000, 2000)} {ones('w', 1, 1, 300, 300)} c = Conv(a, w)",
-    "pool": f"{ones('a', 1, 1, 4_000_000)} c = AveragePool<kernel_shape = [100000]>(a)",
-    "cell": f"""{ones("a", 20_000, 1, 1)} {ones("w", 1, 8192, 1)} {ones("r", 1, 8192, 2048)}
-        "", c = LSTM<hidden_size = 2048>(a, w, r)""",
+    "pool": f"{ones('a', 1, 1, 3_000_000)} c = AveragePool<kernel_shape = [100000]>(a)",
+    "cell": f"""{ones("a", 20_000, 1, 1)} {ones("w", 1, 4096, 1)} {ones("r", 1, 4096, 1024)}
+        "", c = LSTM<hidden_size = 1024>(a, w, r)""",
     "branch": f"""go = Cast<to = 9>(x) c = If(go) <
         then_branch = yes () => (p) {{ {PRODUCT.replace("c =", "p =")} }},
         else_branch = no () => (q) {{ q = Neg(x) }}>""",
@@ -83,9 +83,15 @@ HUGE_CONSTANTS = {
 def test_loading_is_bounded(work):
     model = parse_model(f"g (float x) => (y) {{ {work} y = Add(x, c) }}")
     with pytest.raises(
-        recurra.Error, match="more than 0.05 s, which is the limit max_load_seconds"
+        recurra.Error, match="more than 0.15 s, which is the limit max_load_seconds"
     ):
-        limited(model, max_load_seconds=0.05)
+        limited(model, max_load_seconds=0.15)
+
+
+def test_a_huge_constant_is_refused_before_it_is_made():
+    model = parse_model(f"g (float x) => (y) {{ {ones('a', 10**9)} c = Sin(a) y = Add(x, c) }}")
+    with pytest.raises(recurra.Error, match="max_load_seconds"):
+        limited(model, max_memory_bytes=MIB)
 
 
 def test_a_trainer_has_the_same_bounds():
@@ -95,7 +101,7 @@ def test_a_trainer_has_the_same_bounds():
     model.graph.output[0].name = "z"
     with pytest.raises(recurra.Error, match="max_load_seconds"):
         recurra.Trainer(
-            model, "mse", trainable=["gain"], limits=recurra.Limits(max_load_seconds=0.05)
+            model, "mse", trainable=["gain"], limits=recurra.Limits(max_load_seconds=0.15)
         )
     trainer = recurra.Trainer(
         lstm_model(64), "mse", limits=recurra.Limits(max_memory_bytes=4 * MIB)

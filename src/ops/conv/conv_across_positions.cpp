@@ -70,7 +70,7 @@ class PositionsStep : ConvBlocking {
         [&](int64_t tap) { return column_offset(tap); }, inputs, input_channel_stride(),
         reinterpret_cast<int64_t*>(scratch));
     for (int64_t index = begin; index < end; ++index) {
-      if (index % 16 == 15) check_interrupt();
+      if (index % 16 == 15 || depth_ > 4096) check_interrupt();
       run_block(args, index, scratch);
     }
   }
