@@ -37,15 +37,24 @@ class Concat final : public Op {
     const int axis = normalize_axis(axis_, ctx.view(0).rank());
     std::vector<Operand> parts;
     parts.reserve(ctx.input_count());
+    int first = 0;
     for (int index = 0; index < ctx.input_count(); ++index) {
       if (!ctx.has_input(index)) fail("input ", index, " is missing. Export the model again.");
       require_same_dtype(ctx, index, 0);
-      const Shape shape = parts.emplace_back(ctx.view(index)).shape;
+      const Operand part = ctx.view(index);
+      // As in ONNX Runtime, a part that adds nothing, such as a cache that has yet to be filled,
+      // need only have the rank of the others.
+      if (index > 0 && part.rank() == parts[0].rank()) {
+        if (part.shape[axis] == 0) continue;
+        if (parts[0].shape[axis] == 0) parts.clear();
+      }
+      if (parts.empty()) first = index;
+      parts.push_back(part);
       Shape expected = parts[0].shape;
-      if (shape.rank() == expected.rank()) expected[axis] = shape[axis];
-      if (shape != expected) {
-        fail(ctx.input_name(0), " (shape ", parts[0].shape, ") and ", ctx.input_name(index),
-             " (shape ", shape, ") may differ only along axis ", axis,
+      if (part.rank() == expected.rank()) expected[axis] = part.shape[axis];
+      if (part.shape != expected) {
+        fail(ctx.input_name(first), " (shape ", parts[0].shape, ") and ", ctx.input_name(index),
+             " (shape ", part.shape, ") may differ only along axis ", axis,
              ". Check the shapes fed against those the model expects.");
       }
     }
@@ -58,7 +67,7 @@ class Concat final : public Op {
     int64_t start = 0;
     for (int index = 0; index < gradients.input_count(); ++index) {
       const int64_t size = gradients.input(index).shape[axis];
-      gradients.set(index, whole.sliced(axis, start, size));
+      if (size != 0) gradients.set(index, whole.sliced(axis, start, size));
       start += size;
     }
   }
