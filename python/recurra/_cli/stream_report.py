@@ -23,17 +23,17 @@ def _call(**options: object) -> str:
 
 def _candidates(inputs: list[TensorInfo], *, is_open: bool) -> Iterator[dict[str, int]]:
     """Each axis of the first input that has any, with the other inputs' axes that match it."""
-    first = next((info for info in inputs if set(info.shape) - {1}), None)
-    for axis, dim in enumerate(first.shape if first else ()):
-        if dim == 1 or isinstance(dim, int) == is_open:
-            continue
-        axes = {first.name: axis} if first else {}
-        for info in inputs:
-            if isinstance(dim, str) and dim in info.shape:
-                axes.setdefault(info.name, info.shape.index(dim))
-            elif info.shape[axis : axis + 1] == [dim] and len(info.shape) > 1:
-                axes.setdefault(info.name, axis)
-        yield axes
+    for first in [info for info in inputs if set(info.shape) - {1}][:1]:
+        for axis, dim in enumerate(first.shape):
+            if dim == 1 or isinstance(dim, int) == is_open or "batch" in str(dim).lower():
+                continue
+            axes = {first.name: axis}
+            for info in inputs:
+                if isinstance(dim, str) and dim in info.shape:
+                    axes.setdefault(info.name, info.shape.index(dim))
+                elif info.shape[axis : axis + 1] == [dim] and len(info.shape) > 1:
+                    axes.setdefault(info.name, axis)
+            yield axes
 
 
 class _Trial:
@@ -75,23 +75,29 @@ def describe_streaming(
 ) -> list[str]:
     """Lines for `recurra inspect`. `pairs` are the likely state; inputs not `given` are made up."""
     trial = _Trial(session, pairs, given, limits)
-    ways, refusals = [], []
+    ways: list[str] = []
+    refusals: list[str] = []
     # A fixed size may be the length of an export, unless the model was made for streaming.
     for is_open in (True,) if pairs else (True, False):
+        notes = []
         for axes in _candidates(trial.inputs, is_open=is_open):
             name, axis = next(iter(axes.items()))
             place = f"axis {axis} of {quote(name)}"
             try:
                 carried = trial.carried(axes)
             except Error as error:
-                refusals.append(f"Not along {place}: {error}")
+                notes.append(f"Not along {place}: {error}")
                 continue
             if carried - set(pairs.values()):
                 ways += [f"Yes, along {place}:", f"  {_call(state=pairs, time_axes=axes)}"]
             elif not pairs:
-                refusals.append(f"Along {place} it has nothing to carry: run any part by itself.")
+                notes.append(f"Along {place} it has nothing to carry: run any part by itself.")
         if ways:
             return ways
+        refusals = refusals or notes
     if pairs:
-        return ["Yes, by its own state, if the pairs above are right:", f"  {_call(state=pairs)}"]
+        return [
+            "Yes, if it was exported for that and the pairs above are its state:",
+            f"  {_call(state=pairs)}",
+        ]
     return ["No.", *refusals] if refusals else ["No: no input has an axis that could be time."]
