@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "bindings.h"
 #include "files.h"
+#include "session/known_shapes.h"
 #include "text.h"
 #include "training/reference_sessions.h"
 
@@ -109,6 +110,17 @@ nb::list default_inputs(const Session& session) {
   return names;
 }
 
+nb::dict fixed_shapes(const Session& session) {
+  const auto find = [&] {
+    const EngineCall call;
+    return fixed_output_shapes(session);
+  };
+  nb::dict shapes;
+  for (const auto& [name, shape] : find())
+    shapes[to_text(name)] = std::vector<int64_t>(shape.begin(), shape.end());
+  return shapes;
+}
+
 void bind_options(nb::module_& module) {
   nb::enum_<Precision>(module, "Precision")
       .value("FP32", Precision::kFp32)
@@ -174,6 +186,9 @@ void bind_session(nb::module_& module) {
       .def("run", &run, "names"_a.none(), "feeds"_a.none(), "flag"_a = nb::none(),
            nb::sig("def run(self, names: object, feeds: object, flag: CancelFlag | None = None) "
                    "-> list[typing.Any]"))
+      .def("fixed_output_shapes", &fixed_shapes,
+           nb::sig("def fixed_output_shapes(self) -> dict[str, list[int]]"))
+      .def("short_constants", [](const Session& self) { return to_arrays(short_constants(self)); })
       .def_prop_ro("metadata", &describe_metadata,
                    nb::sig("def metadata(self) -> dict[str, typing.Any]"))
       .def_prop_ro("default_inputs", &default_inputs,

@@ -97,6 +97,16 @@ def test_output_shapes_are_inferred_and_merged(ort):
 
 
 @on_both
+def test_output_shapes_follow_from_computed_sizes(ort):
+    padded = """g (float[N, 3] x) => (float[A, B] y) {
+        half = Constant<value_ints = [0, 2]>()  both = Concat<axis = 0>(half, half)
+        pads = Abs(both)  y = Pad(x, pads) }"""
+    fixed = """g (float[2, 3] x) => (float[A, B] y, int64[C, D] z) {
+        size = Shape(x)  more = Max(size, size)  y = Tile(x, more)  z = NonZero(y) }"""
+    return [described(ort.InferenceSession(serialized(g)).get_outputs()) for g in (padded, fixed)]
+
+
+@on_both
 def test_feeds_in_every_form(ort):
     session = ort.InferenceSession(ADDER)
     return [

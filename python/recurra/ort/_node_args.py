@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
@@ -12,7 +13,7 @@ from recurra.ort._model import Model, tensors_of
 from recurra.ort._values import DTYPES
 
 if TYPE_CHECKING:
-    from onnx import ValueInfoProto
+    from onnx import GraphProto, ValueInfoProto
 
 Dims: TypeAlias = list[int | str | None]
 
@@ -66,7 +67,18 @@ def _merge(declared: Dims | None, inferred: Dims | None) -> Dims:
     return [b if isinstance(b, int) or a is None else a for a, b in pairs]
 
 
-def _infer_outputs(model: Model) -> dict[str, tuple[str, Dims]]:
+def _fold_constants(graph: GraphProto, engine: _core.Session) -> None:
+    """ONNX's inference reads pads and sizes only from constants, and computes none."""
+    from onnx import helper, numpy_helper
+
+    constants = engine.short_constants()
+    for node in graph.node:
+        if len(node.output) == 1 and node.output[0] in constants:
+            value = numpy_helper.from_array(constants[node.output[0]])
+            node.CopyFrom(helper.make_node("Constant", [], list(node.output), value=value))
+
+
+def _infer_outputs(engine: _core.Session, model: Model) -> dict[str, tuple[str, Dims]]:
     """Empty if that cannot be done."""
     from onnx import checker, shape_inference
 
@@ -77,6 +89,7 @@ def _infer_outputs(model: Model) -> dict[str, tuple[str, Dims]]:
         if tensor.data_type not in (6, 7) and tensor.ByteSize() > 1024:  # No shape is among them.
             tensor.ClearField("raw_data")
     graph = proto.graph
+    _fold_constants(graph, engine)
     declared = {info.name: _dims_of(info) for info in graph.output}
     given = [*graph.input, *graph.output, *graph.value_info]
     names = {dim for info in given for dim in _dims_of(info) or ()}
@@ -87,9 +100,13 @@ def _infer_outputs(model: Model) -> dict[str, tuple[str, Dims]]:
         outputs = shape_inference.infer_shapes(proto, data_prop=True).graph.output
     except (shape_inference.InferenceError, checker.ValidationError):
         return {}
-    found = {}
+    found, planned = {}, {}
+    with contextlib.suppress(_core.Error):  # The first call reports it.
+        planned = engine.fixed_output_shapes()
     for info in outputs:
-        dims = _dims_of(info)
+        dims = (
+            list[int | str | None](planned[info.name]) if info.name in planned else _dims_of(info)
+        )
         if dims is not None:  # Inference makes up names for what it does not know.
             dims = [dim if isinstance(dim, int) or dim in names else None for dim in dims]
         found[info.name] = _type_of(info), _merge(declared[info.name], dims)
@@ -102,7 +119,7 @@ def describe_inputs(engine: _core.Session) -> list[NodeArg]:
 
 def describe_outputs(engine: _core.Session, model: Model) -> list[NodeArg]:
     """Most programs read only the names, so the shapes are inferred when one is asked for."""
-    inferred = functools.cache(functools.partial(_infer_outputs, model))
+    inferred = functools.cache(functools.partial(_infer_outputs, engine, model))
 
     def find(info: _core.TensorInfo) -> tuple[str, Dims]:
         return inferred().get(info.name) or _declared(info)
