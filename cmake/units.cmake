@@ -6,7 +6,7 @@ option(RECURRA_UNITY "Compile neighbouring files as one unit" ON)
 
 # What these folders do is done once for a model, not on each call or for each new shape. At -O1
 # they compile in a quarter less time.
-set(RECURRA_LOADING "^src_(onnx.*|passes|passes_(fusion|loops.*|streaming)|training_weights)$")
+set(RECURRA_LOADING "^src_(onnx.*|passes|passes_(fusion|loops.*|quantization|streaming)|training_weights)$")
 
 # More `files_per_unit` make the whole build faster, and a change to one file slower.
 function(recurra_compile_in_units target files_per_unit)

@@ -25,6 +25,7 @@ _KERNEL_TESTS = (
     "tests/cells",
     "tests/conv",
     "tests/product",
+    "tests/quantization/test_integer_kernels.py",
     "tests/window",
     "tests/math",
     "tests/tensor",

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <cstring>
 #include <utility>
 
 #include "base/locks.h"
@@ -73,6 +74,11 @@ StridedCopy::Block StridedCopy::choose_block(int64_t element_bytes) {
     inner.size = row_bytes;
     return row_bytes >= kLongRowBytes ? table.long_rows
                                       : table.rows[std::min(floor_log2(row_bytes) - 2, 4)];
+  }
+  if (dense_target && element_bytes == 1 && inner.from_stride_bytes == 0 && outer.size == 1) {
+    return [](const void* from, void* to, const Axis* axes) {
+      std::memset(to, *static_cast<const char*>(from), axes[kBlockRank - 1].size);
+    };
   }
   if (dense_target && element_bytes == kWordBytes) {
     if (inner.from_stride_bytes == 0 && inner.size >= 4) return table.fill[inner.size >= 8 ? 1 : 0];

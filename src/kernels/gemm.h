@@ -23,6 +23,12 @@ struct Panels {
   std::int64_t group_stride;
 };
 
+/// The 256 numbers scale * (byte - zero), where `zero` is a byte too.
+struct ByteGrid {
+  float scale;
+  float zero;
+};
+
 /// c = start + a * b, where a is [rows, depth] and b is [depth, columns]. Every tile sums in the
 /// same order, so a row's result does not depend on the rows beside it.
 template <class T>
@@ -39,6 +45,8 @@ struct Product {
   Matrix<T> start = {};
   /// Walk the columns from the last, to reuse what the previous product left in the cache.
   bool backwards = false;
+  /// What the int8 kernels round a to. Null gives each row the grid that spans it.
+  const ByteGrid* grid = nullptr;
 };
 
 /// `count` products of one row each, all with a b of their own: row i of c is row i of start, plus

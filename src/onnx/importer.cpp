@@ -27,6 +27,18 @@ void refuse_saved_outputs(const Node& node, const NodeProto& proto) {
   }
 }
 
+// The names that anything but DequantizeLinear reads. Other weights of 4 bits lose nothing as
+// bytes.
+std::unordered_set<Bytes> read_as_they_are(const GraphProto& graph) {
+  std::unordered_set<Bytes> names;
+  for (const ValueInfoProto& output : graph.outputs) names.insert(output.name);
+  for (const NodeProto& node : graph.nodes) {
+    if (node.op_type != "DequantizeLinear") names.insert(node.inputs.begin(), node.inputs.end());
+    names.insert(node.captures.begin(), node.captures.end());
+  }
+  return names;
+}
+
 class Importer {
  public:
   Importer(const ModelProto& model, TensorReader& tensors, const Limits& limits)
@@ -88,14 +100,19 @@ class Importer {
   void add_inputs(const GraphProto& proto, Scope& scope) {
     Graph& graph = *scope.graph;
     graph.name = proto.name;
+    std::optional<std::unordered_set<Bytes>> exact;
     for (const InitializerProto& initializer : proto.initializers) {
       if (initializer.name.empty()) fail("an initializer has no name. Export the model again.");
       charge(scope, 1, initializer.name.size());
       const ValueId value = define_constant(initializer.name, initializer.message, scope);
       graph.values[value].is_initializer = true;
       const auto decode = [&]() -> Attribute {
-        return initializer.is_sparse ? tensors_->sparse(initializer.message)
-                                     : tensors_->dense(initializer.message);
+        if (initializer.is_sparse) return tensors_->sparse(initializer.message);
+        if (TensorHeader(initializer.message).holds_nibbles()) {
+          if (!exact) exact = read_as_they_are(proto);
+          if (!exact->contains(initializer.name)) return tensors_->widened(initializer.message);
+        }
+        return tensors_->dense(initializer.message);
       };
       at([&] { return message("initializer ", quote(initializer.name)); },
          [&] {

@@ -8,6 +8,9 @@
 namespace recurra::onnx {
 namespace {
 
+constexpr int64_t kUint4Code = 21;
+constexpr int64_t kInt4Code = 22;
+
 // The repeated field that holds a type's elements when `raw_data` does not.
 struct TypedField {
   int number;
@@ -118,6 +121,10 @@ TensorHeader::TensorHeader(Bytes message) {
   }
 }
 
+bool TensorHeader::holds_nibbles() const {
+  return !is_external && (element_type == kUint4Code || element_type == kInt4Code);
+}
+
 TensorReader::TensorReader(const std::filesystem::path& model_path, const Limits& limits)
     : limits_(limits), external_data_(model_path, limits) {}
 
@@ -144,6 +151,21 @@ Tensor TensorReader::dense(Bytes message) {
     }
   }
   if (header.is_external) external_tensors_[message.data()] = tensor;
+  return tensor;
+}
+
+Tensor TensorReader::widened(Bytes message) const {
+  const TensorHeader header(message);
+  const DType dtype = header.element_type == kInt4Code ? DType::kInt8 : DType::kUint8;
+  const Shape shape = checked_shape(header.dims, dtype);
+  const int64_t count = shape.elements();
+  const Tensor pairs = decode(message, DType::kUint8, {count / 2 + count % 2});
+  const auto* const from = pairs.data<std::uint8_t>();
+  const int sign = dtype == DType::kInt8 ? 8 : 0;
+  Tensor tensor(dtype, shape);
+  auto* const to = static_cast<std::uint8_t*>(tensor.raw());
+  for (int64_t i = 0; i < count; ++i)
+    to[i] = static_cast<std::uint8_t>(((from[i / 2] >> i % 2 * 4 & 15) ^ sign) - sign);
   return tensor;
 }
 

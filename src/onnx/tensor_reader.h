@@ -23,6 +23,9 @@ DType supported_dtype(int64_t code);
 struct TensorHeader {
   explicit TensorHeader(Bytes message);
 
+  /// Whether it is of uint4 or int4, and the message holds its elements.
+  bool holds_nibbles() const;
+
   std::vector<int64_t> dims;
   int64_t element_type = 0;
   bool is_external = false;
@@ -39,6 +42,8 @@ class TensorReader {
 
   /// A TensorProto, in any of its encodings.
   Tensor dense(Bytes message);
+  /// One that `holds_nibbles`, with a byte for each.
+  Tensor widened(Bytes message) const;
   /// A SparseTensorProto.
   Tensor sparse(Bytes message);
 

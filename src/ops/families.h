@@ -10,6 +10,7 @@ void add_control_family(OpTable& table);
 void add_conv_family(OpTable& table);
 void add_product_family(OpTable& table);
 void add_signal_family(OpTable& table);
+void add_quantized_family(OpTable& table);
 void add_window_family(OpTable& table);
 void add_math_family(OpTable& table);
 void add_tensor_family(OpTable& table);

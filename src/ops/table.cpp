@@ -15,6 +15,7 @@ OpTable collect_rows() {
   add_conv_family(table);
   add_product_family(table);
   add_signal_family(table);
+  add_quantized_family(table);
   add_window_family(table);
   add_math_family(table);
   add_tensor_family(table);

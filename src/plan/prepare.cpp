@@ -8,6 +8,7 @@
 #include "passes/fusion/stack_cells.h"
 #include "passes/loops/forms/forms.h"
 #include "passes/node_kind.h"
+#include "passes/quantization/quantization.h"
 #include "passes/simplify.h"
 #include "plan/executor.h"
 #include "plan/planner.h"
@@ -34,7 +35,13 @@ forms::Oracle make_oracle(Settings settings) {
 
 void simplify(Graph& graph, const Settings& settings) {
   require_ops(graph);
-  simplify(graph, make_oracle(settings).evaluate);
+  const Evaluator folder = make_oracle(settings).evaluate;
+  if (!is_quantized(graph) || backward_begin(graph) < std::ssize(graph.nodes))
+    return simplify(graph, folder);
+  do {
+    hold_integer_weights(graph);
+    simplify(graph, folder);
+  } while (lift_integer_products(graph));
 }
 
 void prepare(Graph& graph, const Settings& settings, const Preparation& how) {
@@ -66,6 +73,10 @@ bool roll_up_for_stream(Graph& graph, int64_t frames, const Settings& settings) 
 void optimize_for_inference(Graph& graph, const Settings& settings, bool before_outline) {
   // The fusions may then trust each node's attributes and arity.
   const Program checked(graph, settings);
+  if (is_quantized(graph)) {
+    apply_innermost_first(graph, &fuse_integer_products);
+    simplify(graph, make_oracle(settings).evaluate);
+  }
   for (const auto pass : {&fuse_linear, &fuse_elementwise}) {
     apply_innermost_first(graph, pass);
     // A fusion leaves behind nodes and weights that nothing reads any more.

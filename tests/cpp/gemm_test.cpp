@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <random>
@@ -100,6 +101,62 @@ TEST(Gemm, Bf16) {
 TEST(Gemm, Int8) {
   const auto& table = kernels<NarrowGemmKernels>();
   check_narrow(Precision::kInt8, "int8", table.int8, table.int8_dot, 2e-2);
+}
+
+// Both factors are mostly at the ends of their ranges, where sums of 16 bits would saturate.
+void check_integers(const IntegerGemm& integers, int most_weight) {
+  constexpr int64_t kRows = 7;
+  constexpr int64_t kRun = 75;
+  constexpr int64_t kDepth = 2 * kRun;
+  constexpr int64_t kColumns = 83;
+  std::mt19937 random(1);
+  const auto draw = [&](int64_t count, int most) {
+    std::vector<std::uint8_t> bytes(count);
+    for (auto& byte : bytes) byte = std::clamp(static_cast<int>(random() % 768) - 256, 0, most);
+    return bytes;
+  };
+  const std::vector<std::uint8_t> a = draw(kRows * kDepth, 255);
+  const std::vector<std::uint8_t> b = draw(kDepth * kColumns, most_weight);
+  const std::vector<float> scales(kColumns, 2);
+  const std::vector<int32_t> zeros(kColumns, 50);
+  const ByteGrid grid{0.25F, 9};
+  std::vector<float> packed(integers.gemm.packed_elements(kDepth, kColumns));
+  integers.pack({{b.data(), kColumns, 1}, false, scales.data(), zeros.data()}, kDepth, kColumns,
+                packed.data());
+  std::vector<float> real(a.size());
+  std::ranges::transform(a, real.begin(), [&](float byte) { return (byte - 9) * grid.scale; });
+  std::vector<float> wanted(kRows * kColumns);
+  std::vector<int64_t> starts(kRows);
+  for (int64_t i = 0; i < kRows; ++i) {
+    starts[i] = i * kDepth;
+    for (int64_t j = 0; j < kColumns; ++j) {
+      int sum = 0;
+      for (int64_t k = 0; k < kDepth; ++k)
+        sum += (a[i * kDepth + k] - 9) * (b[k * kColumns + j] - 50);
+      wanted[i * kColumns + j] = static_cast<float>(sum) / 2;
+    }
+  }
+  std::vector<float> c(wanted.size());
+  const Product<float> product{.rows = kRows,
+                               .columns = kColumns,
+                               .depth = kDepth,
+                               .a = {real.data(), kDepth, 1},
+                               .b = integers.gemm.panels(packed.data(), kDepth),
+                               .c = c.data(),
+                               .c_row_stride = kColumns,
+                               .grid = &grid};
+  integers.gemm.multiply(product);
+  EXPECT_EQ(c, wanted);
+  std::ranges::fill(c, 0);
+  const int64_t runs[] = {0, kRun};
+  integers.multiply_windows(product, {a.data(), starts.data(), runs, kRun});
+  EXPECT_EQ(c, wanted);
+}
+
+TEST(Gemm, IntegersOfAFileAreExact) {
+  check_integers(kernels<IntegerKernels>().seven_bits, 128);
+  check_integers(kernels<IntegerKernels>().eight_bits, 255);
+  check_integers(integer_gemm(false), 255);
 }
 
 }  // namespace

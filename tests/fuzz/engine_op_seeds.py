@@ -39,6 +39,18 @@ BODIES = [
         x, "", "", "", w12x5, w12x2, w12, v12, w2x3, u12x5, u12x2, u12, v12, u2x3)""",
     """r = Reshape(x, {8,5})
         y, h = recurra.TorchCell<mode="GRU">(r, {3,3,2}, w1x3x2, "", w6x5, w6x2)""",
+    *(
+        f"r, s, z = recurra.DynamicRound(x) q = QuantizeLinear({w}, {{{{.01}}}}) y = recurra.{op}"
+        for w, op in [
+            ("w4x5", "IntegerWeights(q, s, z)"),
+            ("w5x9", "IntegerMatMul(r, q, v9, s, z, {{.01}}, z)"),
+            ("w6x4x3", "IntegerConv<pads=[1,0], seven_bits=1>(x, q, v6x1, s, z, w6x1x1, z)"),
+            *(
+                (f"w1x{5 * gates}x5", f'Integer{cell}(x, q, q, "", "", "", "", "", s, z, s, z, s)')
+                for cell, gates in [("LSTM", 4), ("GRU", 3), ("RNN", 1)]
+            ),
+        ]
+    ),
 ]
 
 

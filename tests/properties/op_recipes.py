@@ -472,6 +472,8 @@ def dft(g, op):
     inverse, onesided = g.flag(), g.flag()
     x = signal(g, (2, 3), 1 + inverse if onesided else g.between(1, 2))
     axis, length = g.between(1, x.rank - 2), g.choose(None, np.int64(g.between(2, 23)))
+    if inverse and onesided and length is not None and length // 2 >= x.shape[axis]:
+        raise Unsuitable  # ONNX Runtime does not fill a short spectrum up with zeros.
     axis = axis if g.opset < 20 else np.int64(axis)
     g.add(op, x, dft_length=length, axis=axis, inverse=inverse, onesided=onesided)
 
@@ -529,3 +531,44 @@ def control(g, op):
         g.add(
             op, start, x, outputs=2, body=scan, num_scan_inputs=1, scan_input_directions=[g.flag()]
         )
+
+
+# Quantised ops.
+
+
+def bytes_like(g, dtype, *shape):
+    return g.leaf(g.rng.integers(0, 4, shape).astype(dtype), fed=False)
+
+
+def quantized(g, x, dtype):
+    """The integers of x, and the scale and the zero point that they have."""
+    axis = g.between(0, x.rank - 1) if x.rank and g.opset >= 13 and g.flag() else None
+    shape = () if axis is None else (x.shape[axis],)
+    grid = g.leaf(np.float32(g.rng.uniform(0.3, 0.9, shape)), False), bytes_like(g, dtype, *shape)
+    return g.add("QuantizeLinear", x, *grid, axis=axis), grid, axis
+
+
+@recipe("QuantizeLinear DequantizeLinear")
+def rounding(g, op):
+    integers, grid, axis = quantized(g, g.pick(), g.choose(np.uint8, np.int8))
+    if op == "DequantizeLinear":
+        g.add(op, integers, *grid, axis=axis)
+
+
+@recipe("DynamicQuantizeLinear")
+def dynamic_rounding(g, op):
+    g.add(op, g.pick(), outputs=3)
+    # The scale is float32 in a widened graph too, and has no gradient.
+    del g.values[-2], g.results[-2]
+
+
+@recipe("MatMulInteger ConvInteger")
+def integer_product(g, op):
+    x = g.pick(rank=(2, 4) if op == "MatMulInteger" else (3, 4))
+    columns = g.choose(1, 3, 9)
+    taps = (g.between(1, size) for size in x.shape[2:])
+    shape = (x.shape[-1], columns) if op == "MatMulInteger" else (columns, x.shape[1], *taps)
+    zeros = [bytes_like(g, np.uint8) for _ in range(2)]
+    sums = g.add(op, quantized(g, x, np.uint8)[0], bytes_like(g, np.uint8, *shape), *zeros)
+    if g.flag():
+        g.add("Cast", sums, to=TensorProto.FLOAT)

@@ -24,6 +24,7 @@ NODES = 14
 GRAPHS = int(os.environ.get("RECURRA_GRAPHS", len(OPS)))
 # From this input on, an op has no gradient by design; nor has the exponent of a negative number.
 FIXED_FROM = {"BatchNormalization": 3, "OneHot": 0, "Pow": 1, "Resize": 1, "Upsample": 1}
+FIXED_FROM |= {"DequantizeLinear": 1}
 FIXED_FROM |= {"MelWeightMatrix": 0}
 TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 

@@ -9,6 +9,8 @@ OPS = [op for op in _core.op_table() if not op.internal]
 # Their float inputs, if they have any, only say what to generate.
 GENERATORS = {"Constant", "ConstantOfShape", "EyeLike", "MelWeightMatrix", "OneHot", "Range"}
 GENERATORS |= {"Bernoulli", "RandomNormalLike", "RandomUniformLike"}
+# Their floats meet only through integers, or describe the grid of those.
+GENERATORS |= {"DequantizeLinear", "DynamicQuantizeLinear"}
 # Inputs that ONNX calls differentiable, but that PyTorch does not differentiate either.
 STATISTICS = {("BatchNormalization", "input_mean"), ("BatchNormalization", "input_var")}
 

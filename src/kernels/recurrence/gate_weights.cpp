@@ -33,8 +33,9 @@ void GateWeights<T>::apply(Matrix<T> x, int64_t rows, GateBlock block, const T* 
   for (int64_t index = 0; index < products; ++index) {
     const int64_t gate = block.first_gate + (backwards ? products - 1 - index : index);
     const int64_t column = gate * padded + block.begin;
-    Product<T> p{rows,     block.end - block.begin, features, x, {}, out + column, out_stride, {},
-                 backwards};
+    Product<T> p{
+        rows, block.end - block.begin, features, x, {}, out + column, out_stride, {}, backwards,
+        grid};
     if (bias != nullptr) p.start = {bias + column, 0, 1};
     if (form == Form::kPlain) {
       gemm->multiply_unpacked(p, {data + (gate * units + block.begin) * features, 1, features});

@@ -31,6 +31,8 @@ struct GateWeights {
   int64_t units = 0;
   int64_t features = 0;
   int64_t padded = 0;
+  /// As in Product.
+  const ByteGrid* grid = nullptr;
 
   int64_t packed_elements() const;
   /// Lays out plain weights in `form`.

@@ -29,6 +29,14 @@ void convert_truths(const void* from, void* to, int64_t count) {
   map(static_cast<const From*>(from), static_cast<To*>(to), count, [](From x) { return x != 0; });
 }
 
+template <class Byte, int kLeast>
+void saturate_to_bytes(const void* from, void* to, int64_t count) {
+  map(static_cast<const float*>(from), static_cast<Byte*>(to), count, [](float x) {
+    const float number = x == x ? x : 0;  // NOLINT(misc-redundant-expression): NaN becomes 0
+    return static_cast<int32_t>(at_most<float>(at_least<float>(number, kLeast), kLeast + 255));
+  });
+}
+
 #if defined(__F16C__)
 /// Runs `block` on eight elements at a time.
 template <class From, class To, class Block>
@@ -70,6 +78,10 @@ ConvertKernel find_convert_kernel(DType from, DType to) {
   if (from == kInt64 && to == kBool) return convert_truths<int64_t, uint8_t>;
   if (from == kInt32 && to == kInt64) return convert_numbers<int32_t, int64_t>;
   if (from == kInt64 && to == kInt32) return convert_numbers<int64_t, int32_t>;
+  if (from == kUint8 && to == kFloat32) return convert_numbers<uint8_t, float>;
+  if (from == kInt8 && to == kFloat32) return convert_numbers<std::int8_t, float>;
+  if (from == kFloat32 && to == kUint8) return saturate_to_bytes<uint8_t, 0>;
+  if (from == kFloat32 && to == kInt8) return saturate_to_bytes<std::int8_t, -128>;
   if (from == kFloat16 && to == kFloat32) return kWidenHalves;
   if (from == kFloat32 && to == kFloat16) return kNarrowToHalves;
   return nullptr;

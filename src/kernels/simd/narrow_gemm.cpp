@@ -1,11 +1,11 @@
 #include "kernels/narrow_gemm.h"
 
-#include "kernels/simd/narrow_formats.h"
+#include "kernels/simd/int8_formats.h"
 
 namespace recurra::RECURRA_ISA {
 namespace {
 
-// The depth is cut into blocks of this much, each with its own scales. A group of columns is its
+// The depth is cut into blocks of this much, each with its own trailer. A group of columns is its
 // blocks in order: each block's words, then its trailer.
 constexpr int64_t kDepth = 512;
 
@@ -24,17 +24,30 @@ int64_t words_per_group(int64_t depth) {
   return odd_lines<int32_t>(words);
 }
 
-template <class Format>
-void pack(Matrix<float> b, int64_t depth, int64_t columns, float* packed) {
+// Calls block(column, first depth, depths, words) for each block of each column.
+template <class Format, class Block>
+void pack_blocks(int64_t depth, int64_t columns, float* packed, const Block& block) {
   const int64_t stride = words_per_group<Format>(depth);
   __builtin_memset(packed, 0, ceil_div(columns, kLanes) * stride * sizeof(float));
   for (int64_t column = 0; column < columns; ++column) {
     Word* to = reinterpret_cast<Word*>(packed) + column / kLanes * stride + column % kLanes;
-    for (int64_t k = 0; k < depth; k += kDepth, to += kBlockStride<Format>) {
-      Format::pack_column(b.data + k * b.row_stride + column * b.column_stride, b.row_stride,
-                          at_most(depth - k, kDepth), to);
-    }
+    for (int64_t k = 0; k < depth; k += kDepth, to += kBlockStride<Format>)
+      block(column, k, at_most(depth - k, kDepth), to);
   }
+}
+
+template <class Format>
+void pack(Matrix<float> b, int64_t depth, int64_t columns, float* packed) {
+  pack_blocks<Format>(depth, columns, packed, [&](int64_t j, int64_t k, int64_t count, Word* to) {
+    Format::pack_column(b.data + k * b.row_stride + j * b.column_stride, b.row_stride, count, to);
+  });
+}
+
+template <class Format>
+void pack_integers(const IntegerMatrix& b, int64_t depth, int64_t columns, float* packed) {
+  pack_blocks<Format>(depth, columns, packed, [&](int64_t j, int64_t k, int64_t count, Word* to) {
+    Format::pack_integers(b, j, k, count, to);
+  });
 }
 
 // A converted row's words, with room for the vector that ends it.
@@ -150,12 +163,21 @@ void multiply_block(const NarrowTile& all, int64_t rows, bool backwards) {
   }
 }
 
-template <class Format>
-void multiply(const Product<float>& p) {
+// Some rows of a, one block of their depth, and where that goes.
+struct RowBlock {
+  int64_t top;
+  int64_t rows;
+  int64_t first;
+  int64_t depth;
+  Word* words;
+  RowScale* scales;
+};
+
+template <class Format, class Convert>
+void multiply_converted(const Product<float>& p, const Convert& convert) {
   constexpr int64_t kRows = (14 << 10) / kRowStride<Format> / 12 * 12;
   alignas(64) int32_t converted[kRows * kRowStride<Format>];
   RowScale scales[kRows];
-  float gathered[kDepth];
   for (int64_t top = 0; top < p.rows; top += kRows) {
     const int64_t rows = at_most(p.rows - top, kRows);
     NarrowTile tile{converted,
@@ -170,20 +192,60 @@ void multiply(const Product<float>& p) {
     if (p.start.data != nullptr) tile.start.data += top * p.start.row_stride;
     for (int64_t k = 0; k < p.depth; k += kDepth) {
       const int64_t depth = at_most(p.depth - k, kDepth);
-      for (int64_t row = 0; row < rows; ++row) {
-        const float* from = p.a.data + (top + row) * p.a.row_stride + k * p.a.column_stride;
-        if (p.a.column_stride != 1) {
-          for (int64_t j = 0; j < depth; ++j) gathered[j] = from[j * p.a.column_stride];
-          from = gathered;
-        }
-        scales[row] = Format::convert_row(from, depth, converted + row * kRowStride<Format>);
-      }
+      convert(RowBlock{top, rows, k, depth, converted, scales});
       tile.words = words_in<Format>(depth);
       multiply_block<Format>(tile, rows, p.backwards);
       tile.b += kBlockStride<Format>;
       tile.start = {tile.c, p.c_row_stride, 1};
     }
   }
+}
+
+template <class Format>
+void multiply(const Product<float>& p) {
+  multiply_converted<Format>(p, [&](const RowBlock& block) {
+    for (int64_t row = 0; block.first == 0 && row < block.rows; ++row)
+      block.scales[row] = Format::scale_row(p, block.top + row);
+    float gathered[kDepth];
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const int64_t stride = p.a.column_stride;
+      const float* from = p.a.data + (block.top + row) * p.a.row_stride + block.first * stride;
+      if (stride != 1) {
+        for (int64_t k = 0; k < block.depth; ++k) gathered[k] = from[k * stride];
+        from = gathered;
+      }
+      Format::convert_row(from, block.depth, block.scales[row],
+                          block.words + row * kRowStride<Format>);
+    }
+  });
+}
+
+template <class Format>
+void multiply_windows(const Product<float>& p, const ByteWindows& a) {
+  const auto zero = static_cast<int32_t>(p.grid->zero);
+  const Ints ones = Format::prepare(splat<int32_t>(0x01010101), 0);
+  multiply_converted<Format>(p, [&](const RowBlock& block) {
+    const int64_t last = (ceil_div(block.depth * Format::kRowWords, kVectorBytes) - 1) * kLanes;
+    for (int64_t row = 0; row < block.rows; ++row)
+      store<int32_t>(block.words + row * kRowStride<Format> + last, Ints{});
+    for (int64_t k = 0, count = 0; k < block.depth; k += count) {
+      const int64_t skipped = (block.first + k) % a.run_length;
+      const std::uint8_t* const run = a.bytes + a.runs[(block.first + k) / a.run_length] + skipped;
+      count = at_most(a.run_length - skipped, block.depth - k);
+      for (int64_t row = 0; row < block.rows; ++row) {
+        Format::copy_bytes(run + a.starts[block.top + row], count,
+                           block.words + row * kRowStride<Format>, k);
+      }
+    }
+    const auto offsets = static_cast<int32_t>(block.depth) * (zero - Format::kRowShift);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const Word* const words = block.words + row * kRowStride<Format>;
+      Ints sum = {};
+      for (int64_t at = 0; at <= last; at += kLanes)
+        sum = Format::multiply(sum, load<int32_t>(words + at), ones);
+      block.scales[row] = {p.grid->scale, zero, add_lanes(sum) - offsets};
+    }
+  });
 }
 
 template <class Format>
@@ -201,7 +263,7 @@ constexpr GemmKernels<float> kNarrow = {
     .multiply = &multiply<Format>};
 
 constexpr NarrowGemmKernels make_table() {
-  NarrowGemmKernels table{.bf16 = kNarrow<Bf16>, .int8 = kNarrow<Int8>};
+  NarrowGemmKernels table{.bf16 = kNarrow<Bf16>, .int8 = kNarrow<Int7>};
 #if RECURRA_VECTOR_BYTES == 64
   table.bf16_dot = kNarrow<Bf16Dot>;
 #endif
@@ -211,9 +273,26 @@ constexpr NarrowGemmKernels make_table() {
   return table;
 }
 
+template <class Format>
+constexpr IntegerGemm kInteger = {kNarrow<Format>, &pack_integers<Format>,
+                                  &multiply_windows<Format>};
+
+constexpr IntegerKernels make_integer_table() {
+  IntegerKernels table{
+      .seven_bits = kInteger<Int7>,
+      .eight_bits = kInteger<Int8>,
+      .span = [](const float* from, int64_t count) { return span_grid(from, 1, count); },
+      .round = &round_to_grid};
+#if RECURRA_VECTOR_REGISTERS > 16
+  table.dot = kInteger<Int8Dot>;
+#endif
+  return table;
+}
+
 }  // namespace
 }  // namespace recurra::RECURRA_ISA
 
 namespace recurra {
 RECURRA_KERNEL_TABLE(NarrowGemmKernels, simd::make_table())
+RECURRA_KERNEL_TABLE(IntegerKernels, simd::make_integer_table())
 }  // namespace recurra

@@ -34,6 +34,8 @@ class Expansion {
   std::vector<ValueId> add_all(std::string_view type, std::vector<ValueId> inputs,
                                Attributes attributes, std::size_t outputs);
   ValueId add(std::string_view type, std::vector<ValueId> inputs, Attributes attributes = {});
+  /// Gives the node that was added last an older form.
+  void set_last_opset(int opset) { graph_->nodes.back().opset = opset; }
   ValueId add_constant(Tensor tensor) { return graph_->add_constant(std::move(tensor)); }
   ValueId ints(const std::vector<int64_t>& values) { return add_constant(ints_tensor(values)); }
   /// A scalar with the element type of `like`.
@@ -72,5 +74,6 @@ struct ForeignOp {
 
 // Each file of expansions has one function that appends its rows.
 void add_fused_ops(std::vector<ForeignOp>& ops);
+void add_quantized_ops(std::vector<ForeignOp>& ops);
 
 }  // namespace recurra::onnx

@@ -13,6 +13,7 @@ namespace {
 std::vector<ForeignOp> collect_foreign_ops() {
   std::vector<ForeignOp> ops;
   add_fused_ops(ops);
+  add_quantized_ops(ops);
   return ops;
 }
 

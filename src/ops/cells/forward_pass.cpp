@@ -74,7 +74,7 @@ template class ForwardPass<float>;
 template class ForwardPass<double>;
 
 LayerOutputs plan_layer(PlanContext& ctx, const Layer& layer, WantedOutputs wanted) {
-  if (!wanted.saved) {
+  if (!wanted.saved && layer.integers.gemm == nullptr) {
     const CellLayout layout = complete_layout(ctx, layer);
     if (is_small_cell(ctx, layer, layout)) return plan_small_cell(ctx, layer, layout, wanted);
     if (runs_across_batch(layer, layout)) return plan_across_batch(ctx, layer, layout);

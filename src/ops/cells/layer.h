@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/gemm.h"
 #include "kernels/recurrence/layout.h"
 #include "ops/plan_context.h"
 
@@ -13,6 +14,16 @@ struct LayerWeights {
   Operand r_bias;      ///< [gates * hidden]
   Operand peepholes;   ///< [3 * hidden]
   Operand projection;  ///< [state, hidden]
+};
+
+/// The weights of a quantised model, each direction's packed as GateWeights has them.
+struct PackedIntegers {
+  /// Null unless the layer is quantised.
+  const GemmKernels<float>* gemm = nullptr;
+  Operand w[2];
+  Operand r[2];
+  /// The ByteGrid that x is rounded to, or absent for one for each row.
+  Operand x_grid;
 };
 
 /// A recurrent layer in the one form that all the cell ops reduce to. The op has checked the
@@ -29,6 +40,8 @@ struct Layer {
   Operand h;
   Operand c;
   LayerWeights weights[2];
+  /// With these, `w` and `r` only give their shapes, and the layer has no gradient.
+  PackedIntegers integers = {};
 };
 
 /// A layer's outputs, or their gradients.

@@ -54,7 +54,10 @@ class Cell final : public OnnxCell {
         batch_first_(attributes.flag("layout")) {}
 
   void plan(PlanContext& ctx) const override {
-    const Layer layer = make_layer(ctx, ctx.input_count());
+    plan_outputs(ctx, make_layer(ctx, ctx.input_count()));
+  }
+
+  void plan_outputs(PlanContext& ctx, const Layer& layer) const override {
     const LayerOutputs out = plan_layer(ctx, layer,
                                         {.y = ctx.wants_output(kY),
                                          .h = ctx.wants_output(kFinalH),

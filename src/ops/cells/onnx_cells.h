@@ -31,6 +31,8 @@ class OnnxCell : public Op {
  public:
   /// Checks the node's inputs, and gives the layer that they make.
   virtual Layer layer_of(PlanContext& ctx, Operands inputs) const = 0;
+  /// Runs that layer into the node's outputs.
+  virtual void plan_outputs(PlanContext& ctx, const Layer& layer) const = 0;
 };
 
 }  // namespace recurra

@@ -35,7 +35,7 @@ class PassPlanner {
  public:
   // The operands that both passes read, in order; each direction's weights follow, then the pass's
   // own.
-  enum Read : std::uint8_t { kX, kLengths, kBatchSizes, kFirstWeight };
+  enum Read : std::uint8_t { kX, kLengths, kBatchSizes, kGrid, kFirstWeight };
   enum WeightRead : std::uint8_t { kW, kR, kProjection, kBiases, kWeightReads };
   static constexpr int kOwnReads = int{kFirstWeight} + 2 * kWeightReads;
 
@@ -48,6 +48,7 @@ class PassPlanner {
     reads[kX] = with_dense_rows(ctx, layer.x);
     reads[kLengths] = ctx.dense(ctx.cast(layer.lengths, DType::kInt64));
     reads[kBatchSizes] = ctx.dense(ctx.cast(layer.batch_sizes, DType::kInt64));
+    reads[kGrid] = layer.integers.x_grid;
   }
 
   CellLayout layout;
@@ -61,6 +62,14 @@ class PassPlanner {
     const LayerWeights& given = layer_->weights[direction];
     Operand* const slots = &reads[kFirstWeight + direction * kWeightReads];
     if (uses_biases) slots[kBiases] = plan_biases(*ctx_, layout, given);
+    if constexpr (std::is_same_v<T, float>) {
+      if (const PackedIntegers& integers = layer_->integers; integers.gemm != nullptr) {
+        slots[kW] = integers.w[direction];
+        slots[kR] = integers.r[direction];
+        return {.w = describe(given.w, layout.gates(), form, *integers.gemm),
+                .r = describe(given.r, layout.gates(), form, *integers.gemm)};
+      }
+    }
     return {.w = plan_matrix(given.w, layout.gates(), uses_w ? form : Form::kPlain, slots[kW]),
             .r = plan_matrix(given.r, layout.gates(), form, slots[kR]),
             .projection = plan_matrix(given.projection, 1, form, slots[kProjection])};
@@ -74,6 +83,7 @@ class PassPlanner {
       CellWeights<T>& weights = call.weights[direction];
       const int first = base + kFirstWeight + direction * kWeightReads;
       weights.w.data = args.in<T>(first + kW);
+      weights.w.grid = args.in<ByteGrid>(base + kGrid);
       weights.r.data = args.in<T>(first + kR);
       weights.projection.data = args.in<T>(first + kProjection);
       weights.biases = args.in<T>(first + kBiases);
@@ -81,6 +91,16 @@ class PassPlanner {
   }
 
  private:
+  GateWeights<T> describe(const Operand& plain, int64_t gates, Form form,
+                          const GemmKernels<T>& gemm) const {
+    return {.gemm = &gemm,
+            .form = form,
+            .gates = gates,
+            .units = plain.shape[0] / gates,
+            .features = plain.shape[1],
+            .padded = layout.padded};
+  }
+
   GateWeights<T> plan_matrix(const Operand& plain, int64_t gates, Form form, Operand& read) const {
     if (!plain) return {};
     // Packing takes about as long as multiplying this many tokens one at a time.
@@ -89,12 +109,8 @@ class PassPlanner {
     if (!constant && layout.tokens <= kFewTokens) form = Form::kPlain;
     const Precision precision =
         constant && form == Form::kForForward ? ctx_->settings().precision : Precision::kFp32;
-    const GateWeights<T> weights{.gemm = &gemm_for_weights<T>(precision, plain.shape[1]),
-                                 .form = form,
-                                 .gates = gates,
-                                 .units = plain.shape[0] / gates,
-                                 .features = plain.shape[1],
-                                 .padded = layout.padded};
+    const GateWeights<T> weights =
+        describe(plain, gates, form, gemm_for_weights<T>(precision, plain.shape[1]));
     const auto pack = [&] {
       const Operand packed = ctx_->allocate(plain.dtype, {weights.packed_elements()});
       ctx_->step({plain}, {packed},

@@ -39,6 +39,12 @@ Matrix<T> matrix_of(const Operand& x, const T* data = nullptr) {
   return x ? Matrix<T>{data, x.strides[x.rank() - 2], x.strides.back()} : Matrix<T>{};
 }
 
+// A product of few rows waits on its reads of b, and so takes as long as one of several.
+double work_of(int64_t results, int64_t rows, int64_t depth) {
+  return static_cast<double>(results) * static_cast<double>(depth) *
+         (rows < 4 ? 4.0 / static_cast<double>(rows) : 1);
+}
+
 Shape batch_part(const Shape& shape) { return without_last(shape, 2); }
 
 // b without the batch axes along which it repeats.
@@ -88,6 +94,8 @@ struct GemmStep {
   Batches batches;
   int64_t count;
   int threads;
+  /// Whether a ByteGrid is read after `start`.
+  bool has_grid = false;
 
   // Rows [top, bottom) and columns [left, right) of one product.
   void run(const StepArgs& args, int64_t index, int64_t top, int64_t bottom, int64_t left,
@@ -96,6 +104,7 @@ struct GemmStep {
     p.rows = bottom - top;
     p.columns = right - left;
     p.backwards = args.call().is_odd_trip;
+    if (has_grid) p.grid = args.in<ByteGrid>(kStart + 1);
     p.a.data = args.in<T>(kA) + batches.offset(kA, index) + top * p.a.row_stride;
     p.c = args.out<T>(0) + batches.offset(kC, index) + top * p.c_row_stride + left;
     if (const T* start = args.in<T>(kStart)) {
@@ -272,9 +281,7 @@ void plan_typed(StepContext& ctx, Task& task) {
   const Batches batches{batch_part(c.shape), {a.strides, right.strides, start.strides, c.strides}};
   Matrix<T> first = matrix_of<T>(start);
   if (columns == 1) first.column_stride = 0;
-  // A product of few rows waits on its reads of b, and so takes as long as one of several.
-  const double work = static_cast<double>(c.elements()) * static_cast<double>(depth) *
-                      (rows < 4 ? 4.0 / static_cast<double>(rows) : 1);
+  const double work = work_of(c.elements(), rows, depth);
   const int threads = useful_threads(ctx.settings().threads, work);
   const bool has_rows = right.strides.back() == 1 && columns <= kNarrowMatrix;
   const bool has_columns =
@@ -311,6 +318,31 @@ void plan_gemm(StepContext& ctx, const Operand& a, const Operand& b, const Opera
                const Operand& c) {
   if (c.elements() == 0) return;
   ctx.add({Task::Product{}, {a, b, start}, {c}});
+}
+
+void plan_int8_gemm(StepContext& ctx, const GemmKernels<float>& gemm, const Operand& a,
+                    const Operand& packed, const Operand& bias, const Operand& grid,
+                    const Operand& c) {
+  const auto make = [&gemm, depth = a.shape[1], columns = c.shape[1]](
+                        const StepContext& context, int64_t rows) -> StepFunction {
+    const double work = work_of(rows * columns, rows, depth) / kInt8SpeedUp;
+    return GemmStep<float>{.gemm = &gemm,
+                           .whole = {.rows = rows,
+                                     .columns = columns,
+                                     .depth = depth,
+                                     .a = {nullptr, depth, 1},
+                                     .b = gemm.panels(nullptr, depth),
+                                     .c = nullptr,
+                                     .c_row_stride = columns,
+                                     .start = {nullptr, 0, 1}},
+                           .b = {},
+                           .packed = true,
+                           .batches = {},
+                           .count = 1,
+                           .threads = useful_threads(context.settings().threads, work),
+                           .has_grid = true};
+  };
+  ctx.add({Task::Rows{.make = make, .parameters = 3}, {a, packed, bias, grid}, {c}});
 }
 
 void plan_product_task(StepContext& ctx, Task& task) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/gemm.h"
 #include "ops/plan_context.h"
 
 namespace recurra {
@@ -13,6 +14,15 @@ namespace recurra {
 /// The batch axes are equal in all: broadcast them first.
 void plan_gemm(StepContext& ctx, const Operand& a, const Operand& b, const Operand& start,
                const Operand& c);
+
+/// About how many int8 multiply-adds take the time of one in float32.
+inline constexpr double kInt8SpeedUp = 3;
+
+/// c = bias + a * b, for matrices, where the int8 kernels `gemm` have packed b. The bias, one for
+/// each column, and the ByteGrid may be absent.
+void plan_int8_gemm(StepContext& ctx, const GemmKernels<float>& gemm, const Operand& a,
+                    const Operand& packed, const Operand& bias, const Operand& grid,
+                    const Operand& c);
 
 /// Adds the steps of a Task::Product. Batch axes along which b repeats join the rows of a.
 void plan_product_task(StepContext& ctx, Task& task);

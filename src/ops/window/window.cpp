@@ -156,7 +156,7 @@ Operand allocate_channels_last(PlanContext& ctx, DType dtype, const Shape& shape
 }
 
 Operand store_padding(PlanContext& ctx, Operand x, Window& window, int first_axis,
-                      bool channels_last) {
+                      bool channels_last, const Operand& zero) {
   Shape shape = x.shape;
   Shape starts = x.shape;
   for (int i = first_axis; i < std::ssize(window); ++i) {
@@ -172,7 +172,7 @@ Operand store_padding(PlanContext& ctx, Operand x, Window& window, int first_axi
   if (shape == x.shape) return x;
   const Operand padded =
       channels_last ? allocate_channels_last(ctx, x.dtype, shape) : ctx.allocate(x.dtype, shape);
-  ctx.copy(ctx.full(0, x.dtype, shape), padded);
+  ctx.copy(zero ? zero : ctx.full(0, x.dtype, shape), padded);
   Operand inside = padded;
   for (int axis = first_axis + 2; axis < std::ssize(window) + 2; ++axis) {
     inside = inside.sliced(axis, starts[axis], x.shape[axis]);

@@ -95,7 +95,8 @@ Operand allocate_channels_last(PlanContext& ctx, DType dtype, const Shape& shape
 
 /// Stores the zeros that the axes from `first_axis` on meet, and updates those axes, which then
 /// have no padding. Gives a view if they meet none, and the layout asked for otherwise.
+/// `zero`, of rank 0, is what stands for zero in quantised data.
 Operand store_padding(PlanContext& ctx, Operand x, Window& window, int first_axis,
-                      bool channels_last);
+                      bool channels_last, const Operand& zero = {});
 
 }  // namespace recurra

@@ -1,0 +1,200 @@
+#pragma once
+
+// The narrow formats that multiply bytes; see narrow_formats.h.
+
+#include "kernels/narrow_gemm.h"
+#include "kernels/simd/byte_grid.h"
+#include "kernels/simd/narrow_formats.h"
+
+namespace recurra::RECURRA_ISA {
+
+/// Weights are signed bytes; float ones are scaled per column to ±kWeightRange. A row of a is
+/// stored as `Element`s: its bytes, less 128 if that type is int8_t.
+template <int kWeightRange, class Element>
+struct Int8Base {
+  using Sum = Ints;
+  static constexpr int kPerWord = 4;
+  static constexpr int kRowWords = sizeof(Element);
+  /// The column's scale, the sum of its integers, and its zero point.
+  static constexpr int kTrailer = 3;
+  static constexpr int kRowShift = sizeof(Element) == 1 && static_cast<Element>(-1) < 0 ? 128 : 0;
+
+  /// Fills a column from `integer(k)`.
+  template <class Integer>
+  static void pack_words(const Integer& integer, int64_t depth, float scale, int32_t zero,
+                         Word* to) {
+    // Two phases take a word's even bytes, and then its odd ones.
+    constexpr int kShifts[] = {0, 8 * kRowWords, 24 - 8 * kRowWords, 24};
+    int32_t sum = 0;
+    for (int64_t k = 0; k < depth; k += 4, to += kLanes) {
+      std::uint32_t word = 0;
+      for (int64_t byte = 0; byte < 4 && k + byte < depth; ++byte) {
+        const int32_t value = integer(k + byte);
+        sum += value;
+        word |= (static_cast<std::uint32_t>(value) & 0xffU) << kShifts[byte];
+      }
+      *to = static_cast<int32_t>(word);
+    }
+    to[0] = __builtin_bit_cast(int32_t, scale);
+    to[kLanes] = sum;
+    to[2 * int64_t{kLanes}] = zero;
+  }
+
+  static void pack_column(const float* from, int64_t stride, int64_t depth, Word* to) {
+    float largest = 0;
+    float poison = 0;  // NaN if anything is not finite
+    for (int64_t k = 0; k < depth; ++k) {
+      largest = at_least(largest, __builtin_fabsf(from[k * stride]));
+      poison += from[k * stride] * 0.0F;
+    }
+    const bool usable = largest + poison > 0;
+    const double inverse = usable ? kWeightRange / static_cast<double>(largest) : 0;
+    const auto integer = [&](int64_t k) {
+      return usable ? static_cast<int32_t>(__builtin_rint(from[k * stride] * inverse)) : 0;
+    };
+    pack_words(integer, depth, largest / kWeightRange + poison, 0, to);
+  }
+
+  static void pack_integers(const IntegerMatrix& b, int64_t column, int64_t first, int64_t depth,
+                            Word* to) {
+    const int64_t stride = b.bytes.row_stride;
+    const std::uint8_t* const from = b.bytes.data + first * stride + column * b.bytes.column_stride;
+    const int32_t shift = b.is_signed ? 0 : kWeightRange + 1;
+    const auto integer = [&](int64_t k) -> int32_t {
+      return static_cast<std::int8_t>(from[k * stride] - shift);
+    };
+    pack_words(integer, depth, b.scales[column], b.zeros[column] - shift, to);
+  }
+
+  static RowScale scale_row(const Product<float>& p, int64_t row) {
+    const ByteGrid grid =
+        p.grid != nullptr ? *p.grid
+                          : span_grid(p.a.data + row * p.a.row_stride, p.a.column_stride, p.depth);
+    return {grid.scale, static_cast<int32_t>(grid.zero), 0};
+  }
+
+  static void convert_row(const float* row, int64_t depth, RowScale& scale, Word* to) {
+    const ByteGrid grid{scale.step, static_cast<float>(scale.zero)};
+    const int32_t offset = scale.zero - kRowShift;
+    Ints sum = {};
+    for (int64_t k = 0; k < depth; k += kLanes) {
+      const Ints steps = steps_on_grid(load_up_to(row + k, depth - k), grid);
+      sum += steps;
+      store_low_bits<Element>(to + k / 4 * kRowWords, steps + offset);
+    }
+    scale.sum = add_lanes(sum);
+  }
+
+  /// Stores bytes of a row as its elements from `at` on, and touches no others.
+  template <int kCount = kVectorBytes / kRowWords>
+  [[gnu::always_inline]] static void copy_bytes(const std::uint8_t* from, int64_t count, Word* row,
+                                                int64_t at) {
+    using Bytes [[gnu::vector_size(kCount)]] = std::uint8_t;
+    using Elements [[gnu::vector_size(kCount * sizeof(Element))]] = Element;
+    if constexpr (kCount > 1) {
+      if (count < kCount) return copy_bytes<(kCount + 3) / 4>(from, count, row, at);
+    }
+    const auto copy = [&](int64_t k) RECURRA_INLINE_LAMBDA {
+      Bytes bytes;
+      __builtin_memcpy(&bytes, from + k, sizeof bytes);
+      const auto elements = __builtin_convertvector(bytes ^ std::uint8_t{kRowShift}, Elements);
+      __builtin_memcpy(reinterpret_cast<char*>(row) + (at + k) * kRowWords, &elements,
+                       sizeof elements);
+    };
+    for (int64_t k = 0; k + kCount < count; k += kCount) copy(k);
+    copy(count - kCount);
+  }
+
+  static Ints prepare(Ints weights, int /*phase*/) { return weights; }
+
+  /// The dot product of four bytes, spelled out.
+  static Sum multiply(Sum sum, Ints x, Ints weights) {
+#pragma GCC unroll 4
+    for (int shift = 0; shift < 32; shift += 8) {
+      const Unsigned top = Unsigned(x) << shift;
+      sum += (kRowShift == 0 ? Ints(top >> 24) : Ints(top) >> 24) *
+             (Ints(Unsigned(weights) << shift) >> 24);
+    }
+    return sum;
+  }
+
+  static Floats finish(Sum sum, RowScale row, const Word* trailer) {
+    const Ints total = sum - load<int32_t>(trailer + kLanes) * (row.zero - kRowShift) -
+                       load<int32_t>(trailer + 2 * int64_t{kLanes}) * row.sum;
+    return __builtin_convertvector(total, Floats) * (Floats(load<int32_t>(trailer)) * row.step);
+  }
+};
+
+#if defined(__AVX512F__) || (defined(__AVX2__) && RECURRA_VECTOR_BYTES == 32) || \
+    (defined(__SSE2__) && RECURRA_VECTOR_BYTES == 16)
+/// Adds the products of each lane's two halves.
+[[gnu::always_inline]] inline Ints add_pair_products(Ints sum, Ints a, Ints b) {
+#if RECURRA_VECTOR_BYTES == 64
+  sum += Ints(_mm512_madd_epi16(__m512i(a), __m512i(b)));
+#elif RECURRA_VECTOR_BYTES == 32
+  sum += Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+#else
+  sum += Ints(_mm_madd_epi16(__m128i(a), __m128i(b)));
+#endif
+  asm("" : "+v"(sum));  // or the compiler regroups the additions, and runs out of registers
+  return sum;
+}
+
+/// Without VNNI, x86 sums pairs of byte products in 16 bits, which saturate. So both sides are
+/// widened first: the rows as they are stored, and the weights in registers.
+struct Int8 : Int8Base<127, std::int16_t> {
+  static constexpr int kRows = kRegisters > 16 ? 6 : 4;
+
+  static Ints prepare(Ints weights, int phase) {
+    const auto halves = Vec<std::uint16_t>(weights);
+    return Ints(Vec<std::int16_t>(phase == 0 ? halves << 8 : halves) >> 8);
+  }
+  static Sum multiply(Sum sum, Ints x, Ints weights) { return add_pair_products(sum, x, weights); }
+};
+#else
+struct Int8 : Int8Base<127, std::int8_t> {
+  static constexpr int kRows = 2;
+};
+#endif
+
+#if defined(__AVX512F__) || (defined(__AVX2__) && RECURRA_VECTOR_BYTES == 32)
+/// For weights within ±64, whose pairs of products do fit 16 bits.
+struct Int7 : Int8Base<63, std::uint8_t> {
+  static constexpr int kRows = Int8::kRows;
+
+  static Sum multiply(Sum sum, Ints x, Ints weights) {
+#if defined(__AVX512F__)
+    const auto pairs = Ints(_mm512_maddubs_epi16(__m512i(x), __m512i(weights)));
+#else
+    const auto pairs = Ints(_mm256_maddubs_epi16(__m256i(x), __m256i(weights)));
+#endif
+    return add_pair_products(sum, pairs, splat<int32_t>(0x10001));
+  }
+};
+#else
+using Int7 = Int8;
+#endif
+
+#if defined(__aarch64__)
+struct Int8Dot : Int8Base<127, std::int8_t> {
+  static constexpr int kRows = 6;
+
+  static Sum multiply(Sum sum, Ints x, Ints weights) {
+    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(x), "w"(weights));
+    return sum;
+  }
+};
+#else
+struct Int8Dot : Int8Base<127, std::uint8_t> {
+  static constexpr int kRows = 6;
+
+#if defined(__AVX512F__)
+  static Sum multiply(Sum sum, Ints x, Ints weights) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));  // x is the unsigned side
+    return sum;
+  }
+#endif
+};
+#endif
+
+}  // namespace recurra::RECURRA_ISA
