@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from recurra._cli import bench, demo, inspect, run, train
+from recurra._cli import bench, demo, inspect, quantize, run, train
 from recurra._core import Error
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, run.run, train.train, inspect.inspect, bench.bench):
+for command in (demo.demo, run.run, train.train, inspect.inspect, bench.bench, quantize.quantize):
     app.command()(command)
 
 

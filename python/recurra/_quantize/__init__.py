@@ -1,0 +1,1 @@
+"""Rewrites a float model as one with weights of 8 bits, for `recurra quantize`."""
