@@ -35,6 +35,7 @@ PUBLIC_HEADERS = {
     "inspect.h": "session",
     "session.h": "session",
     "stream.h": "stream",
+    "stream_pool.h": "stream",
     "optimizer.h": "training",
     "trainer.h": "training",
 }

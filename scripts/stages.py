@@ -36,7 +36,12 @@ _KERNEL_TESTS = (
 )
 _WHEEL_TESTS = "tests/packaging/test_python_packages.py"
 _ACCEPTANCE_TESTS = 55
-_OUTSIDE_CHECKS = ("test_recurrences.py", "test_modules.py", "test_graphcore.py")
+_OUTSIDE_CHECKS = (
+    "test_recurrences.py",
+    "test_modules.py",
+    "test_graphcore.py",
+    "test_live_streams.py",
+)
 # The CPU flag that each precision's dot-product kernels need.
 _DOT_PRODUCTS = {"avx512_bf16": "bf16", "avx512_vnni": "int8", "asimddp": "int8"}
 

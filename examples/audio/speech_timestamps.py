@@ -24,16 +24,22 @@ VERSIONS = {
 }
 
 
+def read_interface(
+    session: recurra.Session,
+) -> tuple[dict[str, str], int, dict[str, NDArray[np.int64]]]:
+    """The model's row of VERSIONS, and the feed that gives it the rate, if it takes one."""
+    names = tuple(sorted(info.name for info in session.get_inputs()))
+    if names not in VERSIONS:
+        raise ValueError(f"The model is not Silero VAD: its inputs are {names}.")
+    return *VERSIONS[names], {"sr": np.array(RATE)} if "sr" in names else {}
+
+
 def speech_probabilities(model: Path, samples: NDArray[np.float32]) -> list[float]:
     """One for each frame."""
     session = recurra.Session(model, threads=1)
-    names = tuple(sorted(info.name for info in session.get_inputs()))
-    if names not in VERSIONS:
-        raise ValueError(f"{model} is not Silero VAD: its inputs are {names}.")
-    state, context = VERSIONS[names]
+    state, context, rate = read_interface(session)
     stream = session.stream(state=state)
     output = session.get_outputs()[0].name
-    rate = {"sr": np.array(RATE)} if "sr" in names else {}
     padded = np.pad(samples, (context, -len(samples) % FRAME))
     return [
         stream.step({"input": padded[None, start : start + context + FRAME], **rate})[output].item()

@@ -8,5 +8,6 @@
 #include "recurra/profile.h"
 #include "recurra/session.h"
 #include "recurra/stream.h"
+#include "recurra/stream_pool.h"
 #include "recurra/tensor.h"
 #include "recurra/trainer.h"

@@ -41,6 +41,7 @@ struct SessionOptions : Options {
 };
 
 class Stream;
+class StreamPool;
 struct StreamOptions;
 
 /// A loaded model. Any number of threads may call `run` at once; copies share the model.
@@ -71,6 +72,8 @@ class Session {
 
   /// A live stream over this model's weights; see recurra/stream.h.
   Stream stream(const StreamOptions& options) const;
+  /// Any number of such streams, which step together; see recurra/stream_pool.h.
+  StreamPool stream_pool(const StreamOptions& options) const;
 
   /// Private to the engine.
   class Impl;

@@ -20,6 +20,9 @@ struct StreamOptions {
   /// For a whole-sequence model: the time axis of each input that is fed in chunks. The stream
   /// carries cell state and convolution history, and refuses a model that looks ahead.
   std::map<std::string, int> time_axes = {};
+  /// With `time_axes` alone: the model may look a bounded way ahead, and chunks have any length. A
+  /// step gives the frames that have become final, and `flush` the rest.
+  bool delay = false;
 };
 
 /// A model fed piece by piece, made by Session::stream. It shares the session's weights, and may
@@ -56,6 +59,13 @@ class Stream {
   std::span<const Tensor> step(const Feeds& feeds);
   /// The same into the caller's tensors, as Session::run_into.
   void step_into(std::span<const Tensor> inputs, std::span<Tensor> outputs);
+
+  /// With StreamOptions::delay: ends the sequence, gives the frames that were waiting for more of
+  /// it, and resets the stream. The memory is as `step`'s.
+  std::span<const Tensor> flush();
+  /// How many input frames, at most, an output frame waits for beyond its own first one: 2 for a
+  /// centred convolution of 5. It is 0 without StreamOptions::delay.
+  std::int64_t delay() const;
 
   /// Starts every row afresh. The next step may have another batch size.
   void reset() noexcept;

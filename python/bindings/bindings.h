@@ -9,6 +9,7 @@ namespace nb = nanobind;
 void bind_files(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_stream(nb::module_& module);
+void bind_stream_pool(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_trainer(nb::module_& module);
 void bind_fit(nb::module_& module);

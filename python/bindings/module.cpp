@@ -31,6 +31,7 @@ NB_MODULE(_core, module) {
   bind_files(module);
   bind_session(module);
   bind_stream(module);
+  bind_stream_pool(module);
   bind_inspect(module);
   bind_optimizer(module);
   bind_trainer(module);

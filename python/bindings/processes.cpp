@@ -37,6 +37,9 @@ void bind_processes(nb::module_& module) {
                   "Threads can share one.");
   refuse_pickling(module, "Stream",
                   "Send what its get_state gives, and give that to set_state of a new stream.");
+  refuse_pickling(
+      module, "StreamPool",
+      "Send what its get_state gives for each stream, and give that to open of a new pool.");
   refuse_pickling(module, "Trainer",
                   "Write a checkpoint, and open it with Trainer.resume; or send what serialize "
                   "gives, which a Session takes.");

@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "arrays.h"
-#include "base/error.h"
 #include "bindings.h"
 #include "engine_call.h"
 #include "recurra/stream.h"
 #include "text.h"
+#include "turn.h"
 
 namespace recurra::python {
 namespace {
@@ -23,7 +23,7 @@ class PythonStream {
   }
 
   nb::dict step(nb::handle feeds) {
-    const Turn turn(*this);
+    const Turn turn(busy_, "stream");
     std::ranges::fill(outputs_, Tensor());
     std::vector<nb::object> keep;
     const std::vector<Tensor> inputs = borrow_feeds(feeds, stream_, keep);
@@ -38,46 +38,46 @@ class PythonStream {
     return results;
   }
 
+  ArraysByName flush() {
+    const Turn turn(busy_, "stream");
+    const auto run = [&] {
+      const EngineCall call;
+      return stream_.flush();
+    };
+    const std::span<const Tensor> outputs = run();
+    ArraysByName results;
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      results[names_[i]] = to_array(outputs[i].clone());
+    return results;
+  }
+
+  int64_t delay() {
+    const Turn turn(busy_, "stream");
+    return stream_.delay();
+  }
+
   void reset_all() {
-    const Turn turn(*this);
+    const Turn turn(busy_, "stream");
     stream_.reset();
   }
 
   void reset_rows(const std::vector<int64_t>& rows) {
-    const Turn turn(*this);
+    const Turn turn(busy_, "stream");
     stream_.reset(rows);
   }
 
   nb::dict get_state() {
-    const Turn turn(*this);
+    const Turn turn(busy_, "stream");
     return to_arrays(stream_.get_state());
   }
 
   void set_state(const nb::dict& state) {
-    const Turn turn(*this);
+    const Turn turn(busy_, "stream");
     std::vector<nb::object> keep;
     stream_.set_state(borrow_named(state, "states", keep));
   }
 
  private:
-  // A step releases the GIL, which alone guards `busy_`.
-  class Turn {
-   public:
-    explicit Turn(PythonStream& stream) : busy_(&stream.busy_) {
-      if (std::exchange(*busy_, true)) {
-        fail(
-            "Another thread is using the stream. Give each thread its own: they share the "
-            "weights.");
-      }
-    }
-    ~Turn() { *busy_ = false; }
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-
-   private:
-    bool* busy_;
-  };
-
   Stream stream_;
   std::vector<Tensor> outputs_;
   std::vector<nb::object> names_;
@@ -93,18 +93,24 @@ void bind_stream(nb::module_& module) {
           "__init__",
           [](PythonStream* self, const Session& session,
              const std::map<std::string, std::string>& state,
-             const std::map<std::string, int>& time_axes) {
+             const std::map<std::string, int>& time_axes, bool delay) {
             const auto open = [&] {
               const EngineCall call;
-              return session.stream({state, time_axes});
+              return session.stream({state, time_axes, delay});
             };
             new (self) PythonStream(open());
           },
-          "session"_a, "state"_a, "time_axes"_a)
+          "session"_a, "state"_a, "time_axes"_a, "delay"_a)
       .def("step", &PythonStream::step, "feeds"_a.none(),
            "Takes one chunk, and gives the outputs that are not state, by name.\n\n"
            "A step that raises leaves the state as it was.",
            nb::sig("def step(self, feeds: object) -> dict[str, typing.Any]"))
+      .def("flush", &PythonStream::flush,
+           "With `delay=True`: ends the sequence, gives the frames that were waiting for more of "
+           "it, and resets the stream.")
+      .def_prop_ro("delay", &PythonStream::delay,
+                   "How many input frames, at most, an output frame waits for beyond its own first "
+                   "one.")
       .def("get_state", &PythonStream::get_state,
            "A copy of the state, by name; empty until a step has run.",
            nb::sig("def get_state(self) -> dict[str, typing.Any]"))

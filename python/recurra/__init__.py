@@ -12,12 +12,22 @@ if TYPE_CHECKING:
     from recurra import nn as nn
     from recurra import optim
     from recurra import ort as ort
-    from recurra._stream import Stream
+    from recurra._stream import Stream, StreamPool
     from recurra._trainer import Trainer
 
-__all__ = ["Error", "Limits", "Session", "Stream", "TensorInfo", "Trainer", "__version__", "optim"]
+__all__ = [
+    "Error",
+    "Limits",
+    "Session",
+    "Stream",
+    "StreamPool",
+    "TensorInfo",
+    "Trainer",
+    "__version__",
+    "optim",
+]
 
-_LAZY_CLASSES = {"Stream": "_stream", "Trainer": "_trainer"}
+_LAZY_CLASSES = {"Stream": "_stream", "StreamPool": "_stream", "Trainer": "_trainer"}
 _LAZY_MODULES = ("backend", "nn", "optim", "ort")
 
 

@@ -13,7 +13,7 @@ from recurra._options import Limits, engine_options
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-    from recurra._stream import Stream
+    from recurra._stream import Stream, StreamPool
 
 _ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
 
@@ -101,17 +101,35 @@ class Session:
         return ModelMetadata(**self._engine.metadata)
 
     def stream(
-        self, state: Mapping[str, str] | None = None, time_axes: Mapping[str, int] | None = None
+        self,
+        state: Mapping[str, str] | None = None,
+        time_axes: Mapping[str, int] | None = None,
+        *,
+        delay: bool = False,
     ) -> Stream:
         """A live stream that shares this session's weights.
 
         Args:
             state: Maps each state output to the input that takes it on the next step.
             time_axes: For a whole-sequence model, the time axis of each input that has one.
+            delay: Lets the model look a bounded way ahead, in chunks of any length. A step gives
+                the frames that have become final, and `flush` the rest.
 
         Raises:
             Error: The model looks ahead in time, or the names do not fit it.
         """
         from recurra._stream import Stream
 
-        return Stream(self._engine, state, time_axes)
+        return Stream(self._engine, state, time_axes, delay)
+
+    def stream_pool(
+        self, state: Mapping[str, str] | None = None, time_axes: Mapping[str, int] | None = None
+    ) -> StreamPool:
+        """Live streams that come and go, and step as a batch. The arguments are as for `stream`.
+
+        Raises:
+            Error: The model looks ahead in time, or the names do not fit it.
+        """
+        from recurra._stream import StreamPool
+
+        return StreamPool(self._engine, state, time_axes)

@@ -6,6 +6,7 @@
 #include "base/deadline.h"
 #include "base/float_mode.h"
 #include "base/memory_account.h"
+#include "base/uninterrupted.h"
 #include "recurra/cancel.h"
 #include "recurra/error.h"
 
@@ -17,6 +18,7 @@ using Clock = std::chrono::steady_clock;
 thread_local const CancelScope* innermost_scope = nullptr;
 thread_local Clock::time_point next_poll;
 thread_local const std::atomic<bool>* job_failed = nullptr;
+thread_local bool is_uninterrupted = false;
 
 }  // namespace
 
@@ -32,7 +34,11 @@ AbandonScope::AbandonScope(const std::atomic<bool>& failed)
     : outer_(std::exchange(job_failed, &failed)) {}
 AbandonScope::~AbandonScope() { job_failed = outer_; }
 
+Uninterrupted::Uninterrupted() : outer_(std::exchange(is_uninterrupted, true)) {}
+Uninterrupted::~Uninterrupted() { is_uninterrupted = outer_; }
+
 void check_interrupt() {
+  if (is_uninterrupted) return;
   if (job_failed != nullptr && job_failed->load(std::memory_order_relaxed))
     throw Error("another thread's task failed.");
   check_deadlines();

@@ -1,6 +1,7 @@
 #include "ops/stream_context.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "ir/traversal.h"
@@ -25,12 +26,13 @@ void expose_outputs(Graph& graph, Node& node, std::size_t first, std::size_t cou
 }
 
 StreamContext::StreamContext(const Graph& graph, std::vector<Probe> probes, int64_t unit_frames,
-                             int64_t declared_frames)
+                             int64_t declared_frames, bool delays)
     : result_{.step = graph, .whole = graph},
       probes_(std::move(probes)),
       unit_frames_(unit_frames),
       declared_frames_(declared_frames),
-      timings_(graph.values.size()) {
+      timings_(graph.values.size()),
+      delays_(delays) {
   result_.step.nodes.clear();
   for (const ValueId input : graph.inputs) result_.example.push_back(type(input));
 }
@@ -52,7 +54,7 @@ void StreamContext::set_timing(ValueId value, const Timing& timing) {
 void StreamContext::set_frames(const Node& node, ValueId value, Timing timing) {
   if (value == kNoValue) return;
   const auto extra_in = [&](const Probe& probe) {
-    return probe.types[value].shape[timing.at.axis] - timing.rate * probe.units;
+    return probe.types[value].shape[timing.at.axis] - timing.rate * probe.units - timing.offset;
   };
   const int64_t extra = extra_in(probes_[0]);
   if (timing.lead < 0) {
@@ -68,6 +70,43 @@ void StreamContext::set_frames(const Node& node, ValueId value, Timing timing) {
   timing.trail = extra - timing.lead;
   timing.is_uniform = false;
   timings_[value] = timing;
+}
+
+void StreamContext::set_reach(const Node& node, int input, Reach reach, int output_axis) {
+  Timing time = plain_frames(node, input);
+  time.rate *= reach.up;
+  if (time.rate % reach.down != 0)
+    throw NeedsLongerUnit{reach.down / std::gcd(time.rate, reach.down)};
+  time.rate /= reach.down;
+  if (output_axis >= 0) time.at = {output_axis};
+  const auto frames_in = [&](const Probe& probe) {
+    return probe.types[node.outputs[0]].shape[time.at.axis];
+  };
+  time.offset = frames_in(probes_[0]) - time.rate * probes_[0].units;
+  for (const Probe& probe : probes_) {
+    if (frames_in(probe) > 1 && frames_in(probe) == time.frames(probe)) continue;
+    throw SizeDependentError(
+        refusal(node, "the number of its frames does not keep step with the sequence's length"));
+  }
+  timings_[node.outputs[0]] = time;
+  emission_.reach = std::move(reach);
+}
+
+bool StreamContext::follows_length(const Node& node, int input) const {
+  const ValueId value = input < 0 ? kNoValue : node.input(input);
+  if (timing(value).kind != Timing::Kind::kLength || !probes_[0].values[value].defined())
+    return false;
+  const int64_t rate = timing(node.inputs[0]).rate;
+  if (const int64_t bound = timing(value).threshold; bound != 0 && rate % bound != 0) {
+    throw NeedsLongerUnit{bound / std::gcd(rate, bound)};
+  }
+  return true;
+}
+
+void StreamContext::end_node() {
+  const std::size_t nodes = emission_.end_node = result_.step.nodes.size();
+  const std::size_t states = emission_.end_state = result_.states.size();
+  emissions_.push_back(std::exchange(emission_, {.first_node = nodes, .first_state = states}));
 }
 
 std::vector<int64_t> StreamContext::fixed_ints(const Node& node, int input) {

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "ops/description.h"
+#include "ops/reach.h"
 
 namespace recurra {
 
@@ -79,11 +80,13 @@ struct Timing {
   int64_t rate = 0;
   int64_t lead = 0;
   int64_t trail = 0;
+  /// With a delay, `lead` and `trail` are 0, and a sequence of `u` units has `u * rate + offset`.
+  int64_t offset = 0;
   /// All its frames are equal, so it fits any other value whose axis has its size.
   bool is_uniform = false;
 
   bool has_frames() const { return kind == Kind::kFrames; }
-  int64_t frames(const Probe& probe) const { return rate * probe.units + lead + trail; }
+  int64_t frames(const Probe& probe) const { return rate * probe.units + offset + lead + trail; }
 };
 
 /// Exporters write "no end" as the largest 32-bit or 64-bit number, or as a billion.
@@ -101,6 +104,21 @@ struct NeedsLongerUnit {
   int64_t factor;
 };
 
+/// A refusal that may be the fault of the probes' sizes.
+class SizeDependentError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// What one node of the whole-sequence graph has added to the step's nodes and states.
+struct Emission {
+  std::size_t first_node = 0;
+  std::size_t end_node = 0;
+  std::size_t first_state = 0;
+  std::size_t end_state = 0;
+  std::optional<Reach> reach = {};
+};
+
 /// A state while it is being added.
 struct Carried {
   /// Its value at the start of a chunk.
@@ -115,7 +133,21 @@ class StreamContext {
  public:
   /// `declared_frames` is the length that the model was exported for, or -1.
   StreamContext(const Graph& graph, std::vector<Probe> probes, int64_t unit_frames,
-                int64_t declared_frames);
+                int64_t declared_frames, bool delays);
+
+  /// Whether frames may come late. A node that looks along time then states its Reach, and is
+  /// emitted for a whole sequence, where it would otherwise carry a history.
+  bool delays() const { return delays_; }
+  /// Sets the timing of the node's first output too, whose time axis is `output_axis`, or else that
+  /// of its timed `input`.
+  void set_reach(const Node& node, int input, Reach reach, int output_axis = -1);
+  bool has_reach() const { return emission_.reach.has_value(); }
+  /// Whether the input is a list of sizes that follows the sequence's length. Has the probes made
+  /// longer than any number that it compares the length with.
+  bool follows_length(const Node& node, int input) const;
+  /// Ends the emission of a node.
+  void end_node();
+  const std::vector<Emission>& emissions() const { return emissions_; }
 
   const Graph& graph() const { return result_.whole; }
   std::span<const Probe> probes() const { return probes_; }
@@ -186,6 +218,10 @@ class StreamContext {
   int64_t unit_frames_;
   int64_t declared_frames_;
   std::vector<Timing> timings_;
+  bool delays_;
+  std::vector<Emission> emissions_;
+  /// Of the node in hand.
+  Emission emission_;
 };
 
 /// Gives the node this many outputs, and a value to each from `first` on that it omits.

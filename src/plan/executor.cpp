@@ -1,10 +1,6 @@
 #include "plan/executor.h"
 
-#include <new>
-
-#include "base/deadline.h"
-#include "base/float_mode.h"
-#include "base/memory_account.h"
+#include "plan/call_limits.h"
 #include "plan/node_error.h"
 #include "plan/plan_cache.h"
 #include "plan/planner.h"
@@ -22,23 +18,6 @@ constexpr int64_t kStreamAllowanceBytes = 64 << 20;
 // Branches in a row double the plans, each.
 constexpr int kMostPlansAhead = 64;
 constexpr int kMostPlansPrepared = 2048;
-
-template <class Work>
-void within_limits(const Settings& settings, const Work& work) {
-  const FloatMode mode;
-  const MemoryScope memory(MemoryScope::current_or(settings.memory));
-  const double seconds = settings.limits.max_call_seconds;
-  try {
-    if (seconds == 0) {
-      work();
-    } else if (!finishes_within(seconds, TimeKind::kElapsed, work)) {
-      fail("The call has taken more than ", seconds,
-           " s, which is the limit max_call_seconds. Feed a smaller input, or raise the limit.");
-    }
-  } catch (const std::bad_alloc&) {
-    fail("out of memory. Feed a smaller batch or a shorter sequence, or free some memory.");
-  }
-}
 
 // The system maps a page when it is first written, which no step should wait for.
 void map_pages(void* memory, int64_t bytes) {
@@ -196,7 +175,7 @@ Executor::Executor(const Program& program, Planning planning)
 Executor::~Executor() = default;
 
 void Executor::run(std::span<const Tensor> inputs, OutputSink sink, CallState& call) {
-  within_limits(state_->program->settings(), [&] { state_->run(inputs, sink, call); });
+  call_within_limits(state_->program->settings(), [&] { state_->run(inputs, sink, call); });
 }
 
 std::vector<Tensor> Executor::run(std::span<const Tensor> inputs, CallState call) {
@@ -220,8 +199,9 @@ Replay Executor::replay() {
 Executor::Prepared Executor::prepare(std::span<const Tensor> inputs) {
   Prepared prepared;
   int plans_left = kMostPlansPrepared;
-  within_limits(state_->program->settings(),
-                [&] { state_->plan_ahead(state_->first_plan(inputs), 0, plans_left, &prepared); });
+  call_within_limits(state_->program->settings(), [&] {
+    state_->plan_ahead(state_->first_plan(inputs), 0, plans_left, &prepared);
+  });
   return prepared;
 }
 

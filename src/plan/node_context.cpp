@@ -4,6 +4,7 @@
 
 #include "ops/table.h"
 #include "passes/tasks/task_list.h"
+#include "plan/added_axis.h"
 #include "plan/loops/plan_scan.h"
 #include "plan/node_error.h"
 
@@ -91,7 +92,9 @@ Operand NodeContext::input(int index) {
       builder().is_known(result) == builder().is_known(strided)) {
     // Later readers of the value share the copy.
     slot(index) = result;
-    if (node_ != nullptr && !widened_) planner_->bind(*frame_, node_->inputs[index], result);
+    // But an added axis may drop a node's tasks, to plan it again.
+    if (node_ != nullptr && !widened_ && planner_->axis_ == nullptr)
+      planner_->bind(*frame_, node_->inputs[index], result);
   }
   return result;
 }
@@ -154,7 +157,8 @@ std::vector<Operand> NodeContext::call_graph(const Subgraph& graph, Operands inp
 }
 
 std::optional<std::vector<Operand>> NodeContext::scan(const ScanCall& call) {
-  return plan_scan(builder(), call);
+  AddedAxis* const axis = planner_->axis_;
+  return axis != nullptr ? axis->scan(builder(), call) : plan_scan(builder(), call);
 }
 
 std::optional<std::vector<Operand>> NodeContext::scan_gradient(const ScanCall& call,

@@ -17,7 +17,7 @@ class NodeContext final : public PlanContext {
   void plan(const OpDef& def, const Op& op);
   const Operand& result(int index) const { return slot(input_count_ + index); }
 
-  const Settings& settings() const override { return frame_->program->settings(); }
+  const Settings& settings() const override { return builder().settings(); }
   int input_count() const override { return input_count_; }
   int output_count() const override { return output_count_; }
   Operand view(int index) const override { return index < input_count_ ? slot(index) : Operand{}; }

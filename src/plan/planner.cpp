@@ -5,6 +5,7 @@
 
 #include "base/interrupt.h"
 #include "passes/tasks/fuse_sweeps.h"
+#include "plan/added_axis.h"
 #include "plan/node_context.h"
 #include "plan/node_error.h"
 
@@ -99,11 +100,16 @@ std::vector<TensorType> Planner::infer_types(const Program& program,
 
 bool Planner::trace(const Program& program,
                     FunctionRef<std::vector<Operand>(PlanBuilder&)> make_inputs,
-                    FunctionRef<void(PlanBuilder&, Operands)> take) {
+                    FunctionRef<void(PlanBuilder&, Operands)> take, AddedAxis* axis) {
   Planner planner(program, first_arena_region(program));
   planner.builder_.start_recording();
+  planner.axis_ = axis;
   try {
-    take(planner.builder_, planner.plan_graph(program, make_inputs(planner.builder_)));
+    const std::vector<Operand> inputs = make_inputs(planner.builder_);
+    if (axis != nullptr) axis->accept(planner.builder_);
+    const std::vector<Operand> outputs = planner.plan_graph(program, inputs);
+    if (axis != nullptr) axis->finish(planner.builder_);
+    take(planner.builder_, outputs);
   } catch (const Suspend&) {
     return false;
   }
@@ -188,7 +194,11 @@ void Planner::plan_node(Frame& frame) {
   builder_.origin = {&graph, &node};
   try {
     NodeContext ctx(*this, frame, node);
-    ctx.plan(*bound.def, *bound.op);
+    if (axis_ == nullptr) {
+      ctx.plan(*bound.def, *bound.op);
+    } else {
+      axis_->plan_node(builder_, ctx, *frame.program, frame.position);
+    }
     for (int index = 0; index < ctx.output_count(); ++index) {
       if (ctx.wants_output(index)) bind(frame, node.outputs[index], ctx.result(index));
     }
@@ -216,6 +226,7 @@ void Planner::bind(Frame& frame, ValueId value, const Operand& operand) {
 }
 
 std::vector<Operand> Planner::call_graph(const Program& program, Operands inputs) {
+  if (axis_ != nullptr) return plan_graph(program, inputs);
   std::vector<TensorType> types;
   for (const Operand& input : inputs) types.push_back({input.dtype, input.shape});
   auto function = std::ranges::find_if(

@@ -9,6 +9,8 @@
 
 namespace recurra {
 
+class AddedAxis;
+
 /// Walks a program's nodes with concrete shapes, and has each op plan itself. One planner makes
 /// one plan.
 class Planner {
@@ -22,10 +24,11 @@ class Planner {
   static std::vector<TensorType> infer_types(const Program& program,
                                              std::span<const TensorType> inputs);
   /// Plans a graph as tasks, on the inputs that `make_inputs` adds to a new builder, and hands
-  /// `take` that builder and the outputs. False if data decides a shape or a branch.
+  /// `take` that builder and the outputs. False if data decides a shape or a branch. With an
+  /// `axis`, the inputs and the outputs are one slice's, and the tasks work on all.
   static bool trace(const Program& program,
                     FunctionRef<std::vector<Operand>(PlanBuilder&)> make_inputs,
-                    FunctionRef<void(PlanBuilder&, Operands)> take);
+                    FunctionRef<void(PlanBuilder&, Operands)> take, AddedAxis* axis = nullptr);
 
  private:
   friend class NodeContext;
@@ -63,6 +66,7 @@ class Planner {
 
   const Program* program_;
   PlanBuilder builder_;
+  AddedAxis* axis_ = nullptr;
   /// The first `depth_` are in progress; any others wait to be resumed.
   std::deque<Frame> frames_;
   std::size_t depth_ = 0;

@@ -31,8 +31,7 @@ const std::vector<TensorInfo>& Stream::inputs() const noexcept { return impl_->p
 const std::vector<TensorInfo>& Stream::outputs() const noexcept { return impl_->ports().outputs; }
 
 int Stream::input_index(std::string_view name) const {
-  impl_->refuse_state_feed(name);
-  return find_declared(inputs(), name, "input");
+  return impl_->ports().input_index(name, "set_state");
 }
 
 void Stream::step_into(std::span<const Tensor> inputs, std::span<Tensor> outputs) {
@@ -64,6 +63,9 @@ std::span<const Tensor> Stream::step(const Feeds& feeds) {
     return found == feeds.end() ? Tensor() : found->second;
   });
 }
+
+std::span<const Tensor> Stream::flush() { return impl_->flush(); }
+int64_t Stream::delay() const { return impl_->delay(); }
 
 void Stream::reset() noexcept { impl_->reset(); }
 void Stream::reset(std::span<const int64_t> rows) { impl_->reset(rows); }

@@ -5,6 +5,7 @@
 
 #include "session/feeds.h"
 #include "stream/block_plans.h"
+#include "stream/saved_state.h"
 
 namespace recurra {
 
@@ -13,22 +14,13 @@ Stream::Impl::Impl(std::shared_ptr<Session::Impl> session, const StreamOptions& 
       ports_(session_->inputs(), session_->outputs(), options),
       program_(StreamProgram::for_declared(*session_, ports_)),
       feeds_(ports_.inputs.size()) {
+  if (ports_.delays) delayed_ = std::make_unique<DelayedStream>(*session_, ports_, program_);
   for (auto& side : output_memory_) side.resize(ports_.outputs.size());
   for (auto& side : outputs_) side.resize(ports_.outputs.size());
   for (std::size_t i = 0; i < ports_.outputs.size() && program_; ++i) {
     std::vector<Dimension>& dims = ports_.outputs[i].shape;
     const int axis = program_->output_time_axis(ports_.output_slots[i]);
     if (axis >= 0 && axis < std::ssize(dims)) dims[axis].size = -1;
-  }
-}
-
-void Stream::Impl::refuse_state_feed(std::string_view name) const {
-  for (const StatePort& state : ports_.states) {
-    if (ports_.declared[state.input].name == name) {
-      fail(
-          "Input ", quote(name),
-          " is state, which the stream holds. Leave it out of the feeds, or give it to set_state.");
-    }
   }
 }
 
@@ -88,6 +80,7 @@ void Stream::Impl::start(std::span<const Tensor> feeds, OutputSink sink) {
 }
 
 void Stream::Impl::step(std::span<const Tensor> feeds, OutputSink sink) {
+  if (delayed_) return delayed_->step(feeds, sink);
   repeats_outputs_ = false;
   if (!state_ || has_pending_) {
     start(feeds, sink);
@@ -111,6 +104,19 @@ std::span<const Tensor> Stream::Impl::step(FunctionRef<Tensor(int)> feed) {
   repeats_outputs_ = repeats(feeds_);
   // Held any longer, a feed might be freed here rather than by its owner.
   std::ranges::fill(feeds_, Tensor());
+  return own_outputs();
+}
+
+std::span<const Tensor> Stream::Impl::flush() {
+  if (!delayed_)
+    fail("A stream without a delay holds no frames back. Call reset() to start afresh.");
+  std::vector<ReusedTensor>& memory = output_memory_[1 - side_];
+  delayed_->flush([&](int index, const TensorType& type) { return memory[index].reset(type); });
+  return own_outputs();
+}
+
+std::span<const Tensor> Stream::Impl::own_outputs() {
+  const std::vector<ReusedTensor>& memory = output_memory_[1 - side_];
   for (std::size_t i = 0; i < memory.size(); ++i) {
     const Tensor& made = outputs_[1 - side_][i] = memory[i].view();
     output_memory_[side_][i].reset({made.dtype(), made.shape()});
@@ -121,6 +127,11 @@ std::span<const Tensor> Stream::Impl::step(FunctionRef<Tensor(int)> feed) {
 }
 
 std::vector<std::string> Stream::Impl::prepare(std::span<const Tensor> largest) {
+  if (delayed_) {
+    return {
+        "The stream has a delay, so its steps plan and allocate for each new number of frames that "
+        "waits in it. Export a causal model."};
+  }
   std::vector<std::string> gaps;
   if (const int threads = session_->program().settings().threads; threads > 1) {
     gaps.push_back(message("The session has ", threads,
@@ -154,12 +165,14 @@ std::vector<std::string> Stream::Impl::prepare(std::span<const Tensor> largest) 
 }
 
 void Stream::Impl::reset() noexcept {
+  if (delayed_) delayed_->reset();
   if (state_) state_->reset();
   is_fresh_ = true;
   has_pending_ = false;
 }
 
 void Stream::Impl::reset(std::span<const int64_t> rows) {
+  if (delayed_) return delayed_->reset(rows);
   const auto negative = std::ranges::find_if(rows, [](int64_t row) { return row < 0; });
   if (negative != rows.end()) fail("Row ", *negative, " is out of range. Count rows from 0.");
   if (has_pending_) {
@@ -170,11 +183,10 @@ void Stream::Impl::reset(std::span<const int64_t> rows) {
 }
 
 Feeds Stream::Impl::get_state() const {
+  if (delayed_) return delayed_->get_state();
   if (!has_pending_) return is_fresh_ ? Feeds() : state_->copy();
   if (!pending_rows_.empty()) {
-    fail(
-        "Rows of the state that was set are to be reset, which needs the feeds' shapes. Call step "
-        "first.");
+    return with_rows_reset(*session_, ports_, program_, pending_state_, pending_rows_);
   }
   Feeds state;
   for (const auto& [name, tensor] : pending_state_) state[name] = tensor.clone();
@@ -182,6 +194,7 @@ Feeds Stream::Impl::get_state() const {
 }
 
 void Stream::Impl::set_state(const Feeds& state) {
+  if (delayed_) return delayed_->set_state(state);
   if (state.empty()) {
     reset();
     return;
@@ -192,25 +205,7 @@ void Stream::Impl::set_state(const Feeds& state) {
     has_pending_ = false;
     return;
   }
-  std::vector<TensorInfo> expected;
-  for (const StatePort& port : ports_.states) expected.push_back(ports_.declared[port.input]);
-  if (program_) {
-    for (const AddedState& added : program_->added_states())
-      expected.push_back({added.name, added.dtype});
-  } else {
-    // The first step will know the added states, and check them.
-    for (const auto& [name, tensor] : state) {
-      if (std::ranges::count(expected, name, &TensorInfo::name) == 0) expected.push_back({name});
-    }
-  }
-  for (const auto& [name, tensor] : state) find_declared(expected, name, "state");
-  Feeds pending;
-  for (const TensorInfo& info : expected) {
-    if (!state.contains(info.name))
-      fail("The state lacks ", quote(info.name), ". Give all that get_state gave.");
-    pending[info.name] = conform_feed(info, state.at(info.name)).clone();
-  }
-  pending_state_ = std::move(pending);
+  pending_state_ = conform_state(ports_, program_.get(), state);
   pending_rows_.clear();
   has_pending_ = true;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "recurra/stream.h"
+#include "stream/delayed_stream.h"
 #include "stream/pieces.h"
 #include "stream/stream_state.h"
 
@@ -17,8 +18,6 @@ class Stream::Impl {
   Impl(std::shared_ptr<Session::Impl> session, const StreamOptions& options);
 
   const StreamPorts& ports() const { return ports_; }
-  /// Throws if `name` is state, which the caller does not feed.
-  void refuse_state_feed(std::string_view name) const;
 
   /// `feeds` are conformed, and in order. `sink` may be asked for an output more than once.
   void step(std::span<const Tensor> feeds, OutputSink sink);
@@ -39,12 +38,16 @@ class Stream::Impl {
     return outputs;
   }
   std::vector<std::string> prepare(std::span<const Tensor> largest);
+  std::span<const Tensor> flush();
+  int64_t delay() const { return delayed_ ? delayed_->delay() : 0; }
   void reset() noexcept;
   void reset(std::span<const int64_t> rows);
   Feeds get_state() const;
   void set_state(const Feeds& state);
 
  private:
+  /// Gives the outputs in the side of `output_memory_` that was just written, and changes sides.
+  std::span<const Tensor> own_outputs();
   /// The first step, which finds the sizes of the state.
   void start(std::span<const Tensor> feeds, OutputSink sink);
   void start_with(std::span<const Tensor> feeds, int64_t open_size, OutputSink sink);
@@ -53,6 +56,8 @@ class Stream::Impl {
   StreamPorts ports_;
   /// Null if it could not be made without the feeds' sizes.
   StreamCache::Entry program_;
+  /// Null without StreamOptions::delay. With it, it holds all the state.
+  std::unique_ptr<DelayedStream> delayed_;
   /// Null until the first step.
   std::unique_ptr<StreamState> state_;
   /// Null unless `prepare` has chosen to cut blocks.

@@ -30,7 +30,14 @@ StreamPorts::StreamPorts(std::span<const TensorInfo> model_inputs,
                          std::span<const TensorInfo> model_outputs, const StreamOptions& options)
     : declared(model_inputs.begin(), model_inputs.end()),
       time_axes(model_inputs.size()),
-      has_time(!options.time_axes.empty()) {
+      has_time(!options.time_axes.empty()),
+      delays(options.delay),
+      key(delays ? "delay " : "") {
+  if (delays && (!has_time || !options.state.empty())) {
+    fail(
+        "A delay needs time_axes, and no state. The stream carries the state of the model's cells "
+        "itself: feed the first value of a state input with each chunk, as any other input.");
+  }
   const auto is_state = [&](int index, int StatePort::* side) {
     return std::ranges::find(states, index, side) != states.end();
   };
@@ -77,6 +84,17 @@ StreamPorts::StreamPorts(std::span<const TensorInfo> model_inputs,
     inputs.push_back(info);
   }
   for (const int slot : output_slots) outputs.push_back(model_outputs[slot]);
+}
+
+int StreamPorts::input_index(std::string_view name, std::string_view setter) const {
+  for (const StatePort& state : states) {
+    if (declared[state.input].name == name) {
+      fail("Input ", quote(name),
+           " is state, which the stream holds. Leave it out of the feeds, or give it to ", setter,
+           ".");
+    }
+  }
+  return find_declared(inputs, name, "input");
 }
 
 int StreamPorts::time_axis(int index, int rank) const {

@@ -26,6 +26,9 @@ struct StreamPorts {
   StreamPorts(std::span<const TensorInfo> model_inputs, std::span<const TensorInfo> model_outputs,
               const StreamOptions& options);
 
+  /// The position in `inputs`. Throws if the name is of no input, or of state, which the function
+  /// `setter` takes.
+  int input_index(std::string_view name, std::string_view setter) const;
   /// The time axis of the model's input `index` when it has this rank, or -1 if it has none.
   int time_axis(int index, int rank) const;
 
@@ -41,6 +44,7 @@ struct StreamPorts {
   /// As given, for each of the model's inputs.
   std::vector<std::optional<int>> time_axes;
   bool has_time = false;
+  bool delays = false;
   /// Equal for equal options.
   std::string key;
 };

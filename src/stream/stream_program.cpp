@@ -35,18 +35,21 @@ Graph optimized_step(const StreamingGraph& streaming, const Settings& settings) 
   return graph;
 }
 
+GraphOracle oracle_for(const Settings& settings) {
+  return {.infer_types =
+              [=](const Graph& part, std::span<const TensorType> given) {
+                return observe_types(part, given, settings);
+              },
+          .evaluate = [=](const Graph& part) { return evaluate(part, {}, settings); }};
+}
+
 // Steps are rolled up only if that is needed: time cannot be followed across a Scan's steps.
 StreamingGraph cut_into_chunks(Graph graph, std::span<const StreamedInput> inputs,
-                               const Settings& settings) {
-  const GraphOracle oracle{
-      .infer_types =
-          [&](const Graph& part, std::span<const TensorType> given) {
-            return observe_types(part, given, settings);
-          },
-      .evaluate = [&](const Graph& part) { return evaluate(part, {}, settings); }};
+                               const Settings& settings, Stages* delayed) {
+  const GraphOracle oracle = oracle_for(settings);
   convert_loops(graph, settings);
   try {
-    return make_streaming(graph, inputs, oracle);
+    return make_streaming(graph, inputs, oracle, delayed);
   } catch (const Error&) {
     Graph rolled = graph;
     for (std::size_t index = 0; index < inputs.size(); ++index) {
@@ -59,7 +62,7 @@ StreamingGraph cut_into_chunks(Graph graph, std::span<const StreamedInput> input
     }
     if (!roll_up_for_stream(rolled, declared_length(graph, inputs), settings)) throw;
     for (const ValueId input : graph.inputs) rolled.values[input] = graph.values[input];
-    StreamingGraph streaming = make_streaming(std::move(rolled), inputs, oracle);
+    StreamingGraph streaming = make_streaming(std::move(rolled), inputs, oracle, delayed);
     streaming.is_specialised = true;
     return streaming;
   }
@@ -72,6 +75,11 @@ StreamProgram::StreamProgram(const Session::Impl& session) : session_(&session) 
 StreamProgram::StreamProgram(StreamingGraph streaming, const Settings& settings)
     : streaming_(std::move(streaming)),
       own_program_(std::in_place, optimized_step(streaming_, settings), settings) {}
+
+StreamProgram::StreamProgram(StreamingGraph streaming, Stages stages, const Settings& settings)
+    : streaming_(std::move(streaming)),
+      delayed_(std::make_unique<DelayedProgram>(std::move(stages), streaming_.whole,
+                                                oracle_for(settings), settings)) {}
 
 StreamCache::Entry StreamProgram::for_declared(Session::Impl& session, const StreamPorts& ports) {
   if (!ports.has_time) return std::make_shared<StreamProgram>(session);
@@ -110,8 +118,12 @@ StreamCache::Entry StreamProgram::for_types(Session::Impl& session, const Stream
 
   const Settings& settings = session.program().settings();
   return session.streams().get(key, [&] {
-    return std::make_shared<StreamProgram>(cut_into_chunks(session.source(), inputs, settings),
-                                           settings);
+    Stages stages;
+    StreamingGraph streaming =
+        cut_into_chunks(session.source(), inputs, settings, ports.delays ? &stages : nullptr);
+    return ports.delays
+               ? std::make_shared<StreamProgram>(std::move(streaming), std::move(stages), settings)
+               : std::make_shared<StreamProgram>(std::move(streaming), settings);
   });
 }
 

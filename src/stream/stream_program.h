@@ -6,6 +6,7 @@
 
 #include "passes/streaming/streaming.h"
 #include "session/session_impl.h"
+#include "stream/delayed_program.h"
 #include "stream/stream_ports.h"
 
 namespace recurra {
@@ -23,7 +24,10 @@ class StreamProgram {
   /// Runs the session's own program, for a model that carries all its state.
   explicit StreamProgram(const Session::Impl& session);
   StreamProgram(StreamingGraph streaming, const Settings& settings);
+  /// For a stream with a delay, which has `delayed` in place of `program`.
+  StreamProgram(StreamingGraph streaming, Stages stages, const Settings& settings);
 
+  const DelayedProgram& delayed() const { return *delayed_; }
   const Program& program() const { return own_program_ ? *own_program_ : session_->program(); }
   /// The graph before the fusions.
   const Graph& graph() const { return own_program_ ? streaming_.step : session_->source(); }
@@ -38,13 +42,14 @@ class StreamProgram {
   std::vector<TensorType> output_types(std::span<const TensorType> inputs) const;
   /// The time axis of one of the model's outputs, or -1.
   int output_time_axis(int index) const {
-    return own_program_ ? streaming_.output_time_axes[index] : -1;
+    return session_ == nullptr ? streaming_.output_time_axes[index] : -1;
   }
 
  private:
   const Session::Impl* session_ = nullptr;
   StreamingGraph streaming_;
   std::optional<Program> own_program_;
+  std::unique_ptr<const DelayedProgram> delayed_;
 };
 
 }  // namespace recurra

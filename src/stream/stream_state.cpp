@@ -6,6 +6,7 @@
 
 #include "plan/prepare.h"
 #include "session/feeds.h"
+#include "stream/saved_state.h"
 
 namespace recurra {
 
@@ -130,9 +131,8 @@ void* StreamState::output_memory(int index, const TensorType& type, OutputSink s
   const Tensor& next = state.sides[1 - side_];
   if (type.dtype != next.dtype() || type.shape != next.shape()) {
     const Graph& graph = program_->graph();
-    fail("State ", quote(state.name), " is ", next.dtype(), " ", next.shape(), ", but the output ",
-         quote(graph.values[graph.outputs[index]].name), " that replaces it is ", type.dtype, " ",
-         type.shape, ". Pair each state with an output of its own type and shape.");
+    fail_unlike_state(state.name, {next.dtype(), next.shape()},
+                      graph.values[graph.outputs[index]].name, type);
   }
   return next.raw();
 }

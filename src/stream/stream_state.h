@@ -55,6 +55,8 @@ class StreamState {
   /// Whether the feeds have the shapes of the first, apart from their time axes.
   bool fits(std::span<const Tensor> feeds) const;
 
+  /// 0 if the state cannot be told apart by row.
+  int64_t row_count() const { return rows_.count; }
   void reset() noexcept;
   void reset(std::span<const int64_t> rows);
   Feeds copy() const;

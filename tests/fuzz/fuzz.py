@@ -23,7 +23,7 @@ from onnx import helper
 from seed_models import seed_groups
 
 HANG_SECONDS = 60
-STAGES = ("read", "save", "load", "run", "gradients", "stream", "train", "resume")
+STAGES = ("read", "save", "load", "run", "gradients", "stream", "train", "resume", "pool", "delay")
 
 
 def make_case(groups, seed, number):

@@ -95,13 +95,51 @@ void run_gradients(Graph graph, const SessionOptions& options, const Graph& give
   touch(session.run(feeds_for(session.inputs(), given)));
 }
 
-void run_stream(const Session& session, const Graph& given, Choices& choices) {
+StreamOptions stream_options(const Session& session, Choices& choices) {
   const std::vector<TensorInfo>& inputs = session.inputs();
   StreamOptions options;
   const int kind = choices.below(4);
   if (kind != 0) options.time_axes[inputs[0].name] = choices.below(3);
   if (kind < 2 && inputs.size() > 1)
     options.state[session.outputs().back().name] = inputs.back().name;
+  return options;
+}
+
+void run_pool(const Session& session, const Graph& given, Choices& choices) {
+  StreamPool pool = session.stream_pool(stream_options(session, choices));
+  Feeds feeds = feeds_for(pool.inputs(), given);
+  // Two streams, for a model that has no axis for their rows or has it in front.
+  for (auto& [name, feed] : feeds) {
+    if (feed.shape().rank() == 0) continue;
+    Shape shape = feed.shape();
+    if (shape[0] == 1) shape.erase(0);
+    shape.insert(0, 2);
+    const Tensor both(feed.dtype(), shape);
+    for (const int64_t start : {int64_t{0}, feed.bytes()})
+      std::copy_n(static_cast<const char*>(feed.raw()), feed.bytes(),
+                  static_cast<char*>(both.raw()) + start);
+    feed = both;
+  }
+  std::vector<StreamPool::Id> ids = {pool.open(), pool.open()};
+  touch(pool.step(ids, feeds));
+  ids[0] = pool.open(pool.get_state(ids[1]));
+  touch(pool.step(ids, feeds));
+}
+
+void run_delayed(const Session& session, const Graph& given, Choices& choices) {
+  const StreamOptions options{.time_axes = {{session.inputs()[0].name, choices.below(3)}},
+                              .delay = true};
+  Stream stream = session.stream(options);
+  const Feeds feeds = feeds_for(stream.inputs(), given);
+  touch(stream.step(feeds));
+  Stream twin = session.stream(options);
+  twin.set_state(stream.get_state());
+  touch(twin.step(feeds));
+  touch(twin.flush());
+}
+
+void run_stream(const Session& session, const Graph& given, Choices& choices) {
+  const StreamOptions options = stream_options(session, choices);
   Stream stream = session.stream(options);
   const Feeds feeds = feeds_for(stream.inputs(), given);
   touch(stream.step(feeds));
@@ -195,6 +233,8 @@ void run_case(std::span<const std::byte> bytes, std::span<const std::byte> feed_
   stage("stream", [&] { run_stream(*session, given, choices); });
   stage("train", [&] { train(new_trainer(bytes, threads, choices), given); });
   if (!model.metadata.empty()) stage("resume", [&] { train(resume(bytes, threads), given); });
+  stage("pool", [&] { run_pool(*session, given, choices); });
+  stage("delay", [&] { run_delayed(*session, given, choices); });
 }
 
 }  // namespace

@@ -214,6 +214,10 @@ STREAMS = {
         cell_over(["B", "T", 2], "bidirectional"),
         'Not along axis 1 of "x": RNN node',
     ),
+    "looks_ahead": (
+        parse_model("g (float[1,1,T] x) => (y) { y = MaxPool<kernel_shape=[3]>(x) }"),
+        'looking 2 ahead: session.stream(time_axes={"x": 2}, delay=True)',
+    ),
     "stateless": (parse_model("g (float[T] x) => (y) { y = Neg(x) }"), "nothing to carry"),
 }
 

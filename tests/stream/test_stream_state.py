@@ -240,3 +240,14 @@ def test_streams_share_one_copy_of_the_weights():
         add_stream(1 + index % 2)
     # Forty copies of the weights would be 168 MB.
     assert allocated_bytes() - before < 20 << 20
+
+
+@pytest.mark.parametrize("name", ["lstm", "pad_with_a_value", "scan"])
+def test_a_restored_stream_gives_its_state_with_a_row_reset_before_any_step(name):
+    session = recurra.Session(sequence_model(CAUSAL[name]))
+    old, new = (session.stream(time_axes={"x": 2}) for _ in range(2))
+    old.step({"x": signal(np.random.default_rng(0), 3, 5)})
+    new.set_state(old.get_state())
+    for stream in (old, new):
+        stream.reset([1])
+    np.testing.assert_equal(new.get_state(), old.get_state())

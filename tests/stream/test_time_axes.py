@@ -319,3 +319,22 @@ def test_a_causal_model_is_advised_only_for_one_that_surely_looks_ahead(name):
     with pytest.raises(recurra.Error) as refusal:
         open_stream(sequence_model(NOT_CAUSAL[name]))
     assert ("Export a causal model" in str(refusal.value)) == (name in LOOK_AHEAD)
+
+
+@pytest.mark.parametrize(
+    ("reduction", "start", "streams"),
+    [("ReduceSum", "w1x1", False), ("ReduceMean", "w1x1", True), ("ReduceSum", "zero", True)],
+)
+def test_a_smaller_first_state_is_broadcast_only_if_the_loop_cannot_tell(reduction, start, streams):
+    model = sequence_model(f"""zero = Sub(w1x1, w1x1)
+        [culprit] last, y = Scan<num_scan_inputs=1, scan_input_axes=[2], scan_output_axes=[2],
+            body = step (float[] m, float[] e) => (float[] next, float[] out) {{
+                all = {reduction}(m, {{1}}) sum = Add(all, e) next = Tanh(sum) out = Neg(next)
+            }}>({start}, x)""")
+    session, x = recurra.Session(model), signal(np.random.default_rng(0), 2, 6)
+    if not streams:
+        with pytest.raises(recurra.Error, match=r"culprit.*first state .* has shape \[1, 1\]"):
+            session.stream(time_axes={"x": 2})
+        return
+    got = stream_through(session.stream(time_axes={"x": 2}), x, [slice(0, 1), slice(1, 6)])
+    assert_close(got, session.run(None, {"x": x})[0], 1e-5)

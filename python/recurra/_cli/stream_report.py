@@ -17,7 +17,9 @@ _CHUNK_LENGTHS = (32, 3840)
 
 
 def _call(**options: object) -> str:
-    arguments = [f"{name}={json.dumps(value)}" for name, value in options.items() if value]
+    arguments = [
+        f"{name}={value is True or json.dumps(value)}" for name, value in options.items() if value
+    ]
     return f"session.stream({', '.join(arguments)})"
 
 
@@ -69,6 +71,15 @@ class _Trial:
                 failures.append(error)
         raise failures[0]
 
+    def delay(self, axes: Mapping[str, int]) -> int | None:
+        """That of a stream with `delay=True`, or None if there can be none."""
+        try:
+            stream = self.session.stream(None, axes, delay=True)
+            stream.step(self._feeds(axes, _CHUNK_LENGTHS[0]))
+        except Error:
+            return None
+        return stream.delay
+
 
 def describe_streaming(
     session: Session, pairs: Mapping[str, str], given: Mapping[str, NDArray[Any]], limits: Limits
@@ -77,6 +88,7 @@ def describe_streaming(
     trial = _Trial(session, pairs, given, limits)
     ways: list[str] = []
     refusals: list[str] = []
+    delayed: list[str] = []
     # A fixed size may be the length of an export, unless the model was made for streaming.
     for is_open in (True,) if pairs else (True, False):
         notes = []
@@ -87,13 +99,16 @@ def describe_streaming(
                 carried = trial.carried(axes)
             except Error as error:
                 notes.append(f"Not along {place}: {error}")
+                if not pairs and is_open and (delay := trial.delay(axes)) is not None:
+                    delayed.append(f"Yes, along {place}, looking {delay} ahead:")
+                    delayed.append(f"  {_call(time_axes=axes, delay=True)}")
                 continue
             if carried - set(pairs.values()):
                 ways += [f"Yes, along {place}:", f"  {_call(state=pairs, time_axes=axes)}"]
             elif not pairs:
                 notes.append(f"Along {place} it has nothing to carry: run any part by itself.")
-        if ways:
-            return ways
+        if ways or delayed:
+            return ways or delayed
         refusals = refusals or notes
     if pairs:
         return [

@@ -32,6 +32,10 @@ struct ScanCall {
   int sequences = 0;
   /// For each of the body's outputs, whether anything reads it.
   std::vector<bool> wanted;
+  /// Unless 0, each trip works on this many independent slices. The outputs, and the inputs that
+  /// `is_sliced` marks, have an axis for them: in front, or after time.
+  int64_t slices = 0;
+  std::vector<bool> is_sliced = {};
 
   int64_t steps() const { return inputs[states].shape[0]; }
 };

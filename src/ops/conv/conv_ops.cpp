@@ -56,7 +56,7 @@ class Conv : public Op {
     const Window window = slide(ctx.type(node.inputs[0]).shape, ctx.type(node.inputs[1]).shape);
     if (!kTransposed) {
       stream_window(ctx, node, window_, window, Padding::kZeros);
-    } else if (window_.keeps_size() || !output_sizes_.empty()) {
+    } else if ((window_.keeps_size() && !ctx.delays()) || !output_sizes_.empty()) {
       ctx.refuse(node, "its pads in time are not explicit");
     } else {
       stream_transposed_window(ctx, node, window);
@@ -165,8 +165,13 @@ class FusedConv final : public Conv<kTransposed> {
     ctx.set_output(0, activate(ctx, sum, slopes));
   }
 
+  int follow_axis(const AxisQuery& query) const override {
+    if (query.input == kConvResidual || query.input == kConvGate) {
+      return keep_if(query.broadcast() == 0, 0);
+    }
+    return Conv<kTransposed>::follow_axis(query);
+  }
   // Streams are made before the fusions.
-  int follow_axis(const AxisQuery& /*query*/) const override { return kUntracedAxis; }
   bool stream(StreamContext& /*ctx*/, const Node& /*node*/) const override { return false; }
 
  private:

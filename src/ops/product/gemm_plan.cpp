@@ -345,8 +345,12 @@ void plan_int8_gemm(StepContext& ctx, const GemmKernels<float>& gemm, const Oper
   ctx.add({Task::Rows{.make = make, .parameters = 3}, {a, packed, bias, grid}, {c}});
 }
 
-void plan_product_task(StepContext& ctx, Task& task) {
+void merge_product_axes(StepContext& ctx, Task& task) {
   while (merge_rows(ctx, task) || merge_batches(ctx, task)) continue;
+}
+
+void plan_product_task(StepContext& ctx, Task& task) {
+  merge_product_axes(ctx, task);
   dispatch_float(task.writes[0].dtype, [&]<class T>() { plan_typed<T>(ctx, task); });
 }
 

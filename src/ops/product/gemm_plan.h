@@ -24,7 +24,10 @@ void plan_int8_gemm(StepContext& ctx, const GemmKernels<float>& gemm, const Oper
                     const Operand& packed, const Operand& bias, const Operand& grid,
                     const Operand& c);
 
-/// Adds the steps of a Task::Product. Batch axes along which b repeats join the rows of a.
+/// Batch axes of a Task::Product along which b repeats join the rows of a, and others each other.
+void merge_product_axes(StepContext& ctx, Task& task);
+
+/// Does that, and adds the task's steps.
 void plan_product_task(StepContext& ctx, Task& task);
 
 /// Packs the b of a Task::Product that is to run many times, unless it is too narrow to gain.

@@ -86,7 +86,10 @@ class Concat final : public Op {
     streamed.inputs.assign(node.inputs.begin(), timed);
     Node as_padding{.type = node.type, .inputs = {*timed}, .outputs = node.outputs};
     for (auto other = node.inputs.begin(); other != node.inputs.end(); ++other) {
-      if (other != timed && ctx.timing(*other).kind != Timing::Kind::kFixed) {
+      // With a delay, what follows the frames is read only once they have ended.
+      const Timing::Kind kind = ctx.timing(*other).kind;
+      const bool is_ending = ctx.delays() && other > timed && kind == Timing::Kind::kLatest;
+      if (other != timed && kind != Timing::Kind::kFixed && !is_ending) {
         ctx.refuse(node, "it joins parts of the sequence along time");
       }
     }
@@ -99,6 +102,13 @@ class Concat final : public Op {
       before += ctx.type(value).shape[axis];
       is_carried = is_carried || ctx.timing(value).from_state;
       is_zero = is_zero && ctx.is_zero(value);
+    }
+    if (ctx.delays()) {
+      as_padding.type = "Identity";
+      ctx.set_reach(node, static_cast<int>(timed - node.inputs.begin()),
+                    {.back = before, .ahead = -before, .unpadded = as_padding});
+      ctx.emit(node);
+      return true;
     }
     time.lead += before;
     ctx.set_frames(node, node.outputs[0], time);

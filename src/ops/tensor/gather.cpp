@@ -2,6 +2,7 @@
 
 #include "ops/arguments.h"
 #include "ops/shapes.h"
+#include "ops/tensor/framing.h"
 #include "ops/tensor/registry.h"
 #include "ops/tensor/selection.h"
 #include "ops/tensor/time_bounds.h"
@@ -41,6 +42,7 @@ class Gather final : public Gathering {
     if (normalize_axis(axis_, ctx.type(node.inputs[0]).shape.rank()) != ctx.time_axis(node, 0))
       return false;
     ctx.plain_frames(node, 0);
+    if (ctx.delays() && stream_framing(ctx, node)) return true;
     if (ctx.type(node.inputs[1]).shape.elements() != 1) return false;
     const TimeBound index = read_bound(ctx, node, 1, 0);
     if (!index.from_end && index.offset == 0) {

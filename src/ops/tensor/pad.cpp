@@ -147,12 +147,19 @@ class Pad final : public Op {
   // What is padded before the first frame becomes a history.
   bool stream(StreamContext& ctx, const Node& node) const override {
     if (ctx.time_axis(node, 0) < 0) return false;
-    std::vector<int64_t> pads = pads_.fixed(ctx, node);
+    const bool follows_length = ctx.delays() && ctx.follows_length(node, pads_.input());
+    std::vector<int64_t> pads =
+        follows_length ? to_ints(ctx.probes()[0].values[node.inputs[1]]) : pads_.fixed(ctx, node);
     const ValueId x = node.inputs[0];
     const int64_t count = std::ssize(pads) / 2;
     const int index =
         find_axis(axes_.fixed(ctx, node), count, ctx.time_axis(node, 0), ctx.type(x).shape.rank());
-    if (index < 0 || (pads[index] == 0 && pads[count + index] == 0)) return false;
+    if (index < 0 || (!follows_length && pads[index] == 0 && pads[count + index] == 0))
+      return false;
+    if (ctx.delays()) {
+      delay(ctx, node, std::move(pads), index, follows_length);
+      return true;
+    }
     Timing time = ctx.plain_frames(node, 0);
     ctx.require_fixed(node, 1);
     const int64_t history = std::max<int64_t>(pads[index], 0);
@@ -180,6 +187,42 @@ class Pad final : public Op {
   }
 
  private:
+  /// Pads that follow the length, as to a multiple of a stride, become ample ones that a cap cuts.
+  void delay(StreamContext& ctx, const Node& node, std::vector<int64_t> pads, int index,
+             bool follows_length) const {
+    if (mode_ == Mode::kWrap) ctx.refuse(node, "its mode pads each end with the other");
+    ctx.require_fixed(node, 2);
+    const std::size_t end = pads.size() / 2 + index;
+    const int64_t before = pads[index];
+    Reach reach{.back = before, .ahead = std::max<int64_t>(-pads[end], 0) - before};
+    if (follows_length) {
+      pads[end] = std::max<int64_t>(pads[end], 0) + ctx.timing(node.inputs[0]).rate;
+      reach.is_capped = true;
+      reach.holds_for = [pads, end, value = node.inputs[1]](const Probe& probe) {
+        std::vector<int64_t> own = to_ints(probe.values[value]);
+        own.at(end) = std::max(own.at(end), pads[end]);
+        return own == pads;
+      };
+      if (!std::ranges::all_of(ctx.probes(), reach.holds_for))
+        throw SizeDependentError(ctx.refusal(node, "its pads depend on the sequence's length"));
+    }
+    const int64_t after = pads[end];
+    const auto repeated = [&](int64_t pad) {
+      return mode_ == Mode::kReflect ? std::max<int64_t>(pad, 0) + 1 : mode_ == Mode::kEdge ? 1 : 0;
+    };
+    const int64_t cut = std::max<int64_t>(-before, 0) + std::max<int64_t>(-after, 0);
+    reach.fewest_first = repeated(before) + cut;
+    reach.fewest_last = repeated(after) + cut;
+    Node padded = node;
+    pads_.replace(ctx.step(), padded, pads);
+    if (before >= 0 && after >= 0 && reach.ahead == -before) {
+      pads[index] = pads[end] = 0;
+      pads_.replace(ctx.step(), reach.unpadded.emplace(node), pads);
+    }
+    ctx.set_reach(node, 0, std::move(reach));
+    ctx.emit(std::move(padded));
+  }
+
   Frame find_frame(PlanContext& ctx) const {
     const Shape shape = ctx.view(0).shape;
     const std::vector<int64_t> pads = pads_.require(ctx, int64_t{2} * Shape::kMaxRank);

@@ -31,6 +31,7 @@ class Reshaping : public Restoring {
   bool stream(StreamContext& ctx, const Node& node) const final {
     if (ctx.time_axis(node, 0) < 0) return false;
     ctx.require_frames_alone(node);
+    if (ctx.delays() && regroup(ctx, node)) return true;
     const ValueId from = node.inputs[0];
     const ValueId to = node.outputs[0];
     Timing time = ctx.timing(from);
@@ -61,6 +62,31 @@ class Reshaping : public Restoring {
   }
 
  private:
+  /// For a reshape that stacks neighbouring frames into one, or takes each apart into several.
+  static bool regroup(StreamContext& ctx, const Node& node) {
+    const Timing& time = ctx.timing(node.inputs[0]);
+    const Shape& from = ctx.type(node.inputs[0]).shape;
+    const Shape& to = ctx.type(node.outputs[0]).shape;
+    const int64_t frames = from[time.at.axis];
+    if (time.is_uniform || frames != time.frames(ctx.probes()[0]) || to.elements() == 0)
+      return false;
+    const int64_t outer = sub_shape(from, 0, time.at.axis).elements();
+    for (int axis = 0; axis < to.rank(); ++axis) {
+      const int64_t size = to[axis];
+      if (size == 1 || sub_shape(to, 0, axis).elements() != outer) continue;
+      if (size == frames || (size % frames != 0 && frames % size != 0)) return false;
+      const int64_t up = std::max<int64_t>(size / frames, 1);
+      const int64_t down = std::max<int64_t>(frames / size, 1);
+      ctx.set_reach(node, 0, {.up = up, .down = down, .back = up - 1, .ahead = down - 1}, axis);
+      ctx.emit({.type = "Reshape",
+                .inputs = {node.inputs[0], ctx.ints(open_shape(ctx, node))},
+                .outputs = node.outputs,
+                .name = node.name});
+      return true;
+    }
+    return false;
+  }
+
   virtual Node for_chunks(StreamContext& /*ctx*/, const Node& node) const { return node; }
 };
 

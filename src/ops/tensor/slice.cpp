@@ -88,6 +88,7 @@ class Slice final : public Op {
     const int index = time_index(ctx, node);
     if (index < 0) return false;
     Timing time = ctx.plain_frames(node, 0);
+    if (ctx.delays() && delay(ctx, node, index)) return true;
     if (const auto steps = steps_.fixed(ctx, node); !steps.empty() && steps[index] != 1) {
       if (steps[index] < 0) ctx.refuse_look_ahead(node, "it reverses time, and so looks ahead");
       ctx.refuse(node, "it skips frames");
@@ -133,6 +134,49 @@ class Slice final : public Op {
   }
 
  private:
+  /// False unless it goes forwards from a fixed frame to near the end. An end that follows the
+  /// length is left to a cap.
+  bool delay(StreamContext& ctx, const Node& node, int index) const {
+    const std::vector<int64_t> steps = steps_.fixed(ctx, node);
+    const int64_t step = steps.empty() ? 1 : steps[index];
+    const bool start_follows = ctx.follows_length(node, starts_.input());
+    const bool end_follows = ctx.follows_length(node, ends_.input());
+    const auto first_list = [&](const ListArgument& list, bool follows) {
+      return follows ? to_ints(ctx.probes()[0].values[node.inputs[list.input()]])
+                     : list.fixed(ctx, node);
+    };
+    std::vector<int64_t> starts = first_list(starts_, start_follows);
+    std::vector<int64_t> ends = first_list(ends_, end_follows);
+    const auto start_in = [index, x = node.inputs[0], axis = ctx.time_axis(node, 0),
+                           value = node.input(1)](const Probe& probe) {
+      const int64_t start = to_ints(probe.values[value]).at(index);
+      return start < 0 ? start + probe.types[x].shape[axis] : start;
+    };
+    const int64_t start = start_follows ? start_in(ctx.probes()[0]) : starts[index];
+    const TimeBound end = constant_bound(end_follows ? kEndOfAnySequence : ends[index]);
+    const bool is_one_export =
+        ctx.probes().size() == 1 && ctx.type(node.outputs[0]).shape[ctx.time_axis(node, 0)] > 1;
+    if (step < 1 || step >= kLongestCap || start < 0 || start >= kLongestCap ||
+        end.offset >= kLongestCap || !(end.from_end || is_one_export)) {
+      return false;
+    }
+    Reach reach{.down = step, .back = -start, .ahead = start + end.offset};
+    reach.is_capped = end_follows;
+    if (start_follows) {
+      reach.holds_for = [=](const Probe& probe) { return start_in(probe) == start; };
+      if (!std::ranges::all_of(ctx.probes(), reach.holds_for)) return false;
+    }
+    require_steady_bounds(ctx, node, index);
+    starts[index] = start;
+    if (end_follows) ends[index] = INT64_MAX;
+    Node fixed = node;
+    starts_.replace(ctx.step(), fixed, starts);
+    ends_.replace(ctx.step(), fixed, ends);
+    ctx.set_reach(node, 0, std::move(reach));
+    ctx.emit(std::move(fixed));
+    return true;
+  }
+
   /// The place of the time axis in the lists, or -1.
   int time_index(StreamContext& ctx, const Node& node) const {
     const int axis = ctx.time_axis(node, 0);

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "ops/arguments.h"
 #include "ops/shapes.h"
+#include "ops/stream_context.h"
 #include "ops/window/registry.h"
 #include "ops/window/resampling.h"
 
@@ -83,23 +85,71 @@ class Resize final : public Op {
     return keep_if(query.keeps_size() && !resamples(query), query.axis);
   }
 
+  // Enlarging by a whole factor treats all frames alike, unless the corners are aligned.
+  bool stream(StreamContext& ctx, const Node& node) const override {
+    const int axis = ctx.time_axis(node, 0);
+    if (!ctx.delays() || axis < 0) return false;
+    const auto lengths = [axis, x = node.inputs[0], y = node.outputs[0]](const Probe& probe) {
+      return std::pair(probe.types[x].shape[axis], probe.types[y].shape[axis]);
+    };
+    const auto [from, to] = lengths(ctx.probes()[0]);
+    // Sizes, such as those of a skip, make a whole factor only for some lengths.
+    const bool has_sizes = modern_ && policy_ == kStretch && ctx.follows_length(node, 3);
+    const double scale =
+        has_sizes ? static_cast<double>(to) / static_cast<double>(from)
+                  : scale_along({TypedNode(ctx.graph(), ctx.probes()[0].types, node), 0, axis});
+    const auto coordinates = sampling_.coordinates;
+    if (!(scale > 1 && scale < kLongestCap) || scale != std::floor(scale) ||
+        coordinates == Sampling::kAlignCorners || coordinates == Sampling::kTfCropAndResize) {
+      return false;
+    }
+    if (!has_sizes) ctx.require_fixed(node, 1);
+    const auto up = static_cast<int64_t>(scale);
+    const bool is_centred =
+        coordinates != Sampling::kAsymmetric && coordinates != Sampling::kTfHalfPixelForNn;
+    const bool floors =
+        sampling_.rounding == Sampling::kFloor || sampling_.rounding == Sampling::kByScale;
+    const bool rounds = !floors && sampling_.rounding != Sampling::kCeil;
+    const bool repeats = sampling_.mode == Sampling::kNearest && (floors || (is_centred && rounds));
+    const int64_t wider = sampling_.mode == Sampling::kCubic ? up : 0;
+    ctx.set_reach(node, 0,
+                  {.up = up,
+                   .back = 2 * up + wider,
+                   .ahead = repeats ? 0 : wider + (is_centred ? (up + 1) / 2 : up),
+                   .fewest_last = 1,
+                   .holds_for = [=](const Probe& probe) {
+                     return lengths(probe).second == up * lengths(probe).first;
+                   }});
+    ctx.emit(node);
+    return true;
+  }
+
  private:
   enum Policy : std::uint8_t { kStretch, kNotLarger, kNotSmaller };
 
+  static std::vector<double> constant_list(const AxisQuery& query, int input) {
+    const Tensor* given = query.node.constant(input);
+    return given != nullptr ? to_doubles(*given) : std::vector<double>{};
+  }
+
+  /// 1 unless the node has constant scales.
+  double scale_along(const AxisQuery& query) const {
+    const int rank = query.from().rank();
+    const int index = find_axis(axes_, axes_.empty() ? rank : std::ssize(axes_), query.axis, rank);
+    const std::vector<double> scales =
+        scales_.empty() ? constant_list(query, modern_ ? 2 : 1) : scales_;
+    return index >= 0 && index < std::ssize(scales) ? scales[index] : 1;
+  }
+
   // A crop moves positions without changing the size, and so does a scale near 1 on a short axis.
   bool resamples(const AxisQuery& query) const {
-    const auto constant = [&](int input) {
-      const Tensor* given = query.node.constant(input);
-      return given != nullptr ? to_doubles(*given) : std::vector<double>{};
-    };
     const int rank = query.from().rank();
     const int64_t count = axes_.empty() ? rank : std::ssize(axes_);
     const int index = find_axis(axes_, count, query.axis, rank);
     if (index < 0) return false;
-    const std::vector<double> scales = scales_.empty() ? constant(modern_ ? 2 : 1) : scales_;
-    if (index < std::ssize(scales) && scales[index] != 1) return true;
+    if (scale_along(query) != 1) return true;
     if (sampling_.coordinates != Sampling::kTfCropAndResize) return false;
-    const std::vector<double> roi = constant(1);
+    const std::vector<double> roi = constant_list(query, 1);
     return std::ssize(roi) != 2 * count || roi[index] != 0 || roi[count + index] != 1;
   }
 

@@ -37,9 +37,41 @@ void emit_uncounted_average(StreamContext& ctx, const Node& node, Node pool, int
   ctx.emit({.type = "Div", .inputs = {pool.outputs[0], share.outputs[0]}, .outputs = node.outputs});
 }
 
+Reach reach_of(const WindowAxis& along) {
+  const int64_t ahead = along.extent() - 1 - along.pad;
+  return {.down = along.stride,
+          .back = along.pad,
+          .ahead = ahead,
+          .fewest_first = 1,
+          .fewest_last = std::max<int64_t>(ahead + 1 - along.pad_end, 1)};
+}
+
+void delay_window(StreamContext& ctx, const Node& node, const WindowAttributes& attributes,
+                  Window window, int index) {
+  WindowAxis& along = window[index];
+  // That gives as many frames as SAME does, for any length.
+  if (attributes.keeps_size()) along.pad_end = along.extent() - 1 - along.pad;
+  Reach reach = reach_of(along);
+  if (attributes.keeps_size()) {
+    std::vector<int64_t> kernel;
+    for (const WindowAxis& axis : window) kernel.push_back(axis.kernel);
+    reach.holds_for = [=, x = node.inputs[0], pad = along.pad](const Probe& probe) {
+      return attributes.slide(probe.types[x].shape, kernel)[index].pad == pad;
+    };
+  }
+  Node padded = with_pads(node, window, index, along.pad);
+  if (attributes.keeps_size()) padded.attributes.erase("ceil_mode");
+  if (along.pad + std::exchange(along.pad_end, 0) > 0) {
+    reach.unpadded = with_pads(padded, window, index, 0);
+  }
+  ctx.set_reach(node, 0, std::move(reach));
+  ctx.emit(std::move(padded));
+}
+
 }  // namespace
 
 void set_window_frames(StreamContext& ctx, const Node& node, const WindowAxis& along) {
+  if (ctx.delays()) return ctx.set_reach(node, 0, reach_of(along));
   Timing time = ctx.plain_frames(node, 0);
   if (time.rate % along.stride != 0) {
     throw NeedsLongerUnit{along.stride / std::gcd(time.rate, along.stride)};
@@ -58,6 +90,7 @@ void stream_window(StreamContext& ctx, const Node& node, const WindowAttributes&
   ctx.require_fixed(node, 1);
   if (node.output(1) != kNoValue) ctx.refuse(node, "its indices count from the sequence's start");
   if (attributes.keeps_size()) ctx.result().is_specialised = true;
+  if (ctx.delays()) return delay_window(ctx, node, attributes, window, index);
   set_window_frames(ctx, node, window[index]);
 
   const int64_t history = window[index].pad;
@@ -80,6 +113,17 @@ void stream_transposed_window(StreamContext& ctx, const Node& node, const Window
   const int index = time.at.axis - 2;
   const WindowAxis& along = window[index];
   const int64_t crop = along.pad;
+  if (ctx.delays()) {
+    // What the end's padding would cut off must wait too.
+    const int64_t ahead = std::max(crop, along.output * along.stride - along.input);
+    ctx.set_reach(node, 0,
+                  {.up = along.stride,
+                   .back = along.extent() - 1 - crop,
+                   .ahead = ahead,
+                   .fewest_first = 1,
+                   .fewest_last = ahead / along.stride + 1});
+    return ctx.emit(node);
+  }
   time.rate *= along.stride;
   time.lead = time.lead * along.stride - crop;
   ctx.set_frames(node, node.outputs[0], time);

@@ -86,9 +86,18 @@ Timing uniform_timing(const StreamContext& ctx, const Node& node, ValueId value,
     if (axis >= 0 && source[axis] != 1) return {.kind = Kind::kLength};
   }
   if (axes.size() != 1) return {.kind = Kind::kLength};
-  const int64_t units = ctx.probes()[0].units;
-  return {
-      .kind = Kind::kFrames, .at = {axes[0]}, .rate = shape[axes[0]] / units, .is_uniform = true};
+  const Probe& first = ctx.probes()[0];
+  Timing time{.kind = Kind::kFrames,
+              .at = {axes[0]},
+              .rate = shape[axes[0]] / first.units,
+              .is_uniform = true};
+  if (ctx.delays()) {
+    const Probe& second = ctx.probes()[1];
+    time.rate =
+        (second.types[value].shape[axes[0]] - shape[axes[0]]) / (second.units - first.units);
+    time.offset = shape[axes[0]] - time.rate * first.units;
+  }
+  return time;
 }
 
 void stream_without_frames(StreamContext& ctx, const Node& node) {
@@ -200,6 +209,14 @@ void stream_each_frame(StreamContext& ctx, const Op& op, const Node& node) {
   ctx.emit(node);
 }
 
+// Whether frames with this timing are those of one of the node's inputs, one for one.
+bool keeps_step(const StreamContext& ctx, const Node& node, const Timing& time) {
+  return time.lead == 0 && time.trail == 0 && std::ranges::any_of(node.inputs, [&](ValueId value) {
+           const Timing& given = ctx.timing(value);
+           return given.has_frames() && given.rate == time.rate && given.offset == time.offset;
+         });
+}
+
 }  // namespace
 
 void stream_node(StreamContext& ctx, const Node& node) {
@@ -212,6 +229,9 @@ void stream_node(StreamContext& ctx, const Node& node) {
   for (const ValueId value : node.outputs) {
     if (value == kNoValue) continue;
     const Timing& time = ctx.timing(value);
+    if (ctx.delays() && time.has_frames() && !ctx.has_reach() && !keeps_step(ctx, node, time)) {
+      ctx.refuse(node, "it does not give a frame for each that it takes");
+    }
     for (const int axis : varying_axes(ctx, node, value)) {
       if (time.has_frames() && axis != time.at.axis) {
         ctx.refuse(node, "the size of its axis ", axis, " depends on the sequence's length");

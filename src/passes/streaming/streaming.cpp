@@ -6,6 +6,7 @@
 
 #include "base/interrupt.h"
 #include "ops/table.h"
+#include "passes/streaming/first_states.h"
 #include "passes/streaming/frame_rules.h"
 #include "passes/streaming/normal_form.h"
 
@@ -49,14 +50,15 @@ void check_outputs(StreamContext& ctx) {
   }
   // A history would take in the frames past a row's length.
   const auto is_history = [](const AddedState& state) { return state.axis >= 0; };
-  if (std::ranges::none_of(ctx.result().states, is_history)) return;
+  if (!ctx.delays() && std::ranges::none_of(ctx.result().states, is_history)) return;
   const auto is_carried = [&](ValueId value) { return ctx.timing(value).kind == Kind::kLatest; };
   for (const Node& node : ctx.step().nodes) {
     if (kind_of(node) != OpKind::kRecurrence || std::ranges::none_of(node.outputs, is_carried))
       continue;
     for (std::size_t input = 0; input < node.inputs.size(); ++input) {
       if (roles_of(node)[input] == InputRole::kRowLengths && node.inputs[input] != kNoValue) {
-        ctx.refuse(node, "it takes sequence_lens, which the model's convolutions cannot follow");
+        ctx.refuse(node, "it takes sequence_lens, which ",
+                   ctx.delays() ? "a delay" : "the model's convolutions", " cannot follow");
       }
     }
   }
@@ -80,6 +82,7 @@ std::map<std::size_t, bool> apply_rules(StreamContext& ctx) {
     } else if (std::ranges::none_of(node.inputs, behind) ||
                (kind_of(node) == OpKind::kMeasure && !is_opaque)) {
       stream_node(ctx, node);
+      ctx.end_node();
       continue;
     }
     // Until the branches are inlined, all that is known of these is that they may vary.
@@ -95,8 +98,12 @@ std::map<std::size_t, bool> apply_rules(StreamContext& ctx) {
 class Streamer {
  public:
   Streamer(Graph graph, std::span<const StreamedInput> inputs, const GraphOracle& oracle,
-           int64_t length)
-      : graph_(std::move(graph)), inputs_(inputs), oracle_(&oracle), length_(length) {
+           int64_t length, Stages* delayed)
+      : graph_(std::move(graph)),
+        inputs_(inputs),
+        oracle_(&oracle),
+        length_(length),
+        delayed_(delayed) {
     expose_recurrences(graph_);
   }
 
@@ -109,6 +116,8 @@ class Streamer {
             StreamContext ctx = trace(unit_frames, kProbeUnits);
             check_outputs(ctx);
             check_windows(ctx);
+            check_first_states(ctx, *oracle_);
+            if (delayed_ != nullptr) *delayed_ = split_into_stages(ctx);
             ctx.result().is_specialised |= is_specialised_;
             return std::move(ctx.result());
           } catch (const NeedsLongerUnit& need) {
@@ -158,19 +167,26 @@ class Streamer {
   // State-space layers make a kernel as long as their input, which an export then fixes.
   void check_windows(StreamContext& ctx) const {
     if (length_ < kShortestTellingLength) return;
+    const auto refuse = [&](const Node& node) {
+      ctx.refuse(node, "its window is the ", length_,
+                 " frames that the model was exported for, and may be meant to grow with them; if "
+                 "it is not, export the model for another length");
+    };
     for (const AddedState& state : ctx.result().states) {
       if (state.axis < 0 || state.frames != length_ - 1) continue;
       const auto reads_it = [&](const Node& node) { return node.input(0) == state.like; };
-      ctx.refuse(*std::ranges::find_if(ctx.graph().nodes, reads_it), "its window is the ", length_,
-                 " frames that the model was exported for, and may be meant to grow with them; if "
-                 "it is not, export the model for another length");
+      refuse(*std::ranges::find_if(ctx.graph().nodes, reads_it));
+    }
+    for (std::size_t index = 0; index < ctx.emissions().size(); ++index) {
+      const std::optional<Reach>& reach = ctx.emissions()[index].reach;
+      if (reach && reach->back + reach->ahead == length_ - 1) refuse(ctx.graph().nodes[index]);
     }
   }
 
   StreamContext start(int64_t unit_frames, std::span<const int64_t> lengths) const {
     std::vector<Probe> probes;
     for (const int64_t units : lengths) probes.push_back(probe(unit_frames, units));
-    StreamContext ctx(graph_, std::move(probes), unit_frames, length_);
+    StreamContext ctx(graph_, std::move(probes), unit_frames, length_, delayed_ != nullptr);
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       const StreamedInput& input = inputs_[i];
       ctx.set_timing(graph_.inputs[i], input.time_axis < 0 ? Timing{.from_state = input.is_state}
@@ -197,6 +213,7 @@ class Streamer {
   const GraphOracle* oracle_;
   /// As it is declared, or -1.
   int64_t length_;
+  Stages* delayed_;
   bool is_specialised_ = false;
 };
 
@@ -211,17 +228,18 @@ int64_t declared_length(const Graph& graph, std::span<const StreamedInput> input
 }
 
 StreamingGraph make_streaming(Graph graph, std::span<const StreamedInput> inputs,
-                              const GraphOracle& oracle) {
+                              const GraphOracle& oracle, Stages* delayed) {
   const int64_t length = declared_length(graph, inputs);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     auto& shape = graph.values[graph.inputs[i]].declared_shape;
     if (inputs[i].time_axis >= 0 && shape) (*shape)[inputs[i].time_axis].size = -1;
   }
-  if (length < 2) return Streamer(std::move(graph), inputs, oracle, length).for_any_length();
+  if (length < 2)
+    return Streamer(std::move(graph), inputs, oracle, length, delayed).for_any_length();
   try {
-    return Streamer(graph, inputs, oracle, length).for_any_length();
+    return Streamer(graph, inputs, oracle, length, delayed).for_any_length();
   } catch (const Error&) {
-    Streamer streamer(std::move(graph), inputs, oracle, length);
+    Streamer streamer(std::move(graph), inputs, oracle, length, delayed);
     try {
       streamer.open_length();
     } catch (const NeedsLongerUnit&) {

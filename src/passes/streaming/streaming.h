@@ -5,6 +5,7 @@
 
 #include "ir/graph.h"
 #include "passes/streaming/probe.h"
+#include "passes/streaming/stages.h"
 
 namespace recurra {
 
@@ -18,19 +19,15 @@ struct StreamedInput {
   bool is_state = false;
 };
 
-/// A refusal that may be the fault of the sizes given for the axes other than time.
-class SizeDependentError : public Error {
- public:
-  using Error::Error;
-};
-
 /// The length that the model declares for its time axes, or -1.
 int64_t declared_length(const Graph& graph, std::span<const StreamedInput> inputs);
 
 /// Turns a whole-sequence graph into one whose outputs for consecutive chunks, put together, are
 /// those for the whole sequence. An output without a time axis, such as a final state, is that for
 /// the sequence so far. Throws, naming the node, if the graph looks ahead or mixes time.
+///
+/// With `delayed`, it may look a bounded way ahead, and those stages take the place of the step.
 StreamingGraph make_streaming(Graph graph, std::span<const StreamedInput> inputs,
-                              const GraphOracle& oracle);
+                              const GraphOracle& oracle, Stages* delayed);
 
 }  // namespace recurra

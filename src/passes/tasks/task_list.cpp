@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/traversal.h"
+#include "ops/table.h"
+
 namespace recurra {
 
 Operand TaskList::add_buffer(DType dtype, const Shape& shape) {
@@ -50,6 +53,12 @@ Operand squeezed(Operand view) {
 Operand moved_to(Operand view, int32_t buffer) {
   view.buffer = buffer;
   return view;
+}
+
+bool is_volatile(const Task& task) {
+  const Node* node = task.origin.node;
+  return task.as<Task::Opaque>() != nullptr && node != nullptr &&
+         (find_op(*node)->random || has_subgraph(*node));
 }
 
 bool touches(const Task& task, const Marks& buffers) {

@@ -56,6 +56,10 @@ void for_each_operand(const Task& task, const Visit& visit) {
   }
 }
 
+/// Whether the task may differ from run to run on equal operands: it draws random numbers, or runs
+/// a graph that might.
+bool is_volatile(const Task& task);
+
 /// Whether the task reads or writes a marked buffer.
 bool touches(const Task& task, const Marks& buffers);
 

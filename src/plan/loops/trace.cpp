@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/shapes.h"
+#include "plan/added_axis.h"
 #include "plan/planner.h"
 
 namespace recurra {
@@ -53,6 +54,7 @@ std::optional<Trace> trace_body(PlanBuilder& outer, const ScanCall& call, const 
   const Nesting nesting;
   if (Nesting::depth > kDeepestNesting) return std::nullopt;
   Trace trace;
+  AddedAxis axis(call.slices);
   const auto make_inputs = [&](PlanBuilder& inner) {
     for (int index = 0; index < std::ssize(call.inputs); ++index) {
       trace.inputs.push_back(make_input(outer, inner, call, index));
@@ -60,10 +62,16 @@ std::optional<Trace> trace_body(PlanBuilder& outer, const ScanCall& call, const 
     for (const auto& [dtype, shape] : more) {
       trace.inputs.push_back(dtype == DType::kUndefined ? Operand{} : inner.allocate(dtype, shape));
     }
-    return trace.inputs;
+    std::vector<Operand> seen = trace.inputs;
+    for (std::size_t index = 0; index < call.is_sliced.size(); ++index) {
+      if (call.is_sliced[index]) seen[index] = axis.slice_of(inner, seen[index]);
+    }
+    return seen;
   };
   const auto take = [&](PlanBuilder& inner, Operands outputs) {
-    trace.outputs.assign(outputs.begin(), outputs.end());
+    for (const Operand& output : outputs) {
+      trace.outputs.push_back(call.slices > 0 ? axis.all_of(output) : output);
+    }
     trace.list.tasks = inner.take_tasks();
     for (int32_t buffer = 0; buffer < inner.buffer_count(); ++buffer) {
       trace.list.bytes.push_back(inner.buffer(buffer).bytes);
@@ -73,7 +81,9 @@ std::optional<Trace> trace_body(PlanBuilder& outer, const ScanCall& call, const 
     trace.keepsake = inner.finish({});
   };
   try {
-    if (!Planner::trace(outer.program().nested(graph), make_inputs, take)) return std::nullopt;
+    if (!Planner::trace(outer.program().nested(graph), make_inputs, take,
+                        call.slices > 0 ? &axis : nullptr))
+      return std::nullopt;
   } catch (const Error&) {
     return std::nullopt;
   }

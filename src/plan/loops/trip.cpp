@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "ir/traversal.h"
-#include "ops/table.h"
 #include "passes/tasks/phases.h"
 #include "passes/tasks/rewrite.h"
 #include "passes/tasks/split_products.h"
@@ -20,14 +19,6 @@ constexpr int64_t kCachedTapeBytes = 16 << 20;
 bool is_elementwise_or_rows(const Task& task) {
   return task.as<Task::Sweep>() != nullptr || task.as<Task::Copy>() != nullptr ||
          task.as<Task::Rows>() != nullptr;
-}
-
-/// Whether the task may differ from trip to trip on equal operands: it draws random numbers, or
-/// runs a graph that might.
-bool is_volatile(const Task& task) {
-  const Node* node = task.origin.node;
-  return task.as<Task::Opaque>() != nullptr && node != nullptr &&
-         (find_op(*node)->random || has_subgraph(*node));
 }
 
 bool is_zero(const Tensor& tensor) {

@@ -1,0 +1,334 @@
+"""Streams with a delay, against ONNX Runtime and PyTorch on the whole sequence."""
+
+import copy
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import recurra
+from support.oracles import assert_close, onnxruntime_session
+from support.sequence_models import (
+    CAUSAL,
+    END,
+    NOT_CAUSAL,
+    cell,
+    chunk_bounds,
+    sequence_model,
+    signal,
+)
+
+# Only the order of sums and the activations' last bits differ.
+TOLERANCE = 2e-5
+SIZES = "n = Shape(x) b = Gather(n, {0}) len = Gather(n, {2})"
+STFT = """m = ReduceMean<keepdims=0>(x, {{1}}) {pad} s = STFT(p, {{{{4}}}}, w10)
+    a = ReduceL2<keepdims=0>(s, {{3}}) y = Transpose<perm=[0,2,1]>(a)"""
+STACK = "t = Transpose<perm=[0,2,1]>(p) r = Reshape(t, {0,-1,12}) y = Transpose<perm=[0,2,1]>(r)"
+
+
+def after(body, source):
+    """A body that takes `source` in place of x."""
+    return body.replace("(x)", f"({source})")
+
+
+# Each gives y with time on its last axis, and has the delay that is stated.
+AHEAD = {
+    "unpadded": ("y = Conv(x, w4x4x5)", 4),
+    "centred_with_a_skip": ("c = Conv<pads=[2,2]>(x, w4x4x5) y = Add(c, x)", 2),
+    "dilated_stack": (
+        """c = Conv<pads=[4,4], dilations=[4]>(x, w4x4x3) r = Tanh(c) s = Add(r, x)
+        d = Conv<pads=[1,1]>(s, u4x4x3) y = Concat<axis=1>(d, s, x)""",
+        5,
+    ),
+    "strided": ("y = Conv<pads=[1,1], strides=[2]>(x, w4x4x5)", 3),
+    "stride_past_the_kernel": ("y = Conv<strides=[5]>(x, w4x4x2)", 1),
+    "padding_in_the_output": ("y = Conv<pads=[4,4]>(x, w4x4x3)", 0),
+    "same": ('y = Conv<auto_pad="SAME_UPPER">(x, w4x4x4)', 2),
+    "max_pool": ("y = MaxPool<kernel_shape=[3], pads=[1,1], strides=[2], ceil_mode=1>(x)", 1),
+    "average_pool": ("y = AveragePool<kernel_shape=[5], pads=[2,2]>(x)", 2),
+    "reflection": ('p = Pad<mode="reflect">(x, {0,0,3,0,0,3}) y = Conv(p, w4x4x7)', 3),
+    "edges": ('p = Pad<mode="edge">(x, {0,0,1,0,0,2}) y = Conv(p, w4x4x4)', 2),
+    "advance": ("y = Pad(x, {0,0,-2,0,0,2}, {{1.5}})", 2),
+    "cells_between": (
+        f"""c = Conv<pads=[1,1], strides=[2]>(x, w4x4x3)
+        {after(cell("LSTM", 4), "c").replace("y =", "z =")} y = Conv<pads=[1,1]>(z, w2x3x3)""",
+        3,
+    ),
+    "stft": (STFT.format(pad="p = Unsqueeze(m, {2})"), 9),
+    "centred_stft": (
+        STFT.format(pad='q = Pad<mode="reflect">(m, {0,5,0,5}) p = Unsqueeze(q, {2})'),
+        4,
+    ),
+    "transposed": ("y = ConvTranspose<strides=[3], pads=[2,1], output_padding=[1]>(x, w4x3x7)", 1),
+    "down_and_up_around_a_skip": (
+        f"""{SIZES} d = Conv<pads=[1,1], strides=[2]>(x, w4x4x3)
+        e = ConvTranspose<strides=[2], pads=[1,1]>(d, u4x4x4) c = Slice(e, {{0}}, len, {{2}})
+        y = Add(c, x)""",
+        2,
+    ),
+    "cut_to_the_input_length": (
+        f"""{SIZES} d = Conv<pads=[2,0], strides=[3]>(x, w4x4x3)
+        e = ConvTranspose<strides=[3]>(d, u4x4x3) y = Slice(e, {{0}}, len, {{2}})""",
+        0,
+    ),
+    "repeated": ('c = Conv(x, w4x4x2) y = Resize(c, "", {1.,1.,3.})', 1),
+    "interpolated": ('y = Resize<mode="linear">(x, "", {1.,1.,2.})', 1),
+    "cubic": (
+        """e = Unsqueeze(x, {2}) r = Resize<mode="cubic">(e, "", {1.,1.,1.,2.})
+        y = Squeeze(r, {2})""",
+        2,
+    ),
+    "stacked_by_slices": (
+        f"""a = Slice(x, {{0}}, {{-2}}, {{2}}) c = Slice(x, {{1}}, {{-1}}, {{2}})
+        d = Slice(x, {{2}}, {{{END}}}, {{2}}) y = Concat<axis=1>(a, c, d)""",
+        2,
+    ),
+    "every_third": (f"y = Slice(x, {{1}}, {{{END}}}, {{2}}, {{3}})", 1),
+    "stacked_after_a_cut": (
+        f"{SIZES} k = Div(len, {{3}}) e = Mul(k, {{3}}) p = Slice(x, {{0}}, e, {{2}}) {STACK}",
+        2,
+    ),
+    "stacked_after_padding": (
+        f"""{SIZES} m = Neg(len) k = Mod(m, {{3}}) all = Concat<axis=0>({{0,0,0,0,0}}, k)
+        p = Pad(x, all) {STACK}""",
+        2,
+    ),
+    "unstacked": (
+        """t = Transpose<perm=[0,2,1]>(x) r = Reshape(t, {0,-1,2})
+        c = Transpose<perm=[0,2,1]>(r) y = Conv<pads=[1,1]>(c, w3x2x3)""",
+        1,
+    ),
+    "unfolded": (
+        """n = Shape(x) len = Gather(n, {{2}}) e = Sub(len, {{4}}) r = Range({{0}}, e, {{2}})
+        taps = Reshape({0,1,2,3,4}, {5,1}) i = Add(r, taps) g = Gather<axis=2>(x, i)
+        y = Reshape(g, {0,20,-1})""",
+        4,
+    ),
+    "ends_repeated_by_concat": (
+        f"""a = Slice(x, {{0}}, {{1}}, {{2}}) z = Slice(x, {{-1}}, {{{END}}}, {{2}})
+        p = Concat<axis=2>(a, x, z) y = Conv(p, w4x4x3)""",
+        1,
+    ),
+    "first_of_later_frames": ("c = Conv(x, w4x4x3) e = Gather<axis=2>(c, {0}) y = Sub(x, e)", 0),
+    "sizes_from_before_the_delay": (
+        f"""{SIZES} c = Conv<pads=[1,1]>(x, w4x4x3) t = Transpose<perm=[0,2,1]>(c)
+        f = Reshape(t, {{-1,4}}) g = Gemm(f, w4x5) size = Concat<axis=0>(b, len, {{5}})
+        r = Reshape(g, size) all = Concat<axis=0>(b, len, {{2}}) e = Expand(w2, all)
+        j = Concat<axis=2>(r, e) y = Transpose<perm=[0,2,1]>(j)""",
+        1,
+    ),
+}
+
+
+def delayed(model):
+    return recurra.Session(model, threads=1).stream(time_axes={"x": 2}, delay=True)
+
+
+def through(stream, x, bounds):
+    parts = [stream.step({"x": x[..., chunk]})["y"] for chunk in bounds]
+    return np.concatenate([*parts, stream.flush()["y"]], -1)
+
+
+@pytest.mark.parametrize("name", AHEAD | CAUSAL)
+def test_chunks_of_any_length_give_the_whole_sequence(name):
+    model = sequence_model(AHEAD[name][0] if name in AHEAD else CAUSAL[name])
+    stream, oracle, rng = delayed(model), onnxruntime_session(model), np.random.default_rng(0)
+    for rows, frames in [(2, 12), (2, 13), (2, 14), (1, 301), (1, 302)]:
+        x = signal(rng, rows, frames)
+        (wanted,) = oracle.run(None, {"x": x})
+        for bounds in ([slice(0, 0), *chunk_bounds(rng, frames)], [slice(None)]):
+            assert_close(through(stream, x, bounds), wanted, TOLERANCE, f"{frames} frames")
+
+
+@pytest.mark.parametrize("name", AHEAD)
+def test_frames_come_once_they_are_final_and_the_delay_says_when(name):
+    body, delay = AHEAD[name]
+    model, rng = sequence_model(body), np.random.default_rng(1)
+    stream, oracle, x = delayed(model), onnxruntime_session(model), signal(rng, 1, 120)
+    assert stream.delay == delay
+    counts = np.cumsum([stream.step({"x": x[..., t : t + 1]})["y"].shape[-1] for t in range(90)])
+    (whole,) = oracle.run(None, {"x": x})
+    frames_each = 60 / (counts[89] - counts[29])
+    assert max(0, *(t + 1 - int(counts[t] * frames_each) for t in range(30, 90))) == delay
+    # The first frame that has not come would differ, or be missing, for some other future.
+    for given in range(40, 46):
+        futures = [
+            x[..., :given],
+            *(np.concatenate([x[..., :given], sign * 9 + x], -1) for sign in (1, -1)),
+        ]
+        frame = slice(counts[given - 1], counts[given - 1] + 1)
+        others = [oracle.run(None, {"x": future})[0][..., frame] for future in futures]
+        assert any(y.size == 0 or not np.allclose(y, whole[..., frame], atol=1e-5) for y in others)
+
+
+@pytest.mark.parametrize("name", ["cells_between", "centred_stft", "down_and_up_around_a_skip"])
+def test_state_moves_to_another_stream_at_any_frame(name):
+    model, x = sequence_model(AHEAD[name][0]), signal(np.random.default_rng(2), 2, 23)
+    streams, parts = [delayed(model), delayed(model)], []
+    for frame in range(23):
+        parts.append(streams[0].step({"x": x[..., frame : frame + 1]})["y"])
+        streams.reverse()
+        streams[0].set_state(pickle.loads(pickle.dumps(streams[1].get_state())))
+    last = delayed(model)
+    last.set_state(streams[0].get_state())
+    (wanted,) = onnxruntime_session(model).run(None, {"x": x})
+    assert_close(np.concatenate([*parts, last.flush()["y"]], -1), wanted, TOLERANCE)
+
+
+def test_inputs_and_outputs_without_time():
+    body = f"""c = Conv<pads=[1,1]>(x, w4x4x3) g = Mul(c, gain)
+        {after(cell("GRU", 3, ', "", h0'), "g")}"""
+    model = sequence_model(body, "y;h", inputs="float[B,4,T] x, float gain, float[1,B,3] h0")
+    x, fixed = (
+        signal(np.random.default_rng(3), 2, 9),
+        {"gain": np.array(2, "f"), "h0": np.ones((1, 2, 3), "f")},
+    )
+    stream = delayed(model)
+    parts = [stream.step({"x": x[..., t : t + 1]} | fixed) for t in range(9)] + [stream.flush()]
+    y, h = onnxruntime_session(model).run(None, {"x": x} | fixed)
+    assert_close(np.concatenate([part["y"] for part in parts], -1), y, TOLERANCE)
+    assert_close(parts[-1]["h"], h, TOLERANCE)
+
+
+def test_a_sequence_too_short_for_the_window_has_no_frames():
+    stream = delayed(sequence_model(AHEAD["unpadded"][0]))
+    assert stream.flush()["y"].shape == (1, 4, 0)
+    assert through(stream, np.ones((2, 4, 3)), [slice(None)]).shape == (2, 4, 0)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'y = Conv<auto_pad="SAME_UPPER", strides=[3]>(x, w4x4x5)',
+        f"p = Tanh(x) {STACK}",
+        """n = Shape(x) c = Conv<pads=[1,1], strides=[3]>(x, w4x4x3) r = Resize(c, "", "", n)
+        y = Add(r, x)""",
+    ],
+    ids=["start_follows_the_length", "model_takes_multiples", "resized_to_a_skip"],
+)
+def test_a_length_that_the_stream_cannot_end_on_is_refused_and_loses_nothing(body):
+    model, x = sequence_model(body), signal(np.random.default_rng(4), 1, 33)
+    stream = delayed(model)
+    first = stream.step({"x": x[..., :31]})["y"]
+    with pytest.raises(recurra.Error, match=r"cannot end after 31 frames.*multiple of"):
+        stream.flush()
+    got = np.concatenate([first, through(stream, x, [slice(31, None)])], -1)
+    assert_close(got, onnxruntime_session(model).run(None, {"x": x})[0], TOLERANCE)
+
+
+BOUNDED = {
+    "centred_conv", "same_upper", "unpadded_conv", "long_unpadded_conv", "too_little_padding",
+    "padding_in_the_output", "centred_pool", "reflection", "advance", "stacked_frames",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", [name for name in NOT_CAUSAL if name not in BOUNDED])
+def test_an_unbounded_look_ahead_is_still_refused(name):
+    with pytest.raises(recurra.Error, match=r"culprit.* cannot stream"):
+        delayed(sequence_model(NOT_CAUSAL[name])).step({"x": np.ones((2, 4, 6))})
+
+
+def test_a_wrong_call_leaves_the_stream_as_it_was():
+    model = sequence_model(AHEAD["cells_between"][0])
+    session, x = recurra.Session(model), signal(np.random.default_rng(5), 2, 20)
+    stream = delayed(model)
+    first = stream.step({"x": x[..., :9]})["y"]
+    saved = stream.get_state()
+    for call, cause in [
+        (lambda: stream.step({"x": x[:1]}), "Keep the batch size"),
+        (lambda: stream.reset([0]), "start and end together"),
+        (
+            lambda: stream.set_state(saved | {"delay:frames": saved["delay:frames"][::-1]}),
+            "not fit",
+        ),
+        (lambda: stream.set_state(saved | {"more": x}), "not fit"),
+        (lambda: stream.set_state({"y": x}), "lacks"),
+        (lambda: session.stream(time_axes={"x": 2}, delay=3), "True or False"),
+        (lambda: session.stream(state={}, delay=True), "needs time_axes"),
+        (lambda: session.stream(state={}).flush(), "without a delay"),
+    ]:
+        with pytest.raises(recurra.Error, match=cause):
+            call()
+    got = np.concatenate([first, through(stream, x, [slice(9, None)])], -1)
+    assert_close(got, onnxruntime_session(model).run(None, {"x": x})[0], TOLERANCE)
+
+
+def random_layer(rng, source, name):
+    size, stride, dilation = rng.integers(1, [6, 4, 3])
+    pads = rng.integers(0, size, 2).tolist()
+    window = f"pads={pads}, strides=[{stride}]"
+    mode = rng.choice(["constant", "edge", "reflect"])
+    layers = [
+        f"Conv<{window}, dilations=[{dilation}]>({source}, w4x4x{size})",
+        f"ConvTranspose<{window}, dilations=[{dilation}]>({source}, u4x4x{size})",
+        f"MaxPool<{window}, kernel_shape=[{size}]>({source})",
+        f"AveragePool<{window}, kernel_shape=[{size}], count_include_pad={dilation - 1}>({source})",
+        f'Pad<mode="{mode}">({source}, {{0,0,{pads[0]},0,0,{pads[1]}}})',
+        f"Slice({source}, {{{pads[0]}}}, {{{-pads[1] or END}}}, {{2}}, {{{stride}}})",
+        f"Conv<pads=[{size},{size}]>({source}, v4x4x{2 * size + 1})"
+        f" {name} = Add({name}c, {source})",
+        f"CumSum({source}, {{{{2}}}})",
+    ]
+    chosen = rng.choice(layers)
+    return f"{name}{'c' if 'Add' in chosen else ''} = {chosen}"
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_layers(seed):
+    rng = np.random.default_rng(seed)
+    names = ["x", "a", "b", "c", "y"]
+    model = sequence_model(" ".join(random_layer(rng, *pair) for pair in itertools.pairwise(names)))
+    stream, oracle = delayed(model), onnxruntime_session(model)
+    for frames in rng.integers(250, 300, 2):
+        x = signal(rng, 2, frames)
+        got = through(stream, x, chunk_bounds(rng, frames))
+        assert_close(got, oracle.run(None, {"x": x})[0], TOLERANCE)
+
+
+class Enhancer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down = nn.Conv1d(4, 6, 4, stride=2, padding=1)
+        self.norm = nn.BatchNorm1d(6)
+        self.gru = nn.GRU(6, 6, batch_first=True)
+        self.up = nn.ConvTranspose1d(6, 4, 5, stride=2, padding=1)
+
+    def forward(self, x):
+        y = self.norm(self.down(x))
+        y = y + self.gru(y.transpose(1, 2))[0].transpose(1, 2)
+        return self.up(y)[..., : x.shape[-1]] * x
+
+
+class Subsampler(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(1, 3, 3, stride=(2, 1))
+        self.lstm = nn.LSTM(6, 5, batch_first=True)
+        self.smooth = nn.Conv1d(5, 5, 3, padding=1, padding_mode="replicate")
+
+    def forward(self, x):
+        y = functional.relu(self.conv(x.transpose(1, 2)[:, None]))
+        rows, channels, frames, bins = y.shape
+        y = self.lstm(y.transpose(1, 2).reshape(rows, frames, channels * bins))[0]
+        return functional.interpolate(self.smooth(y.transpose(1, 2)), scale_factor=2.0)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamic", [True, False], ids=["dynamic", "fixed_length"])
+@pytest.mark.parametrize("kind", [Enhancer, Subsampler])
+def test_what_pytorch_exports(kind, dynamic, tmp_path):
+    torch.manual_seed(0)
+    net, rng = kind().eval(), np.random.default_rng(6)
+    torch.onnx.export(
+        net, (torch.zeros(1, 4, 40),), tmp_path / "m.onnx", dynamo=False, input_names=["x"],
+        output_names=["y"], dynamic_axes={"x": {2: "time"}} if dynamic else None,
+    )  # fmt: skip
+    stream = delayed(tmp_path / "m.onnx")
+    for frames in (40, 73 if dynamic else 74):
+        x = signal(rng, 1, frames)
+        wanted = copy.deepcopy(net).double()(torch.from_numpy(x).double()).detach()
+        assert_close(through(stream, x, chunk_bounds(rng, frames)), wanted, TOLERANCE)
