@@ -37,6 +37,7 @@ _KERNEL_TESTS = (
 _WHEEL_TESTS = "tests/packaging/test_python_packages.py"
 _ACCEPTANCE_TESTS = 55
 _OUTSIDE_CHECKS = (
+    "test_any_model.py",
     "test_recurrences.py",
     "test_modules.py",
     "test_graphcore.py",

@@ -19,6 +19,9 @@ struct Metadata {
   std::map<std::string, std::string> custom;
   /// The inputs that have an initializer as their default. A Session takes them for constants.
   std::vector<std::string> default_inputs;
+  /// Empty unless the file leaves open something that results depend on. It then says what was
+  /// assumed, for you to pass on as a warning.
+  std::string guess;
 };
 
 }  // namespace recurra

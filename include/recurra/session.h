@@ -30,6 +30,8 @@ struct TensorInfo {
   DType dtype = DType::kUndefined;
   bool has_shape = false;
   std::vector<Dimension> shape;
+  /// In a Session's call, it is an undefined tensor if it has no element.
+  bool is_optional = false;
 };
 
 /// Tensors by name.

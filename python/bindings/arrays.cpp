@@ -122,16 +122,17 @@ Target borrow_target(const nb::tuple& parts, std::vector<nb::object>& keep) {
   return target;
 }
 
-std::vector<Tensor> borrow_feeds(nb::handle feeds, std::size_t count,
+std::vector<Tensor> borrow_feeds(nb::handle feeds, std::span<const TensorInfo> declared,
                                  FunctionRef<int(std::string_view)> index_of,
                                  std::vector<nb::object>& keep) {
   const nb::dict dict = as_dict(feeds, "feeds");
-  std::vector<Tensor> inputs(count);
-  keep.reserve(keep.size() + count);
+  std::vector<Tensor> inputs(declared.size());
+  keep.reserve(keep.size() + declared.size());
   for (const auto [key, value] : dict) {
     const std::string_view name = as_name(key, "feeds");
     const int index = index_of(name);
-    inputs[index] = borrow_array(value, name, keep);
+    if (!value.is_none() || !declared[index].is_optional)
+      inputs[index] = borrow_array(value, name, keep);
   }
   return inputs;
 }

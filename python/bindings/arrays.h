@@ -32,15 +32,16 @@ std::vector<Tensor> borrow_list(const nb::list& arrays, std::vector<nb::object>&
 Feeds borrow_named(nb::handle arrays, std::string_view what, std::vector<nb::object>& keep);
 /// The same for a tuple of Target's members, with None for those absent.
 Target borrow_target(const nb::tuple& parts, std::vector<nb::object>& keep);
-/// The same in the order of a session's or a stream's inputs. One that is missing is undefined.
-std::vector<Tensor> borrow_feeds(nb::handle feeds, std::size_t count,
+/// The same in the order of a session's or a stream's inputs. One that is missing is undefined, as
+/// is None for one that `declared` has as optional.
+std::vector<Tensor> borrow_feeds(nb::handle feeds, std::span<const TensorInfo> declared,
                                  FunctionRef<int(std::string_view)> index_of,
                                  std::vector<nb::object>& keep);
 template <class Runner>
 std::vector<Tensor> borrow_feeds(nb::handle feeds, const Runner& runner,
                                  std::vector<nb::object>& keep) {
   const auto index_of = [&](std::string_view name) { return runner.input_index(name); };
-  return borrow_feeds(feeds, runner.inputs().size(), index_of, keep);
+  return borrow_feeds(feeds, runner.inputs(), index_of, keep);
 }
 /// An array that shares the tensor's elements and keeps them alive. None for an undefined tensor.
 nb::object to_array(Tensor tensor);

@@ -5,6 +5,8 @@
 #include <atomic>
 #include <optional>
 
+#include <optional>
+
 #include "arrays.h"
 #include "base/error.h"
 #include "bindings.h"
@@ -121,6 +123,15 @@ nb::dict fixed_shapes(const Session& session) {
   return shapes;
 }
 
+Session load_with_warning(nb::handle model, const SessionOptions& options) {
+  std::optional<Session> session;
+  load_model(model, [&](const auto& source) { session.emplace(source, options); });
+  const std::string& guess = session.value().metadata().guess;
+  if (!guess.empty() && PyErr_WarnEx(PyExc_UserWarning, guess.c_str(), 2) < 0)
+    throw nb::python_error();
+  return std::move(session.value());
+}
+
 void bind_options(nb::module_& module) {
   nb::enum_<Precision>(module, "Precision")
       .value("FP32", Precision::kFp32)
@@ -159,6 +170,7 @@ void bind_session(nb::module_& module) {
       .def_prop_ro("dtype", [](const TensorInfo& info) { return name_of(info.dtype); })
       .def_prop_ro("is_scalar",
                    [](const TensorInfo& info) { return info.has_shape && info.shape.empty(); })
+      .def_ro("is_optional", &TensorInfo::is_optional)
       .def_prop_ro("shape", &declared_shape, nb::sig("def shape(self) -> list[int | str | None]"));
 
   nb::class_<Session>(module, "Session")
@@ -167,7 +179,7 @@ void bind_session(nb::module_& module) {
           [](Session* self, nb::handle model, const Options& options, bool outline, bool optimize) {
             const SessionOptions all = {options, outline};
             if (optimize) {
-              load_model(model, [&](const auto& source) { new (self) Session(source, all); });
+              new (self) Session(load_with_warning(model, all));
             } else {
               new (self) Session(unoptimized_session(to_span(nb::cast<nb::bytes>(model)), all));
             }

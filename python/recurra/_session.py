@@ -48,8 +48,14 @@ def onnx_type_name(dtype: str) -> str:
     return f"tensor({_ONNX_TYPE_NAMES.get(dtype, dtype)})"
 
 
+def declared_type_name(info: _core.TensorInfo) -> str:
+    """ONNX's name for the type of an input or an output."""
+    name = onnx_type_name(info.dtype)
+    return f"optional({name})" if info.is_optional else name
+
+
 def _describe(info: _core.TensorInfo) -> TensorInfo:
-    return TensorInfo(info.name, info.shape, onnx_type_name(info.dtype))
+    return TensorInfo(info.name, info.shape, declared_type_name(info))
 
 
 class Session:

@@ -29,7 +29,7 @@ _ELEMENT_TYPES = frozenset(
     for code in ("?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
 )
 # The attributes by which an op names the element type of a result.
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "softmax_precision")
 
 
 class BackendRep(base.BackendRep):
@@ -134,12 +134,14 @@ def _nested_nodes(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def _element_types(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> Iterator[int]:
-    """Sequences, maps and optional values count as the undefined type."""
+    """A sequence or a map that enters or leaves the model counts as the undefined type."""
     attributes = [attribute for node in nodes for attribute in node.attribute]
     for each in (graph, *(attribute.g for attribute in attributes)):
         for value in (*each.input, *each.output):
-            if value.type.WhichOneof("value"):
-                yield value.type.tensor_type.elem_type
+            kind = value.type.WhichOneof("value")
+            declared = value.type.optional_type.elem_type if kind == "optional_type" else value.type
+            if kind == "tensor_type" or (kind and each is graph):
+                yield declared.tensor_type.elem_type
         yield from (tensor.data_type for tensor in each.initializer)
     for attribute in attributes:
         if attribute.HasField("t"):

@@ -8,15 +8,14 @@ namespace recurra::onnx {
 
 void declare(Value& value, const ValueInfoProto& info) {
   if (info.shape && info.shape->size() <= Shape::kMaxRank) value.declared_shape = info.shape;
-  if (info.element_type > 0 && info.element_type <= static_cast<int>(DType::kUint64) &&
-      size_of(static_cast<DType>(info.element_type)) != 0) {
+  if (info.element_type > 0 && !lacks_dtype(info.element_type)) {
     value.declared_dtype = static_cast<DType>(info.element_type);
   }
 }
 
 void check_main_input(const ValueInfoProto& input) {
   if (!input.is_tensor) {
-    throw UnsupportedType("it is a sequence, map or optional. Export it as a tensor.");
+    throw UnsupportedType("it is a sequence or a map. Export it as a tensor.");
   }
   if (input.element_type == 0) fail("it has no element type. Export the model again.");
   supported_dtype(input.element_type);

@@ -102,7 +102,12 @@ inline constexpr int kType = 2;
 
 namespace type_field {
 inline constexpr int kTensorType = 1;
+inline constexpr int kOptionalType = 9;
 }  // namespace type_field
+
+namespace optional_type_field {
+inline constexpr int kElemType = 1;
+}  // namespace optional_type_field
 
 namespace tensor_type_field {
 inline constexpr int kElemType = 1;

@@ -17,6 +17,17 @@ namespace {
 // Functions that call each other can grow a small file exponentially, so inlining has a budget.
 constexpr int64_t kMostInlinedBytes = int64_t{256} << 20;
 
+// An omitted input or output at the end is none at all, unless the op goes by their number.
+void drop_trailing_omissions(Node& node) {
+  const OpDef* def = find_op(node);
+  if (def == nullptr) return;
+  while (std::ssize(node.inputs) > def->max_inputs && node.inputs.back() == kNoValue)
+    node.inputs.pop_back();
+  while (def->max_outputs != kAnyCount && node.outputs.size() > 1 &&
+         node.outputs.back() == kNoValue)
+    node.outputs.pop_back();
+}
+
 // Past its last output an op may save what its gradient needs, which is not for a model to read.
 void refuse_saved_outputs(const Node& node, const NodeProto& proto) {
   const OpDef* def = find_op(node);
@@ -299,6 +310,7 @@ class Importer {
       }
     }
     for (const Bytes name : proto.outputs) node.outputs.push_back(scope.define(name));
+    drop_trailing_omissions(node);
     refuse_saved_outputs(node, proto);
     scope.graph->nodes.push_back(std::move(node));
   }

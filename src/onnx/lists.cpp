@@ -1,11 +1,13 @@
 #include "onnx/lists.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <optional>
 #include <utility>
 
 #include "base/interrupt.h"
+#include "ir/splice.h"
 #include "ir/traversal.h"
 #include "ops/attribute_reader.h"
 #include "ops/table.h"
@@ -19,6 +21,8 @@ using ValueIds = std::vector<ValueId>;
 // Each edit copies the names of a list's elements, so longer lists are held as tensors.
 constexpr std::size_t kMostNamedElements = 4096;
 constexpr int64_t kMostNamesInAll = int64_t{1} << 24;
+// The nodes and values that repeating the bodies of SequenceMap may add to a model.
+constexpr int64_t kMostRepeatedItems = int64_t{1} << 16;
 
 const ListOp* find_list_op(const Node& node) {
   const auto* found =
@@ -36,15 +40,16 @@ bool has_lists(const Graph& graph) {
 
 class ListLowering {
  public:
-  explicit ListLowering(Graph& graph) : graph_(&graph), is_list_(graph.values.size()) {}
+  ListLowering(Graph& graph, int64_t& repeats_left)
+      : graph_(&graph), repeats_left_(&repeats_left), is_list_(graph.values.size()) {}
 
   /// For the subgraph of a node of `outer`: learns which of its captures are constants.
-  ListLowering& within(const ListLowering& outer, const Node& node) {
+  ListLowering(Graph& graph, const ListLowering& outer, const Node& node)
+      : ListLowering(graph, *outer.repeats_left_) {
     for (int64_t back = 1; back <= count_captures(node); ++back) {
       if (const Tensor* tensor = outer.constant(*(node.inputs.end() - back)))
         captured_[*(graph_->inputs.end() - back)] = *tensor;
     }
-    return *this;
   }
 
   /// Takes which of the graph's last inputs are lists, and gives which of its outputs are.
@@ -54,7 +59,9 @@ class ListLowering {
     for (Node& node : std::exchange(graph_->nodes, {})) {
       check_interrupt();
       if (const ListOp* op = find_list_op(node)) {
+        origin_ = &node;
         lower(node, *op);
+        origin_ = nullptr;
       } else {
         keep(std::move(node));
       }
@@ -82,14 +89,26 @@ class ListLowering {
 
   // A node and its subgraphs have their last inputs in common, and their last outputs.
   void keep(Node node) {
+    const bool passes_on =
+        node.is("Identity") || node.is("Optional") || node.is("OptionalGetElement");
+    if (const ValueIds* elements = elements_of(node.input(0));
+        passes_on && elements != nullptr && !elements->empty() && node.output(0) != kNoValue &&
+        names_ < kMostNamesInAll) {
+      is_list_[node.outputs[0]] = true;
+      return name(node, 0, *elements);
+    }
     for (const ValueId value : node.inputs) as_tensor(value);
     const std::vector<bool> inputs = lists_among(node.inputs);
-    std::vector<bool> outputs = node.is("Identity") ? inputs : std::vector<bool>{};
-    rewrite_subgraphs(
-        node, [&](Graph& body) { outputs = ListLowering(body).within(*this, node).run(inputs); });
+    std::vector<bool> outputs = passes_on ? inputs : std::vector<bool>{};
+    rewrite_subgraphs(node, [&](Graph& body) {
+      // One branch may give an optional list without an element.
+      const std::vector<bool> own = ListLowering(body, *this, node).run(inputs);
+      outputs.resize(own.size());
+      std::transform(own.begin(), own.end(), outputs.begin(), outputs.begin(), std::logical_or{});
+    });
     if (node.is("Loop") && !outputs.empty()) outputs.erase(outputs.begin());
-    if (!has_subgraph(node) && !node.is("Identity") && find_op(node) != nullptr &&
-        std::ranges::count(inputs, true) != 0) {
+    if (!has_subgraph(node) && !passes_on && !node.is("OptionalHasElement") &&
+        find_op(node) != nullptr && std::ranges::count(inputs, true) != 0) {
       fail(describe(*graph_, node),
            ": it is given a list, and takes tensors. Export the model again.");
     }
@@ -100,8 +119,8 @@ class ListLowering {
   }
 
   void lower(const Node& node, const ListOp& op) {
-    origin_ = &node;
     try {
+      if (node.is("SequenceMap")) return map(node);
       const std::size_t required = op.max_inputs > 3 ? node.inputs.size() : op.min_inputs;
       if (node.inputs.size() < op.min_inputs || node.inputs.size() > op.max_inputs ||
           node.outputs.size() != 1 ||
@@ -122,7 +141,6 @@ class ListLowering {
     } catch (const Error& error) {
       fail(describe(*graph_, node), ": ", error.what());
     }
-    origin_ = nullptr;
   }
 
   void rewrite(const Node& node, AttributeReader& attributes) {
@@ -136,7 +154,7 @@ class ListLowering {
           {graph_->add_constant(Tensor(dtype_from_onnx(attributes.get<int64_t>("dtype", 1)), {0}))},
           {}, result);
     } else if (node.is("SequenceConstruct")) {
-      name(result, node.inputs);
+      name(node, 0, node.inputs);
     } else if (node.is("SplitToSequence")) {
       split(node, attributes);
     } else if (node.is("ConcatFromSequence")) {
@@ -152,6 +170,76 @@ class ListLowering {
     }
   }
 
+  void map(const Node& node) {
+    AttributeReader attributes(node);
+    Graph body = *attributes.require<Subgraph>("body");
+    attributes.ignore("captures");
+    attributes.finish();
+    const int64_t captures = count_captures(node);
+    if (body.inputs.size() != node.inputs.size() || body.outputs.size() != node.outputs.size() ||
+        std::ssize(node.inputs) == captures || std::ranges::count(node.inputs, kNoValue) != 0 ||
+        !is_list_[node.inputs[0]]) {
+      fail("it takes no list, or its body has other inputs or outputs. Export the model again.");
+    }
+    std::vector<bool> is_mapped = lists_among(node.inputs);
+    const std::vector<bool> captured_lists(is_mapped.end() - captures, is_mapped.end());
+    std::fill(is_mapped.end() - captures, is_mapped.end(), false);
+    if (std::ranges::count(ListLowering(body, *this, node).run(captured_lists), true) != 0)
+      fail("its body gives a list. Make it give tensors.");
+    // The lists that it goes through come first. All else is the same for each element.
+    ValueIds inputs;
+    ValueIds parameters;
+    for (const bool mapped : {true, false}) {
+      for (std::size_t index = 0; index < node.inputs.size(); ++index) {
+        if (is_mapped[index] != mapped) continue;
+        inputs.push_back(mapped ? node.inputs[index] : as_tensor(node.inputs[index]));
+        parameters.push_back(body.inputs[index]);
+      }
+    }
+    body.inputs = std::move(parameters);
+    const int64_t lists = std::ranges::count(is_mapped, true);
+    for (const ValueId result : node.outputs) {
+      if (result != kNoValue) is_list_[result] = true;
+    }
+    if (map_named(node, body, inputs, lists)) return;
+    for (const ValueId value : inputs) as_tensor(value);
+    add("Scan", inputs,
+        {{"body", std::make_shared<const Graph>(std::move(body))},
+         {"num_scan_inputs", lists},
+         {"captures", std::ssize(inputs) - lists}});
+    graph_->nodes.back().outputs = node.outputs;
+  }
+
+  /// Repeats the body for each element, so that those may differ in shape. False if the first
+  /// `lists` of the inputs are not named, or the model would grow too much.
+  bool map_named(const Node& node, const Graph& body, const ValueIds& inputs, int64_t lists) {
+    const auto is_named = [&](ValueId list) { return named_.contains(list); };
+    if (!std::all_of(inputs.begin(), inputs.begin() + lists, is_named) ||
+        std::ranges::any_of(body.nodes, has_subgraph))
+      return false;
+    const std::size_t length = named_.at(inputs[0]).size();
+    const auto growth = static_cast<int64_t>(length * (body.values.size() + body.nodes.size()));
+    if (length == 0 || growth > *repeats_left_) return false;
+    *repeats_left_ -= growth;
+    for (int64_t index = 1; index < lists; ++index) {
+      if (named_.at(inputs[index]).size() != length)
+        fail("its lists differ in length. Export the model again.");
+    }
+    std::vector<ValueIds> results(node.outputs.size());
+    for (std::size_t element = 0; element < length; ++element) {
+      ValueIds arguments = inputs;
+      for (int64_t index = 0; index < lists; ++index)
+        arguments[index] = named_.at(inputs[index])[element];
+      const ValueIds made = append_copy(*graph_, body, arguments);
+      for (std::size_t index = 0; index < made.size(); ++index)
+        results[index].push_back(made[index]);
+    }
+    for (std::size_t index = 0; index < results.size(); ++index) {
+      if (node.outputs[index] != kNoValue) name(node, index, std::move(results[index]));
+    }
+    return true;
+  }
+
   void split(const Node& node, AttributeReader& attributes) {
     const auto axis = attributes.get<int64_t>("axis", 0);
     attributes.ignore("keepdims");
@@ -164,7 +252,7 @@ class ListLowering {
       for (ValueId& part : parts) part = new_value();
       add("Split", node.inputs, {{"axis", axis}}, parts[0]);
       graph_->nodes.back().outputs = parts;
-      return name(node.outputs[0], parts);
+      return name(node, 0, parts);
     }
     add("SplitFrames", node.inputs, node.attributes, node.outputs[0]);
     if (sizes && is_integer(sizes->dtype()) && sizes->shape().rank() == 0)
@@ -220,7 +308,7 @@ class ListLowering {
       } else {
         elements.erase(where);
       }
-      return name(node.outputs[0], std::move(elements));
+      return name(node, 0, std::move(elements));
     }
     as_tensor(list);
     ValueIds parts = inserts ? widened({node.inputs[1]}, 0) : ValueIds{};
@@ -264,10 +352,11 @@ class ListLowering {
     return found == named_.end() ? nullptr : &found->second;
   }
 
-  void name(ValueId list, ValueIds elements) {
+  void name(const Node& maker, std::size_t output, ValueIds elements) {
+    const ValueId list = maker.outputs[output];
     names_ += std::ssize(elements);
     named_[list] = std::move(elements);
-    unstacked_[list] = origin_->type;
+    unstacked_[list] = maker.type;
   }
 
   /// Gives the value a producer, if it is a list that has only had names so far.
@@ -313,6 +402,7 @@ class ListLowering {
   };
 
   Graph* graph_;
+  int64_t* repeats_left_;
   /// The node that is being lowered.
   const Node* origin_ = nullptr;
   /// For the values of the file.
@@ -329,7 +419,8 @@ class ListLowering {
 
 void lower_lists(Graph& graph) {
   if (!has_lists(graph)) return;
-  const std::vector<bool> outputs = ListLowering(graph).run({});
+  int64_t repeats_left = kMostRepeatedItems;
+  const std::vector<bool> outputs = ListLowering(graph, repeats_left).run({});
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     if (!outputs[index]) continue;
     fail("output ", quote(graph.values[graph.outputs[index]].name),

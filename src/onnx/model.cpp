@@ -6,11 +6,13 @@
 #include <utility>
 
 #include "base/file.h"
+#include "onnx/foreign/blocked_ops.h"
 #include "onnx/foreign/foreign_ops.h"
 #include "onnx/importer.h"
 #include "onnx/lists.h"
 #include "onnx/other_formats.h"
 #include "onnx/source.h"
+#include "onnx/split_fields.h"
 #include "onnx/stray_inputs.h"
 #include "onnx/writer.h"
 
@@ -59,13 +61,19 @@ Model import_model(const onnx::ModelProto& proto, ModelSource source, ReadFor pu
   if (purpose != ReadFor::kInspecting && !imported.unsupported_types.empty()) {
     fail(imported.unsupported_types.front());
   }
-  if (purpose != ReadFor::kInspecting) lower_ops(imported.graph);
   Model model{.graph = std::move(imported.graph),
               .about = describe_file(proto, *proto.graph),
               .stored_bytes = std::ssize(source.bytes),
               .producer = message(proto.producer_name, proto.producer_version.empty() ? "" : " ",
                                   proto.producer_version),
               .unsupported_types = std::move(imported.unsupported_types)};
+  if (purpose != ReadFor::kInspecting) model.about.guess = lower_ops(model.graph);
+  if (purpose == ReadFor::kSaving && !model.about.guess.empty()) fail(model.about.guess);
+  for (const auto* infos : {&proto.graph->inputs, &proto.graph->outputs}) {
+    for (const onnx::ValueInfoProto& info : *infos) {
+      if (info.is_optional) model.optionals.emplace(info.name);
+    }
+  }
   for (const auto& external : tensors.external_tensors())
     model.stored_bytes += external.second.bytes();
   for (const auto& [key, value] : proto.metadata) model.metadata.emplace(key, value);
@@ -88,7 +96,17 @@ Model import_model(const onnx::ModelProto& proto, ModelSource source, ReadFor pu
 
 Model read_source(const ModelSource& source, std::string_view subject, ReadFor purpose) {
   try {
-    const onnx::ModelProto proto = onnx::parse_model(source.bytes, source.limits);
+    if (const auto joined = onnx::join_split_fields(source.bytes, source.limits)) {
+      ModelSource whole = source;
+      own_bytes(whole, joined->size_bytes());
+      auto* end = static_cast<char*>(whole.storage.raw());
+      for (const Bytes piece : joined->pieces()) end = std::ranges::copy(piece, end).out;
+      return read_source(whole, subject, purpose);
+    }
+    const auto parse = [&](Bytes bytes) {
+      return onnx::parse_model(bytes, source.limits, purpose != ReadFor::kAnchoring);
+    };
+    const onnx::ModelProto proto = parse(source.bytes);
     if (!proto.graph) fail_format(source.bytes, subject, "it holds no graph");
     if (proto.graph->outputs.empty()) {
       fail(subject, " has a graph without outputs. Export the model again.");
@@ -97,7 +115,7 @@ Model read_source(const ModelSource& source, std::string_view subject, ReadFor p
     if (mends.nodes.empty()) return import_model(proto, source, purpose);
     ModelSource mended = source;
     own_copy(mended, serialize_model(*import_model(proto, source, ReadFor::kSaving).source, mends));
-    return import_model(onnx::parse_model(mended.bytes, mended.limits), mended, purpose);
+    return import_model(parse(mended.bytes), mended, purpose);
   } catch (const onnx::WireError& error) {
     fail_format(source.bytes, subject, error.what());
   } catch (const std::bad_alloc&) {
@@ -107,9 +125,11 @@ Model read_source(const ModelSource& source, std::string_view subject, ReadFor p
 
 }  // namespace
 
-void lower_ops(Graph& graph) {
+std::string lower_ops(Graph& graph) {
+  std::string guess = onnx::undo_channel_blocks(graph);
   onnx::expand_foreign_ops(graph);
   onnx::lower_lists(graph);
+  return guess;
 }
 
 Model read_model(const std::filesystem::path& path, const Limits& limits, ReadFor purpose) {

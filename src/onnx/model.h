@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -26,6 +27,8 @@ struct Model {
   std::map<std::string, std::string> metadata;
   /// The rest of what the file says about the model: `custom` is left to `metadata`.
   Metadata about;
+  /// The names of the inputs and outputs that are optional values.
+  std::set<std::string> optionals;
   /// The size of the file and of its external data.
   int64_t stored_bytes = 0;
   /// The exporter's name and version.
@@ -38,10 +41,16 @@ struct Model {
   std::vector<std::string> unsupported_types;
 };
 
-enum class ReadFor : std::uint8_t { kRunning, kSaving, kInspecting };
+enum class ReadFor : std::uint8_t {
+  kRunning,
+  /// The same, where any value may be asked for, so that no node counts as unread.
+  kAnchoring,
+  kSaving,
+  kInspecting,
+};
 
-/// Writes the ops on lists, and ONNX Runtime's own, in ops of the table.
-void lower_ops(Graph& graph);
+/// Writes the ops on lists, and ONNX Runtime's own, in ops of the table. Gives Metadata::guess.
+std::string lower_ops(Graph& graph);
 
 /// Reads a file, and its external data, which must lie in the file's folder.
 Model read_model(const std::filesystem::path& path, const Limits& limits,

@@ -5,6 +5,7 @@
 
 #include "base/interrupt.h"
 #include "onnx/node_order.h"
+#include "onnx/unread_parts.h"
 
 namespace recurra::onnx {
 namespace {
@@ -35,7 +36,11 @@ std::vector<DeclaredDim> parse_shape(Bytes message) {
 
 ValueInfoProto parse_value_info(Bytes message) {
   ValueInfoProto info{.name = find_bytes(message, value_info_field::kName)};
-  const Bytes type = find_bytes(message, value_info_field::kType);
+  Bytes type = find_bytes(message, value_info_field::kType);
+  if (const Bytes optional = find_bytes(type, type_field::kOptionalType); !optional.empty()) {
+    info.is_optional = true;
+    type = find_bytes(optional, optional_type_field::kElemType);
+  }
   const Bytes tensor_type = find_bytes(type, type_field::kTensorType);
   info.is_tensor = type.empty() || tensor_type.data() != nullptr;
   for (const Field& field : Fields(tensor_type)) {
@@ -53,9 +58,10 @@ AttributeType attribute_type(int64_t code) {
 
 class Parser {
  public:
-  explicit Parser(const Limits& limits) : limits_(limits) {}
+  /// With a model, whose functions are known, graphs lose their unread parts.
+  explicit Parser(const Limits& limits, const ModelProto* model = nullptr)
+      : limits_(limits), model_(model) {}
 
-  // A message that is given twice is merged, as in protobuf.
   void graph(Bytes message, int depth, GraphProto& graph) const {
     check_nesting(depth, limits_);
     for (const Field& field : Fields(message)) {
@@ -89,6 +95,8 @@ class Parser {
           break;
       }
     }
+    sort_nodes(graph.nodes);
+    if (model_ != nullptr) drop_unread_parts(graph, *model_, depth == 0);
   }
 
   void function(Bytes message, ModelProto& model) const {
@@ -134,7 +142,6 @@ class Parser {
     if (attribute.type == AttributeType::kGraph && attribute.reference.empty()) {
       attribute.graph = std::make_unique<GraphProto>();
       graph(find_bytes(message, attribute_field::kGraph), depth + 1, *attribute.graph);
-      sort_nodes(attribute.graph->nodes);
     }
     return attribute;
   }
@@ -163,6 +170,8 @@ class Parser {
           node.overload = field.bytes();
           break;
         case node_field::kAttribute:
+          // ONNX leaves such names to tools, for their own notes.
+          if (find_bytes(field.bytes(), attribute_field::kName).starts_with("__")) break;
           node.attributes.push_back(attribute(field.bytes(), depth));
           if (const auto& body = node.attributes.back().graph) {
             append_outer_names(*body, node.captures);
@@ -188,6 +197,7 @@ class Parser {
   }
 
   Limits limits_;
+  const ModelProto* model_;
 };
 
 }  // namespace
@@ -211,9 +221,9 @@ AttributeProto parse_attribute_header(Bytes message) {
   return attribute;
 }
 
-ModelProto parse_model(Bytes bytes, const Limits& limits) {
-  const Parser parser(limits);
+ModelProto parse_model(Bytes bytes, const Limits& limits, bool drops_unread) {
   ModelProto model;
+  std::optional<Bytes> graph;
   for (const Field& field : Fields(bytes)) {
     switch (field.number) {
       case model_field::kIrVersion:
@@ -235,7 +245,7 @@ ModelProto parse_model(Bytes bytes, const Limits& limits) {
         model.doc_string = field.bytes();
         break;
       case model_field::kGraph:
-        parser.graph(field.bytes(), 0, model.graph ? *model.graph : model.graph.emplace());
+        graph = field.bytes();
         break;
       case model_field::kOpsetImport:
         parse_opset(field.bytes(), model.opsets);
@@ -245,13 +255,14 @@ ModelProto parse_model(Bytes bytes, const Limits& limits) {
             find_bytes(field.bytes(), entry_field::kValue);
         break;
       case model_field::kFunctions:
-        parser.function(field.bytes(), model);
+        Parser(limits).function(field.bytes(), model);
         break;
       default:
         break;
     }
   }
-  if (model.graph) sort_nodes(model.graph->nodes);
+  if (graph)
+    Parser(limits, drops_unread ? &model : nullptr).graph(*graph, 0, model.graph.emplace());
   return model;
 }
 

@@ -43,7 +43,9 @@ struct NodeProto {
 
 struct ValueInfoProto {
   Bytes name;
-  /// False for a sequence, a map or an optional.
+  /// The rest then describes the element.
+  bool is_optional = false;
+  /// False for a sequence or a map.
   bool is_tensor = true;
   int64_t element_type = 0;
   std::optional<std::vector<DeclaredDim>> shape;
@@ -97,8 +99,9 @@ Bytes sparse_name(Bytes message);
 /// All but the attribute's graph.
 AttributeProto parse_attribute_header(Bytes message);
 
-/// The nodes of each graph and function come out in an order in which they can run.
-ModelProto parse_model(Bytes bytes, const Limits& limits);
+/// The nodes of each graph and function come out in an order in which they can run. No field may be
+/// split, as in onnx/split_fields.h. For `drops_unread`, see onnx/unread_parts.h.
+ModelProto parse_model(Bytes bytes, const Limits& limits, bool drops_unread);
 
 /// Throws if subgraphs or calls may not nest this deep.
 void check_nesting(int depth, const Limits& limits);

@@ -160,10 +160,9 @@ class Rewriter {
       return out;
     }
     const int number = proto.reference.empty() ? nested_field(proto.type) : 0;
-    // If the field is repeated, only the one that the reader took is known to be sound.
-    const Bytes taken = find_bytes(message, number);
     for (const Field& field : Fields(message)) {
-      if (field.number != number || field.payload.data() != taken.data()) {
+      const Bytes taken = field.payload;
+      if (field.number != number) {
         out.borrow(field.whole);
       } else if (number == attribute_field::kTensor) {
         out.add_message(number, tensors_.dense(taken, replacement));
@@ -259,8 +258,7 @@ class Rewriter {
         out.borrow(field.whole);
       }
     }
-    // The main graph may come in several parts, which readers merge.
-    if (is_main && !std::exchange(has_extras_, true)) {
+    if (is_main) {
       for (const auto& [name, value] : edits_->extra_tensors) {
         out.add_message(graph_field::kInitializer, tensors_.create(name, value));
         if (source_->ir_version < kIrVersionOfBareInitializers) {
@@ -275,7 +273,6 @@ class Rewriter {
   const ModelEdits* edits_;
   TensorWriter tensors_;
   std::map<const char*, const Replacement*> replacements_;
-  bool has_extras_ = false;
 };
 
 }  // namespace

@@ -55,7 +55,12 @@ const AttributeProto* Scope::resolve(const AttributeProto& attribute, const Node
 }
 
 int Scope::opset_of(const NodeProto& node, const ModelProto& model) const {
-  const bool own = call != nullptr && call->function->opsets.contains(node.domain);
+  bool own = call != nullptr && call->function->opsets.contains(node.domain);
+  if (own && node.domain.empty() && model.opsets.contains("")) {
+    // A function may name another version than its model, if its ops are the same in both.
+    const int64_t version = call->function->opsets.at("");
+    own = version >= kOldestOpset && version <= kNewestOpset;
+  }
   const Opsets& opsets = own ? call->function->opsets : model.opsets;
   const auto found = opsets.find(node.domain);
   if (!node.domain.empty()) {

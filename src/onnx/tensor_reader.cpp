@@ -101,6 +101,11 @@ std::vector<int64_t> flat_indices(const Tensor& indices, int64_t count, const Sh
 
 }  // namespace
 
+bool lacks_dtype(int64_t code) {
+  return code > static_cast<int>(DType::kUint64) ||
+         (code > 0 && size_of(static_cast<DType>(code)) == 0);
+}
+
 DType supported_dtype(int64_t code) {
   try {
     return dtype_from_onnx(code);

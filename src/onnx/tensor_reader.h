@@ -16,6 +16,8 @@ class UnsupportedType : public Error {
   using Error::Error;
 };
 
+/// Whether this TensorProto number is that of a type, and the engine lacks it.
+bool lacks_dtype(int64_t code);
 /// As dtype_from_onnx, throwing UnsupportedType.
 DType supported_dtype(int64_t code);
 

@@ -29,24 +29,8 @@ Bytes take_bytes(Bytes& bytes, std::uint64_t count) {
   return taken;
 }
 
-}  // namespace
-
-std::uint64_t take_varint(Bytes& bytes) {
-  constexpr std::size_t kLongest = 10;
-  std::uint64_t value = 0;
-  for (std::size_t i = 0; i < kLongest; ++i) {
-    if (i == bytes.size()) fail_wire("the data ends inside a number");
-    const auto byte = static_cast<unsigned char>(bytes[i]);
-    value |= std::uint64_t{byte & 0x7fU} << (7 * i);
-    if (byte < 0x80) {
-      bytes.remove_prefix(i + 1);
-      return value;
-    }
-  }
-  fail_wire("a number is longer than ", kLongest, " bytes");
-}
-
-Field take_field(Bytes& message) {
+// A group's start and its end count as fields, with no payload.
+Field take_tagged(Bytes& message) {
   const Bytes start = message;
   const std::uint64_t tag = take_varint(message);
   if (tag >> 3 == 0 || tag >> 32 != 0) fail_wire("a field has no valid number");
@@ -66,8 +50,45 @@ Field take_field(Bytes& message) {
     case WireType::kBytes:
       field.payload = take_bytes(message, take_varint(message));
       break;
+    case WireType::kGroup:
+    case WireType::kGroupEnd:
+      break;
     default:
       fail_wire("field ", field.number, " has the unknown wire type ", tag & 7);
+  }
+  field.whole = start.substr(0, start.size() - message.size());
+  return field;
+}
+
+}  // namespace
+
+std::uint64_t take_varint(Bytes& bytes) {
+  constexpr std::size_t kLongest = 10;
+  std::uint64_t value = 0;
+  for (std::size_t i = 0; i < kLongest; ++i) {
+    if (i == bytes.size()) fail_wire("the data ends inside a number");
+    const auto byte = static_cast<unsigned char>(bytes[i]);
+    value |= std::uint64_t{byte & 0x7fU} << (7 * i);
+    if (byte < 0x80) {
+      bytes.remove_prefix(i + 1);
+      return value;
+    }
+  }
+  fail_wire("a number is longer than ", kLongest, " bytes");
+}
+
+Field take_field(Bytes& message) {
+  const Bytes start = message;
+  Field field = take_tagged(message);
+  if (field.type != WireType::kGroup && field.type != WireType::kGroupEnd) return field;
+  std::vector<int> open;
+  for (Field inner = field;; inner = take_tagged(message)) {
+    if (inner.type == WireType::kGroup) open.push_back(inner.number);
+    if (inner.type != WireType::kGroupEnd) continue;
+    if (open.empty() || open.back() != inner.number)
+      fail_wire("field ", inner.number, " ends a group that has not begun");
+    open.pop_back();
+    if (open.empty()) break;
   }
   field.whole = start.substr(0, start.size() - message.size());
   return field;

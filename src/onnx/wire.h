@@ -12,7 +12,15 @@ namespace recurra::onnx {
 /// A part of a serialized model.
 using Bytes = std::string_view;
 
-enum class WireType : std::uint8_t { kVarint = 0, kFixed64 = 1, kBytes = 2, kFixed32 = 5 };
+enum class WireType : std::uint8_t {
+  kVarint = 0,
+  kFixed64 = 1,
+  kBytes = 2,
+  /// ONNX has no groups, but a field that it does not know may be one.
+  kGroup = 3,
+  kGroupEnd = 4,
+  kFixed32 = 5,
+};
 
 /// Thrown for bytes that are not a protocol buffer, as opposed to a buffer that is a bad model.
 class WireError : public Error {

@@ -5,6 +5,7 @@
 namespace recurra {
 
 // One function for each folder of ops; it appends the folder's rows to the table.
+void add_attention_family(OpTable& table);
 void add_cells_family(OpTable& table);
 void add_control_family(OpTable& table);
 void add_conv_family(OpTable& table);

@@ -10,6 +10,7 @@ namespace {
 
 OpTable collect_rows() {
   OpTable table;
+  add_attention_family(table);
   add_cells_family(table);
   add_control_family(table);
   add_conv_family(table);

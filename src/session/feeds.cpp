@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/float_mode.h"
+#include "ops/tensor/optional.h"
 
 namespace recurra {
 namespace {
@@ -57,6 +58,7 @@ bool has_declared_dtype(const TensorInfo& declared, const Tensor& feed) {
 
 // Gives whether the feed will do as it is.
 bool check_feed(const TensorInfo& declared, const Tensor& feed) {
+  if (!feed.defined() && declared.is_optional) return false;
   if (!feed.defined()) fail("Input ", quote(declared.name), " is missing. Add it to the feeds.");
   const bool has_spare_axes = stands_for_scalar(declared, feed);
   if (!has_spare_axes) check_shape(declared, feed.shape());
@@ -94,6 +96,7 @@ int find_declared(std::span<const TensorInfo> declared, std::string_view name,
 
 Tensor conform_feed(const TensorInfo& declared, const Tensor& feed) {
   if (check_feed(declared, feed)) return feed;
+  if (!feed.defined()) return {declared.dtype, no_element_shape()};
   if (stands_for_scalar(declared, feed)) return conform_feed(declared, feed.reshaped({}));
   const FloatMode mode;
   Tensor converted = convert(feed, declared.dtype);

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "onnx/model.h"
+#include "ops/tensor/optional.h"
 #include "passes/outline.h"
 #include "plan/prepare.h"
 #include "session/feeds.h"
@@ -36,6 +37,7 @@ std::shared_ptr<Session::Impl> load_session(const Source& source, const SessionO
                   [&] { impl = std::make_shared<Session::Impl>(std::move(model.graph), options); });
   model.about.custom = std::move(model.metadata);
   impl->set_metadata(std::move(model.about));
+  impl->set_optionals(model.optionals);
   return impl;
 }
 
@@ -46,6 +48,12 @@ Session::Impl::Impl(Graph graph, const SessionOptions& options, bool optimize, b
       outputs_(describe_values(graph, graph.outputs)),
       source_(simplified(std::move(graph), options, optimize)),
       program_(make_program(source_, options, optimize, literal)) {}
+
+void Session::Impl::set_optionals(const std::set<std::string>& names) {
+  for (std::vector<TensorInfo>* infos : {&inputs_, &outputs_}) {
+    for (TensorInfo& info : *infos) info.is_optional = names.contains(info.name);
+  }
+}
 
 Session::Session(const std::filesystem::path& model, const SessionOptions& options)
     : impl_(load_session(model, options)) {}
@@ -84,6 +92,10 @@ void Session::run_into(std::span<const Tensor> inputs, std::span<Tensor> outputs
   CallState call = impl_->begin_call();
   impl_->with_executor([&](Executor& executor) { executor.run(inputs, places, call); });
   places.keep();
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    if (impl_->outputs()[index].is_optional && is_no_element(outputs[index].shape()))
+      outputs[index] = {};
+  }
 }
 
 Profile Session::profile(std::span<const Tensor> inputs) const {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -29,6 +30,8 @@ class Session::Impl {
   const std::vector<TensorInfo>& outputs() const { return outputs_; }
   const Metadata& metadata() const { return metadata_; }
   void set_metadata(Metadata metadata) { metadata_ = std::move(metadata); }
+  /// Marks the inputs and outputs of these names.
+  void set_optionals(const std::set<std::string>& names);
 
   /// Lends an executor that no other thread is using.
   void with_executor(FunctionRef<void(Executor&)> use) { executors_.lend(use); }

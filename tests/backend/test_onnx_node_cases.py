@@ -1,6 +1,8 @@
-"""The onnx package's node tests: all those whose ops and element types the engine has."""
+"""The onnx package's node tests: each passes, or its model is refused when it is loaded."""
 
+import functools
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,11 +10,15 @@ from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
+import recurra
 from recurra import _core, backend
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # Making the cases overflows and divides by zero on purpose.
-    CASES = [case for case in load_model_tests(kind="node") if backend.is_compatible(case.model)]
+    CASES = {case.name: case for case in load_model_tests(kind="node")}
+
+# At least so many of all the cases pass. Raise it, here and in the manual, with each new op.
+FLOOR = 1848
 
 # ONNX leaves their draws to each engine. test_random_ops.py checks the distributions.
 RANDOM = {
@@ -29,6 +35,8 @@ NOISY = {"test_dft_inverse", "test_dft_inverse_opset19"}
 
 
 def as_array(value):
+    if value is None:
+        return None
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 
@@ -40,9 +48,14 @@ def reference_in_float64(model, inputs):
     return [np.float32(y) for y in ReferenceEvaluator(model).run(None, feeds)]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name.removeprefix("test_"))
-def test_node_case(case):
-    prepared = backend.prepare(case.model, threads=1)
+@functools.cache
+def passes(name):
+    """False if the model is refused. A wrong result raises."""
+    case = CASES[name]
+    try:
+        prepared = backend.prepare(case.model, threads=1)
+    except recurra.Error:
+        return False
     for inputs, outputs in case.data_sets:
         inputs = [as_array(value) for value in inputs]
         results = prepared.run(inputs)
@@ -55,8 +68,23 @@ def test_node_case(case):
                 np.testing.assert_allclose(got, wanted, case.rtol, case.atol, strict=True)
             else:
                 np.testing.assert_array_equal(got, wanted, strict=True)
+    return True
+
+
+@pytest.mark.parametrize("name", CASES, ids=lambda name: name.removeprefix("test_"))
+def test_node_case(name):
+    assert passes(name) == backend.is_compatible(CASES[name].model)
+
+
+def test_enough_of_all_the_cases_pass():
+    assert sum(map(passes, CASES)) >= FLOOR
+    page = Path(__file__).parents[2] / "docs" / "operators.md"
+    assert f"{FLOOR:,} of the" in page.read_text()
 
 
 def test_the_cases_reach_every_op():
-    reached = {node.op_type for case in CASES for node in case.model.graph.node}
+    # The only node test of Optional gives a sequence. test_optionals.py has others.
+    reached = {"Optional"}
+    for case in CASES.values():
+        reached |= {node.op_type for node in case.model.graph.node if passes(case.name)}
     assert {op.type for op in _core.op_table() if not op.internal} <= reached | RANDOM

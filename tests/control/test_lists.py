@@ -25,6 +25,14 @@ CASES = {
     "a_short_last_part": "s = SplitToSequence<axis=2>(x, {{4}}) y = SequenceAt(s, {{1}})",
     "parts_of_their_own_sizes": """s = SplitToSequence<axis=2>(x, {1,3,2})
         t = SequenceErase(s, {{0}}) u = SequenceInsert(t, x) y = ConcatFromSequence<axis=2>(u)""",
+    "map_over_frames": """s = SplitToSequence<axis=2>(x) w = Cos(x)
+        t, u = SequenceMap<body = f (double[] e, double[] all, double[] twin)
+            => (double[] p, double[] q) { m = Mul(e, all) p = Add(m, x) q = Sin(twin) }>(s, w, s)
+        a = ConcatFromSequence<axis=2>(t) b = ConcatFromSequence<axis=2>(u)
+        y = Concat<axis=2>(a, b)""",
+    "map_over_parts_of_their_own_sizes": """s = SplitToSequence<axis=2>(x, {1,3,2})
+        t = SequenceMap<body = f (double[] e) => (double[] p) { p = Softmax<axis=2>(e) }>(s)
+        y = ConcatFromSequence<axis=2>(t)""",
     "from_nothing": """e = SequenceEmpty<dtype=11>() s = SequenceInsert(e, x)
         y = ConcatFromSequence<axis=0, new_axis=1>(s)""",
 }

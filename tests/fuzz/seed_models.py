@@ -12,6 +12,8 @@ from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from recurra import _core, backend
+from support.foreign_models import CASES as FOREIGN
+from support.foreign_models import foreign_model
 from support.function_models import FUNCTIONS
 from support.loop_forms import FORMS, in_form
 from support.sequence_models import CAUSAL, NOT_CAUSAL, sequence_model, signal
@@ -35,7 +37,7 @@ def single_op_seeds():
         cases = load_model_tests(kind="node")
     groups = {}
     for case in cases:
-        if backend.is_compatible(case.model):
+        if backend.is_compatible(case.model) and all(x is not None for x in case.data_sets[0][0]):
             graph = case.model.graph
             feeds = [
                 as_tensor(i.name, x) for i, x in zip(graph.input, case.data_sets[0][0], strict=True)
@@ -99,6 +101,8 @@ def seed_groups():
     groups += [[(model, feeds) for model, _ in FUNCTIONS.values()]] * 5
     groups += [[(model, feeds)] for model in engine_op_models()[0]] * 2
     groups += [[(model, as_tensors(feeds))] for model, feeds in checkpoint_models()] * 6
+    foreign = (foreign_model(name, inputs, **rest) for name, inputs, rest in FOREIGN.values())
+    groups += [[(model, as_tensors(feeds))] for model, feeds in foreign]
     groups += [[seed] for seed in random_graph_seeds()]
     reached = {node.op_type for group in groups for model, _ in group for node in model.graph.node}
     missed = {op.type for op in _core.op_table()} - reached - MADE_BY_PASSES_ALONE

@@ -272,7 +272,7 @@ def test_an_omitted_input_is_found_beyond_a_shape_that_depends_on_data():
 
 def test_saving_is_quick_however_often_a_field_is_repeated():
     value = field(5, numpy_helper.from_array(X).SerializeToString())
-    attribute = field(1, b"value") + value * 200_000 + b"\xa0\x01\x04"
+    attribute = field(1, b"value") + value + field(5, field(8, b"k")) * 200_000 + b"\xa0\x01\x04"
     node = helper.make_node("Constant", [], ["k"]).SerializeToString() + field(5, attribute)
     data = graph("y = Add(x, k)").SerializeToString() + field(7, field(1, node))
     start = time.process_time()

@@ -1,11 +1,12 @@
 """For each op, how to draw a node of it: a function of a GraphBuilder and the op's type."""
 
+import dataclasses
 import math
 
 import numpy as np
 import onnx.parser
 from graph_builder import Unsuitable
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 RECIPES = {}
 
@@ -500,6 +501,62 @@ def mel_weight_matrix(g, op):
     sizes = np.int64([g.between(1, 9), g.between(8, 64), 16000])
     edges = [g.leaf(np.float32(hertz), fed=False) for hertz in (g.between(0, 300), 7600)]
     g.add(op, *sizes, *edges, output_datatype=TensorProto.FLOAT)
+
+
+@recipe("Col2Im")
+def col2im(g, op):
+    x = g.pick(rank=3)
+    step, dilation, pad = g.between(1, 3), g.between(1, 2), g.between(0, 1)
+    size = (x.shape[2] - 1) * step + (x.shape[1] - 1) * dilation + 1
+    shapes = np.int64([size]), np.int64([x.shape[1]])
+    g.add(op, x, *shapes, strides=[step], dilations=[dilation], pads=[pad * (step > 1), 0])
+
+
+@recipe("GridSample")
+def grid_sample(g, op):
+    x = g.pick(rank=4)
+    grid = g.weight(x.shape[0], g.between(1, 3), g.between(1, 4), 2)
+    g.add(op, x, grid, padding_mode=g.choose("zeros", "border"), align_corners=g.flag())
+
+
+# Attention.
+
+
+@recipe("Attention")
+def attention(g, op):
+    q = g.pick(rank=4)
+    batch, heads, steps, size = q.shape
+    shared, keys = g.choose(1, heads), g.between(1, 5)
+    k, v = g.weight(batch, shared, keys, size), g.weight(batch, shared, keys, g.between(1, 4))
+    g.add(op, q, k, v, g.choose(None, g.fresh((steps, keys))), is_causal=g.flag())
+
+
+@recipe("RotaryEmbedding")
+def rotary_embedding(g, op):
+    half = g.pick(rank=4)
+    x = g.add("Concat", half, g.add("Cos", half), axis=3)
+    tables = [g.fresh((20, half.shape[3])) for _ in "cs"]
+    positions = g.rng.integers(0, 20, (x.shape[0], x.shape[2]))
+    g.add(op, x, *tables, positions, interleaved=g.flag())
+
+
+@recipe("TensorScatter")
+def tensor_scatter(g, op):
+    cache = g.pick(rank=(3, 4))
+    update = g.fresh((*cache.shape[:-2], g.between(1, cache.shape[-2]), cache.shape[-1]))
+    g.add(op, cache, update, g.rng.integers(0, 9, cache.shape[0]), mode="circular")
+
+
+@recipe("Optional OptionalGetElement OptionalHasElement")
+def optional(g, op):
+    """The oracle takes one node at a time, and tensors alone, which these take from opset 18."""
+    if g.opset < 18:
+        raise Unsuitable
+    x = g.pick()
+    if op == "Optional":
+        g.nodes.append(helper.make_node(op, [x.name], [f"{x.name}_held_{len(g.nodes)}"]))
+        x = dataclasses.replace(x, name=g.nodes[-1].output[0])
+    g.add("OptionalGetElement" if op == "Optional" else op, x)
 
 
 # Control flow. The bodies read x from the outer scope.

@@ -5,6 +5,7 @@ import pytest
 from published import MODELS, load
 
 import recurra
+from support.optimised import LEVELS, save_optimised
 from support.oracles import onnxruntime_session
 
 # For the models with open sizes: the axis of each input that goes with the batch or the length.
@@ -71,3 +72,12 @@ def test_other_lengths(name):
     for length in lengths:
         cut = {key: feeds[key].take(range(length), axis, mode="wrap") for key, axis in axes.items()}
         compare(name, ours, peer, feeds | cut, steps=3)
+
+
+@pytest.mark.filterwarnings("ignore:.*layout of one CPU")
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("name", MODELS)
+def test_what_onnxruntime_saves_when_it_optimises(name, level, tmp_path):
+    path, feeds = load(name)
+    ours = recurra.Session(save_optimised(path, level, tmp_path / "saved.onnx"), threads=1)
+    compare(name, ours, onnxruntime_session(path), feeds, steps=2)

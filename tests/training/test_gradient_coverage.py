@@ -16,7 +16,7 @@ STATISTICS = {("BatchNormalization", "input_mean"), ("BatchNormalization", "inpu
 
 
 def can_be_float(parameter):
-    return "tensor(float)" in parameter.types
+    return bool({"tensor(float)", "optional(tensor(float))"} & set(parameter.types))
 
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.type)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 from recurra import _core
-from recurra._session import onnx_type_name
+from recurra._session import declared_type_name, onnx_type_name
 from recurra.ort._model import Model, tensors_of
 from recurra.ort._values import DTYPES
 
@@ -40,7 +40,7 @@ class NodeArg:
 
 
 def _declared(info: _core.TensorInfo) -> tuple[str, Dims]:
-    return onnx_type_name(info.dtype), info.shape
+    return declared_type_name(info), info.shape
 
 
 def _type_of(info: ValueInfoProto) -> str:
@@ -104,6 +104,8 @@ def _infer_outputs(engine: _core.Session, model: Model) -> dict[str, tuple[str, 
     with contextlib.suppress(_core.Error):  # The first call reports it.
         planned = engine.fixed_output_shapes()
     for info in outputs:
+        if info.type.HasField("optional_type"):
+            continue
         dims = (
             list[int | str | None](planned[info.name]) if info.name in planned else _dims_of(info)
         )

@@ -144,13 +144,14 @@ class InferenceSession:
 
     def _choose_engine(self, input_feed: Mapping[str, Any]) -> tuple[_core.Session, dict[str, Any]]:
         feeds = {name: value for name, value in input_feed.items() if value is not None}
-        if missing := [arg.name for arg in self._inputs_meta if arg.name not in feeds]:
+        required = (arg for arg in self._inputs_meta if not arg.type.startswith("optional"))
+        if missing := [arg.name for arg in required if arg.name not in feeds]:
             raise ValueError(
                 f"Required inputs ({missing}) are missing from input feed ({list(feeds)})."
             ) from None
         fed = self._default_inputs.intersection(feeds)
         # ONNX Runtime checks no feed against an empty shape, which some exporters write for "any".
-        shapeless = frozenset(name for name in self._scalar_inputs if np.size(feeds[name]) != 1)
+        shapeless = frozenset(name for name in self._scalar_inputs if np.size(feeds.get(name)) != 1)
         return self._variant(fed, shapeless) if fed or shapeless else self._engine, feeds
 
     def run_with_ort_values(

@@ -72,7 +72,11 @@ struct ForeignOp {
   void (*expand)(Expansion&);
 };
 
+/// A convolution, the sum with input 3, then the activation that the attributes name.
+void expand_fused_conv(Expansion& e);
+
 // Each file of expansions has one function that appends its rows.
+void add_blocked_ops(std::vector<ForeignOp>& ops);
 void add_fused_ops(std::vector<ForeignOp>& ops);
 void add_quantized_ops(std::vector<ForeignOp>& ops);
 

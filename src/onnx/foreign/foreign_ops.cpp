@@ -12,6 +12,7 @@ namespace {
 
 std::vector<ForeignOp> collect_foreign_ops() {
   std::vector<ForeignOp> ops;
+  add_blocked_ops(ops);
   add_fused_ops(ops);
   add_quantized_ops(ops);
   return ops;

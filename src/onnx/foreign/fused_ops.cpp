@@ -32,31 +32,6 @@ ValueId activate(Expansion& e, const std::string& name, ValueId x, std::string_v
   return scale(e.add(name == "ScaledTanh" ? "Tanh" : "Softplus", {scale(x, "beta")}), "alpha");
 }
 
-void fused_conv(Expansion& e) {
-  const auto name = e.attributes().get<std::string>("activation", "");
-  const auto numbers = e.attributes().get<std::vector<double>>("activation_params", {});
-  ValueId y = e.add("Conv", {e.input(0), e.input(1), e.input(2)},
-                    e.attributes_but({"activation", "activation_params"}));
-  y = e.plus(y, e.input(3));
-  const std::size_t wanted = name == "Clip" || name == "HardSigmoid" ? 2 : name == "LeakyRelu";
-  if (numbers.size() != wanted && name != "HardSwish") {
-    fail("its activation ", quote(name), " takes ", wanted, " parameters, and has ", numbers.size(),
-         ". Optimise the model again.");
-  }
-  if (name == "Clip") {
-    y = e.add(name, {y, e.number(numbers[0], e.input(1)), e.number(numbers[1], e.input(1))});
-  } else if (name == "HardSigmoid") {
-    y = e.add(name, {y}, {{"alpha", numbers[0]}, {"beta", numbers[1]}});
-  } else if (name == "LeakyRelu") {
-    y = e.add(name, {y}, {{"alpha", numbers[0]}});
-  } else if (name == "HardSwish" && numbers.size() == 2) {
-    y = e.add("Mul", {y, e.add("HardSigmoid", {y}, {{"alpha", numbers[0]}, {"beta", numbers[1]}})});
-  } else if (!name.empty()) {
-    y = activate(e, name, y, "activation_");
-  }
-  e.set_output(0, y);
-}
-
 void fused_gemm(Expansion& e) {
   const auto name = e.attributes().get<std::string>("activation", "");
   const ValueId y = e.add(
@@ -123,6 +98,31 @@ void expand_dims(Expansion& e) {
 
 }  // namespace
 
+void expand_fused_conv(Expansion& e) {
+  const auto name = e.attributes().get<std::string>("activation", "");
+  const auto numbers = e.attributes().get<std::vector<double>>("activation_params", {});
+  ValueId y = e.add("Conv", {e.input(0), e.input(1), e.input(2)},
+                    e.attributes_but({"activation", "activation_params"}));
+  y = e.plus(y, e.input(3));
+  const std::size_t wanted = name == "Clip" || name == "HardSigmoid" ? 2 : name == "LeakyRelu";
+  if (numbers.size() != wanted && name != "HardSwish") {
+    fail("its activation ", quote(name), " takes ", wanted, " parameters, and has ", numbers.size(),
+         ". Optimise the model again.");
+  }
+  if (name == "Clip") {
+    y = e.add(name, {y, e.number(numbers[0], e.input(1)), e.number(numbers[1], e.input(1))});
+  } else if (name == "HardSigmoid") {
+    y = e.add(name, {y}, {{"alpha", numbers[0]}, {"beta", numbers[1]}});
+  } else if (name == "LeakyRelu") {
+    y = e.add(name, {y}, {{"alpha", numbers[0]}});
+  } else if (name == "HardSwish" && numbers.size() == 2) {
+    y = e.add("Mul", {y, e.add("HardSigmoid", {y}, {{"alpha", numbers[0]}, {"beta", numbers[1]}})});
+  } else if (!name.empty()) {
+    y = activate(e, name, y, "activation_");
+  }
+  e.set_output(0, y);
+}
+
 void add_fused_ops(std::vector<ForeignOp>& ops) {
   const auto same = [](Expansion& e) { e.become(e.node().type); };
   const auto copy = [](Expansion& e) { e.become("Identity"); };
@@ -131,7 +131,7 @@ void add_fused_ops(std::vector<ForeignOp>& ops) {
              {{kMs, "BiasGelu", 2, 2, 1, biased_gelu<false>},
               {kMs, "ExpandDims", 2, 2, 1, expand_dims},
               {kMs, "FastGelu", 1, 2, 1, biased_gelu<true>},
-              {kMs, "FusedConv", 2, 4, 1, fused_conv},
+              {kMs, "FusedConv", 2, 4, 1, expand_fused_conv},
               {kMs, "FusedGemm", 2, 3, 1, fused_gemm},
               {kMs, "FusedMatMul", 2, 2, 1, fused_matmul},
               {kMs, "GatherND", 2, 2, 1, same},

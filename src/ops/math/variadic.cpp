@@ -1,5 +1,8 @@
 // Elementwise ops of three or more tensors.
 
+#include <algorithm>
+#include <limits>
+
 #include "ops/math/elementwise.h"
 #include "ops/math/registry.h"
 
@@ -82,9 +85,18 @@ class Clip final : public ElementwiseOp {
   }
 
  private:
+  /// An omitted bound is the type's largest number, so no infinity passes.
+  static double largest(DType dtype) {
+    constexpr double kLargestFloat16 = 65504;
+    if (dtype == DType::kFloat16) return kLargestFloat16;
+    if (dtype == DType::kFloat32) return std::numeric_limits<float>::max();
+    return dtype == DType::kFloat64 ? std::numeric_limits<double>::max() : kInfinity;
+  }
+
   static Term bound(Terms x, std::size_t index, double fallback) {
     const Term given = require_like(x[0], optional_input(x, index));
-    if (!given.present()) return fallback;
+    if (!given.present())
+      return std::clamp(fallback, -largest(x[0].dtype()), largest(x[0].dtype()));
     const Shape shape = given.shape();
     if (shape.elements() != 1) {
       fail(index == 1 ? "min" : "max", " has shape ", shape,

@@ -1,29 +1,20 @@
 #include <algorithm>
 
-#include "ops/add_elements.h"
 #include "ops/arguments.h"
 #include "ops/signal/fourier.h"
+#include "ops/signal/overlap_add.h"
 #include "ops/signal/registry.h"
 #include "ops/window/window_stream.h"
 
 namespace recurra {
 namespace {
 
-/// Adds [items, frames, length, parts] up into a signal of this shape.
-Operand overlap_add(PlanContext& ctx, const Operand& frames, int64_t step, const Shape& shape) {
-  const Operand from = ctx.dense(frames);
-  const Operand sum = ctx.zeros(frames.dtype, shape);
-  dispatch_float(sum.dtype, [&]<class T>() {
-    ctx.step({from}, {sum},
-             [=, count = from.shape[1], length = from.shape[2]](const StepArgs& args) {
-               for (int64_t frame = 0; frame < shape[0] * count; ++frame) {
-                 const int64_t start = frame / count * shape[1] + frame % count * step;
-                 add_elements(args.in<T>(0) + frame * length * shape[2],
-                              args.out<T>(0) + start * shape[2], length * shape[2]);
-               }
-             });
-  });
-  return sum;
+/// A view of [items, samples, parts] as [items, frames, length, parts].
+Operand frames_of(const Operand& signal, const Shape& shape, int64_t step) {
+  Operand frames = signal.unsqueezed(1);
+  frames.shape = shape;
+  frames.strides[1] = step * signal.strides[1];
+  return frames;
 }
 
 class Stft final : public Op {
@@ -45,15 +36,18 @@ class Stft final : public Op {
     const Operand dy = ctx.reshape(gradients.of_output(0), {shape[0] * shape[1], map.given, 2});
     Operand frames = ctx.reshape(plan_fourier(ctx, map.adjoint(map.length, shape[3]), dy), shape);
     if (gradients.wants(kWindow)) {
-      Operand cut = signal.unsqueezed(1);
-      cut.shape = shape;
-      cut.strides[1] = framing.step * signal.strides[1];
+      const Operand cut = frames_of(signal, shape, framing.step);
       gradients.set(kWindow, ctx.apply("ReduceSum", {ctx.apply("Mul", {frames, cut}),
                                                      ctx.constant(ints_tensor({0, 1, 3}))}));
     }
     if (!gradients.wants(kSignal)) return;
     if (window) frames = ctx.apply("Mul", {frames, window.unsqueezed(1)});
-    gradients.set(kSignal, overlap_add(ctx, frames, framing.step, signal.shape));
+    const Operand sum = ctx.zeros(signal.dtype, signal.shape);
+    // A frame's real and imaginary parts lie in one run.
+    const Shape runs{shape[0], shape[1], shape[2] * shape[3]};
+    add_overlapping(ctx, ctx.reshape(frames, runs),
+                    ctx.reshape(frames_of(sum, shape, framing.step), runs));
+    gradients.set(kSignal, sum);
   }
 
   int follow_axis(const AxisQuery& query) const override {

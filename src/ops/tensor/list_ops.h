@@ -14,9 +14,14 @@ struct ListOp {
   std::size_t max_inputs;
 };
 
-inline constexpr ListOp kListOps[] = {
-    {"ConcatFromSequence", 1, 1}, {"SequenceAt", 2, 2},     {"SequenceConstruct", 1, kAnyCount},
-    {"SequenceEmpty", 0, 0},      {"SequenceErase", 1, 2},  {"SequenceInsert", 2, 3},
-    {"SequenceLength", 1, 1},     {"SplitToSequence", 1, 2}};
+inline constexpr ListOp kListOps[] = {{"ConcatFromSequence", 1, 1},
+                                      {"SequenceAt", 2, 2},
+                                      {"SequenceConstruct", 1, kAnyCount},
+                                      {"SequenceEmpty", 0, 0},
+                                      {"SequenceErase", 1, 2},
+                                      {"SequenceInsert", 2, 3},
+                                      {"SequenceLength", 1, 1},
+                                      {"SequenceMap", 1, kAnyCount},
+                                      {"SplitToSequence", 1, 2}};
 
 }  // namespace recurra

@@ -11,6 +11,7 @@ void add_tensor_family(OpTable& table) {
   add_generator_ops(table);
   add_list_ops(table);
   add_mask_ops(table);
+  add_optional_ops(table);
   add_pad_ops(table);
   add_reshape_ops(table);
   add_scatter_ops(table);

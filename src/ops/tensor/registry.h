@@ -28,6 +28,7 @@ void add_gather_ops(OpTable& table);
 void add_generator_ops(OpTable& table);
 void add_list_ops(OpTable& table);
 void add_mask_ops(OpTable& table);
+void add_optional_ops(OpTable& table);
 void add_pad_ops(OpTable& table);
 void add_reshape_ops(OpTable& table);
 void add_scatter_ops(OpTable& table);

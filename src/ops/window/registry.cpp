@@ -5,6 +5,7 @@
 namespace recurra {
 
 void add_window_family(OpTable& table) {
+  add_grid_sample_op(table);
   add_pool_ops(table);
   add_resize_ops(table);
 }

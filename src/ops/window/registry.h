@@ -4,6 +4,7 @@
 
 namespace recurra {
 
+void add_grid_sample_op(OpTable& table);
 void add_pool_ops(OpTable& table);
 void add_resize_ops(OpTable& table);
 

@@ -9,6 +9,7 @@ namespace recurra {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kLargestFloat = std::numeric_limits<float>::max();
 
 float attribute(const Node& node, std::string_view name, float fallback) {
   return static_cast<float>(AttributeReader(node).get<double>(name, fallback));
@@ -24,8 +25,8 @@ std::optional<ConvActivation> clamp_of(const FusionGraph& graph, const Node* cli
     if (clip->input(index) == kNoValue) return attribute(*clip, name, fallback);
     return graph.number(clip->input(index), 1);
   };
-  const auto low = bound(1, "min", -kInfinity);
-  const auto high = bound(2, "max", kInfinity);
+  const auto low = bound(1, "min", -kLargestFloat);
+  const auto high = bound(2, "max", kLargestFloat);
   if (!low || !high || !(*low <= *high)) return {};
   return {{ConvActivation::kClamp, static_cast<float>(*low), static_cast<float>(*high)}};
 }
@@ -54,7 +55,7 @@ std::optional<MatchedActivation> match_hard_swish(const FusionGraph& graph, Valu
   const auto shift = graph.number(other_input(*gate, x), rank);
   const Node* clip = graph.only_reader(gate->output(0), "Clip");
   const auto clamp = clamp_of(graph, clip);
-  if (!shift || !clamp || clamp->a != 0 || !std::isnormal(clamp->b)) return {};
+  if (!shift || !clamp || clamp->a != 0 || !std::isnormal(1 / clamp->b)) return {};
   const ConvActivation swish{ConvActivation::kHardSwish, 1 / clamp->b,
                              static_cast<float>(*shift / clamp->b)};
   if (feeds_product(clip)) {

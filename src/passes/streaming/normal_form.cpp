@@ -1,8 +1,8 @@
 #include "passes/streaming/normal_form.h"
 
-#include <algorithm>
 #include <utility>
 
+#include "ir/splice.h"
 #include "ir/traversal.h"
 #include "ops/attribute_reader.h"
 #include "ops/table.h"
@@ -13,24 +13,12 @@ namespace {
 void append_branch(Graph& graph, const Node& choice, bool condition) {
   const auto branch =
       AttributeReader(choice).require<Subgraph>(condition ? "then_branch" : "else_branch");
-  const auto first = static_cast<ValueId>(graph.values.size());
-  graph.values.insert(graph.values.end(), branch->values.begin(), branch->values.end());
-  const auto outer = [&](ValueId value) {
-    const auto captured = std::ranges::find(branch->inputs, value);
-    if (captured != branch->inputs.end())
-      return choice.inputs[1 + (captured - branch->inputs.begin())];
-    return value == kNoValue ? kNoValue : first + value;
-  };
-  for (const Node& inner : branch->nodes) {
-    Node& node = graph.nodes.emplace_back(inner);
-    std::ranges::transform(node.inputs, node.inputs.begin(), outer);
-    std::ranges::transform(node.outputs, node.outputs.begin(), outer);
-  }
+  const std::vector<ValueId> results =
+      append_copy(graph, *branch, std::span(choice.inputs).subspan(1));
   for (std::size_t i = 0; i < choice.outputs.size(); ++i) {
     if (choice.outputs[i] == kNoValue) continue;
-    graph.nodes.push_back({.type = "Identity",
-                           .inputs = {outer(branch->outputs[i])},
-                           .outputs = {choice.outputs[i]}});
+    graph.nodes.push_back(
+        {.type = "Identity", .inputs = {results[i]}, .outputs = {choice.outputs[i]}});
   }
 }
 

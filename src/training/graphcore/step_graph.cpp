@@ -213,7 +213,7 @@ Settings graphcore_settings() {
 }
 
 TypesByName named_types(std::span<const std::byte> model) {
-  return types_by_name(read_model(model, {}).graph, graphcore_settings());
+  return types_by_name(read_model(model, {}, ReadFor::kAnchoring).graph, graphcore_settings());
 }
 
 StepGraph make_step_graph(Graph graph, const Feeds& weights, const BatchLoopSpec& spec,

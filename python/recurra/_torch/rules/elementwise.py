@@ -278,6 +278,9 @@ def _clamp(call: Call, x: Value, min: Operand | None = None, max: Operand | None
     if isinstance(min, Value) or isinstance(max, Value):
         x = x if min is None else (x < min).where(x.like(min), x)
         return x if max is None else (x > max).where(x.like(max), x)
+    if call.dtype.is_floating_point:
+        # Clip takes the largest finite number for an omitted bound.
+        min, max = -math.inf if min is None else min, math.inf if max is None else max
     return x.then("Clip", *(None if bound is None else x.like(bound) for bound in (min, max)))
 
 
