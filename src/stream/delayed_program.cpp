@@ -42,7 +42,8 @@ int64_t DelayedProgram::final_frames(int stage, int64_t given, int64_t own) cons
 // Far from the start, over one period of the strides.
 int64_t DelayedProgram::delay() const {
   const int64_t unit = stages_.unit_frames;
-  const int64_t units = stages_.steady_frames / unit * 2;
+  constexpr int64_t kPastAnyWindow = int64_t{1} << 32;
+  const int64_t units = kPastAnyWindow / unit;
   const bool has_timed_output = std::ranges::any_of(stages_.outputs, &Terminal::is_flow);
   std::vector<int> ends;
   for (const Terminal& output : stages_.outputs) {

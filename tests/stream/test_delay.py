@@ -332,3 +332,10 @@ def test_what_pytorch_exports(kind, dynamic, tmp_path):
         x = signal(rng, 1, frames)
         wanted = copy.deepcopy(net).double()(torch.from_numpy(x).double()).detach()
         assert_close(through(stream, x, chunk_bounds(rng, frames)), wanted, TOLERANCE)
+
+
+@pytest.mark.parametrize("dilation", [30, 3000])
+def test_the_delay_of_a_long_window(dilation):
+    window = f"pads=[{2 * dilation},{2 * dilation}], dilations=[{dilation}]"
+    model = sequence_model(f"c = Conv<{window}>(x, w4x4x5) y = Conv<pads=[1,1]>(c, u4x4x3)")
+    assert recurra.Session(model).stream(time_axes={"x": 2}, delay=True).delay == 2 * dilation + 1
