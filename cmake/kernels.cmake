@@ -26,6 +26,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set_source_files_properties(src/kernels/isa.cpp
       PROPERTIES COMPILE_DEFINITIONS RECURRA_EMULATE_AVX512)
   endif()
+  # The generic tuning clears a Shape with a string instruction, which takes a fifth of a tiny step.
+  set_source_files_properties(src/base/tensor.cpp
+    PROPERTIES COMPILE_OPTIONS -mtune=skylake SKIP_PRECOMPILE_HEADERS ON)
   recurra_add_kernels(avx2 kAvx2 32 16 ${avx2_flags})
   recurra_add_kernels(avx512 kAvx512 64 32 ${avx512_flags})
 else()

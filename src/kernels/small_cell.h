@@ -12,7 +12,7 @@ namespace recurra {
 inline constexpr int kMostSmallCellUnits = 96;
 inline constexpr int kMostSmallCellRows = 4;
 
-/// One direction of a cell with a CellRule::plain rule and no projection, as the model has it.
+/// One direction of a cell, as the model has it. The rule is plain, or an RNN's with only a Relu.
 struct SmallCellWeights {
   const CellRule* rule;
   int inputs;

@@ -7,21 +7,21 @@
 namespace recurra {
 
 void Plan::run(const std::uintptr_t* regions, CallState& call) const {
-  std::size_t index = 0;
+  const Step* step = steps.data();
+  const Location* const operands = locations.data();
   try {
-    for (; index < steps.size(); ++index) {
-      const Step& step = steps[index];
-      const StepArgs args(regions, locations.data() + step.reads, locations.data() + step.writes,
-                          call);
-      if (step.is_long) check_interrupt();
+    for (const Step* const end = step + steps.size(); step != end; ++step) {
+      const StepArgs args(regions, operands + step->reads, operands + step->writes, call);
+      if (step->is_long) check_interrupt();
       if (call.timer == nullptr) [[likely]] {
-        step.function(args);
+        step->function(args);
       } else {
-        call.timer->time(&step, labels[index], [&] { step.function(args); });
+        call.timer->time(step, labels[step - steps.data()],
+                         [&args, step] { step->function(args); });
       }
     }
   } catch (const Error& error) {
-    const Origin& origin = labels[index].origin;
+    const Origin& origin = labels[step - steps.data()].origin;
     if (origin.node == nullptr) throw;
     throw_at(*origin.graph, *origin.node, error);
   }

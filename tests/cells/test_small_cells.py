@@ -54,6 +54,15 @@ def test_options(kind, options, outputs):
     assert_right(case, case.arrays(), outputs)
 
 
+@pytest.mark.parametrize("hidden", [3, 21, 56])
+def test_each_direction_of_an_rnn_has_its_own_activation(hidden):
+    attributes = {"activations": ["Relu", "Tanh"]}
+    case = CellCase("RNN", hidden=hidden, direction="bidirectional", attributes=attributes)
+    model, feeds = case.model(case.arrays())
+    for got, wanted in zip(run_recurra(model, feeds), run_onnxruntime(model, feeds), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-6, atol=1.5e-6)
+
+
 def test_batch_first():
     case = case_of("lstm", hidden=21, batch=3, layout=1, direction="bidirectional")
     assert_right(case, case.arrays())

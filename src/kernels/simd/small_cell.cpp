@@ -14,14 +14,15 @@
 namespace recurra::RECURRA_ISA {
 namespace {
 
-enum class Stage : std::uint8_t { kRnn, kLstm, kGru, kGruGates, kGruCandidate };
+enum class Stage : std::uint8_t { kRnn, kReluRnn, kLstm, kGru, kGruGates, kGruCandidate };
 
 constexpr int gates_of(Stage stage) {
   return stage == Stage::kLstm ? 4 : stage == Stage::kGru ? 3 : stage == Stage::kGruGates ? 2 : 1;
 }
 
 constexpr Stage first_stage(const CellRule& rule) {
-  if (rule.kind != CellKind::kGru) return rule.kind == CellKind::kLstm ? Stage::kLstm : Stage::kRnn;
+  if (rule.kind == CellKind::kLstm) return Stage::kLstm;
+  if (rule.kind == CellKind::kRnn) return rule.plain ? Stage::kRnn : Stage::kReluRnn;
   return rule.linear_before_reset ? Stage::kGru : Stage::kGruGates;
 }
 
@@ -34,7 +35,9 @@ constexpr int group_blocks(int units) {
 [[gnu::cold]] int64_t pack_stage(const SmallCellWeights& cell, Stage stage, float* to) {
   const int gates = gates_of(stage);
   const int first_gate = stage == Stage::kGruCandidate ? 2 : 0;
-  const int tanh_gate = stage == Stage::kGruGates ? -1 : gates - 1;
+  const double last_scale = stage == Stage::kReluRnn    ? 1
+                            : stage == Stage::kGruGates ? kSigmoidScale
+                                                        : kTanhScale;
   const auto at = [](const float* bias, int row) { return bias == nullptr ? 0.0 : bias[row]; };
   int64_t count = 0;
   for (int first = 0, end = 0; first < cell.hidden; first = end) {
@@ -42,7 +45,7 @@ constexpr int group_blocks(int units) {
     const auto put = [&](int from_gate, auto value) {
       for (int block = first; block < end; block += kLanes) {
         for (int gate = from_gate; gate < gates; ++gate) {
-          const double scale = gate == tanh_gate ? kTanhScale : kSigmoidScale;
+          const double scale = gate == gates - 1 ? last_scale : kSigmoidScale;
           const int row = cell.rule->gate_at[first_gate + gate] * cell.hidden;
           for (int unit = block; to != nullptr && unit < block + kLanes; ++unit) {
             *to++ = unit < cell.hidden ? static_cast<float>(scale * value(gate, row + unit)) : 0;
@@ -163,7 +166,7 @@ template <Stage kStage, int kBlocks>
   for_each_index<kBlocks>([&](int block) RECURRA_INLINE_LAMBDA {
     if constexpr (kStage == Stage::kGruCandidate) {
       gate[block] = load(step.state->z + first + block * kLanes);
-    } else if constexpr (kStage != Stage::kRnn) {
+    } else if constexpr (kGates > 1) {
       gate[block] = sigmoid_of_scaled(total(block * kGates + (kStage == Stage::kLstm ? 1 : 0)));
     }
   });
@@ -175,6 +178,8 @@ template <Stage kStage, int kBlocks>
       Floats h;
       if constexpr (kStage == Stage::kRnn) {
         h = tanh_of_scaled(argument[block]);
+      } else if constexpr (kStage == Stage::kReluRnn) {
+        h = at_least(argument[block], Floats{});
       } else if constexpr (kStage == Stage::kLstm) {
         h = tanh_of_scaled(argument[block], gate[block]);
       } else {
@@ -265,6 +270,8 @@ SmallCellKernels::Run choose_cell(const CellRule& rule, int hidden) {
       return choose_size<Stage::kGru>(hidden);
     case Stage::kRnn:
       return choose_size<Stage::kRnn>(hidden);
+    case Stage::kReluRnn:
+      return choose_size<Stage::kReluRnn>(hidden);
     default:
       return choose_size<Stage::kGruGates>(hidden);
   }

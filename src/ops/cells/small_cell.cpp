@@ -47,10 +47,15 @@ struct SmallCellStep {
   }
 };
 
-Operand pack_small_cell(PlanContext& ctx, const CellLayout& layout, const LayerWeights& given) {
-  const CellRule& rule = layout.rules[0];
-  const std::string key = message("small cell", rule.linear_before_reset, rule.gate_at[0],
-                                  rule.gate_at[1], rule.gate_at[2]);
+bool is_relu_rnn(const CellRule& rule) {
+  return rule.kind == CellKind::kRnn && rule.activations[0].kind == CellActivation::Kind::kRelu &&
+         rule.clip == 0;
+}
+
+Operand pack_small_cell(PlanContext& ctx, const CellLayout& layout, const CellRule& rule,
+                        const LayerWeights& given) {
+  const std::string key = message("small cell", rule.plain, rule.linear_before_reset,
+                                  rule.gate_at[0], rule.gate_at[1], rule.gate_at[2]);
   const std::vector<Operand> sources = {given.w, given.r, given.w_bias, given.r_bias};
   return ctx.derive(key, sources, [&] {
     const auto& small = kernels<SmallCellKernels>();
@@ -77,7 +82,7 @@ bool is_small_cell(const PlanContext& ctx, const Layer& layer, const CellLayout&
   for (int direction = 0; direction < layout.directions; ++direction) {
     const CellRule& rule = layout.rules[direction];
     const LayerWeights& given = layer.weights[direction];
-    if (!rule.plain || rule.accurate) return false;
+    if (rule.accurate || !(rule.plain || is_relu_rnn(rule))) return false;
     for (const Operand& weight : {given.w, given.r, given.w_bias, given.r_bias}) {
       if (!ctx.is_known(weight) || (weight && weight.dtype != DType::kFloat32)) return false;
     }
@@ -118,10 +123,11 @@ LayerOutputs plan_small_cell(PlanContext& ctx, const Layer& layer, const CellLay
     const Operand xs = in_order(x);
     const Operand ys = in_order(direction_of(outputs.y, direction));
     const auto hidden = static_cast<int>(layout.hidden);
-    ctx.step({xs, pack_small_cell(ctx, layout, layer.weights[direction]), own(initial_h),
+    const CellRule& rule = layout.rules[direction];
+    ctx.step({xs, pack_small_cell(ctx, layout, rule, layer.weights[direction]), own(initial_h),
               own(initial_c)},
              {ys, own(outputs.h), own(outputs.c)},
-             SmallCellStep{kernels<SmallCellKernels>().choose(layout.rules[direction], hidden),
+             SmallCellStep{kernels<SmallCellKernels>().choose(rule, hidden),
                            {.inputs = static_cast<int>(layout.inputs),
                             .hidden = hidden,
                             .rows = static_cast<int>(layout.batch),

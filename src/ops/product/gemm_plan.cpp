@@ -160,12 +160,13 @@ struct ShortGemmStep {
 
   void operator()(const StepArgs& args) {
     product.a.data = args.in<T>(kA);
-    product.b.data = args.in<T>(kB);
     product.start.data = args.in<T>(kStart);
     product.c = args.out<T>(0);
     product.backwards = args.call().is_odd_trip;
-    packed ? gemm->multiply(product)
-           : gemm->multiply_unpacked(product, {product.b.data, b.row_stride, b.column_stride});
+    // Weights stay where they are. A copy of `b` just after a store into it would wait for all
+    // earlier work to end.
+    if (const T* data = args.in<T>(kB); data != b.data) product.b.data = b.data = data;
+    packed ? gemm->multiply(product) : gemm->multiply_unpacked(product, b);
   }
 };
 
