@@ -9,7 +9,6 @@ namespace {
 
 // Up to this, each length gets its own plan. Past it, blocks are cut into pieces if they may be.
 constexpr int64_t kCheapPlanBytes = 8 << 20;
-constexpr int64_t kMostPlanBytes = 256 << 20;
 
 // The axes of the feeds that hold a block's length.
 struct BlockAxes {
@@ -46,8 +45,7 @@ BlockAxes find_block_axes(const StreamPorts& ports, const BatchRows& rows,
 }  // namespace
 
 BlockPlans plan_blocks(StreamState& state, const StreamPorts& ports,
-                       std::span<const Tensor> largest,
-                       FunctionRef<void(int index, const TensorType& type)> expect) {
+                       std::span<const Tensor> largest, OutputTypes expect) {
   BlockPlans plans;
   const auto prepare = [&](std::span<const Tensor> feeds) {
     check_interrupt();

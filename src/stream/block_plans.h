@@ -9,6 +9,12 @@
 
 namespace recurra {
 
+/// The most that the plans of one call of Stream::prepare may take.
+inline constexpr int64_t kMostPlanBytes = 256 << 20;
+
+/// Is told a type that one of a stream's outputs may have.
+using OutputTypes = FunctionRef<void(int index, const TensorType& type)>;
+
 /// What a stream has after `plan_blocks`.
 struct BlockPlans {
   /// Null if each length has a plan of its own.
@@ -18,9 +24,7 @@ struct BlockPlans {
 };
 
 /// Plans for every block up to `largest`, which are conformed feeds that the state has taken.
-/// `expect` is told each type that an output of the stream may have.
 BlockPlans plan_blocks(StreamState& state, const StreamPorts& ports,
-                       std::span<const Tensor> largest,
-                       FunctionRef<void(int index, const TensorType& type)> expect);
+                       std::span<const Tensor> largest, OutputTypes expect);
 
 }  // namespace recurra

@@ -88,15 +88,15 @@ void DelayedState::enqueue(std::size_t index) {
   next_.queue_sides[index] = 1 - side;
 }
 
-int64_t DelayedState::count_final(int index) const {
+int64_t DelayedState::count_final(const Progress& progress, int index) const {
   const Stage& stage = stages_->stages[index];
   for (const int kept : stage.registers_in) {
     const int writer = stages_->registers[kept].stage;
-    if (writer >= 0 && writer != index && next_.done[writer] == 0) return 0;
+    if (writer >= 0 && writer != index && progress.done[writer] == 0) return 0;
   }
   int64_t count = INT64_MAX;
-  for (const int flow : stage.flows_in) count = std::min(count, end_of(next_, flow));
-  return stage.reach ? program_->final_frames(index, next_.given, count) : count;
+  for (const int flow : stage.flows_in) count = std::min(count, end_of(progress, flow));
+  return stage.reach ? program_->final_frames(index, progress.given, count) : count;
 }
 
 void DelayedState::run_stage(int index, int64_t count, bool has_ended) {
@@ -185,7 +185,7 @@ void DelayedState::run(std::span<const int64_t> totals, OutputSink sink) {
     for (std::size_t at = runners_[index].first_queue; at < runners_[index + 1].first_queue; ++at) {
       enqueue(at);
     }
-    const int64_t count = totals.empty() ? count_final(index) : totals[index];
+    const int64_t count = totals.empty() ? count_final(next_, index) : totals[index];
     const auto falls_short = [&](int flow) { return end_of(next_, flow) < count; };
     if (!totals.empty() && (count < next_.done[index] ||
                             (!stage.reach && std::ranges::any_of(stage.flows_in, falls_short)))) {

@@ -2,11 +2,14 @@
 
 #include <array>
 #include <memory>
+#include <set>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "plan/executor.h"
 #include "recurra/session.h"
+#include "stream/block_plans.h"
 #include "stream/delayed_program.h"
 
 namespace recurra {
@@ -22,6 +25,9 @@ class DelayedState {
 
   /// `feeds` have the stages' types, and `frames` frames.
   void advance(std::span<const Tensor> feeds, int64_t frames, OutputSink sink);
+  /// For every block up to this many frames. `expect` is told each output's largest type. Gives
+  /// the reasons why a step may allocate, lock or plan all the same.
+  std::set<std::string> prepare(int64_t largest, OutputTypes expect);
   /// Ends the sequence, and resets.
   void flush(OutputSink sink);
   void reset() noexcept;
@@ -64,6 +70,16 @@ class DelayedState {
     std::size_t first_queue;
   };
 
+  /// The most frames that each queue holds, and that one step adds to each flow.
+  struct Extremes {
+    std::vector<int64_t> held;
+    std::vector<int64_t> fresh;
+  };
+
+  Extremes find_extremes(int64_t largest) const;
+  /// Gives the bytes of its plans.
+  int64_t prepare_stage(int index, Executor& executor, int64_t frames, std::set<std::string>& gaps);
+
   static void copy_frames(const Flow& flow, const Frames& from, void* to, int64_t to_held,
                           int64_t to_first);
   int64_t end_of(const Progress& progress, int flow) const;
@@ -75,8 +91,8 @@ class DelayedState {
   /// With `totals`, the sequence has ended, and each stage is to give that many frames in all.
   void run(std::span<const int64_t> totals, OutputSink sink);
   void enqueue(std::size_t index);
-  /// How many frames the stage can have given by the end of this step.
-  int64_t count_final(int index) const;
+  /// How many frames the stage can have given once the earlier ones stand as in `progress`.
+  int64_t count_final(const Progress& progress, int index) const;
   void run_stage(int index, int64_t count, bool has_ended);
   void give_outputs(OutputSink sink) const;
 

@@ -50,6 +50,10 @@ void DelayedStream::step(std::span<const Tensor> feeds, OutputSink sink) {
   is_fresh_ = false;
 }
 
+std::set<std::string> DelayedStream::prepare(std::span<const Tensor> largest, OutputTypes expect) {
+  return sized_.state->prepare(check_chunk(*ports_, largest, 1), expect);
+}
+
 void DelayedStream::flush(OutputSink sink) {
   if (!sized_.state) {
     std::vector<TensorType> types;

@@ -18,6 +18,8 @@ class DelayedStream {
 
   /// `feeds` are conformed.
   void step(std::span<const Tensor> feeds, OutputSink sink);
+  /// DelayedState::prepare, for feeds that the stream has taken.
+  std::set<std::string> prepare(std::span<const Tensor> largest, OutputTypes expect);
   void flush(OutputSink sink);
   int64_t delay() const;
 

@@ -127,11 +127,6 @@ std::span<const Tensor> Stream::Impl::own_outputs() {
 }
 
 std::vector<std::string> Stream::Impl::prepare(std::span<const Tensor> largest) {
-  if (delayed_) {
-    return {
-        "The stream has a delay, so its steps plan and allocate for each new number of frames that "
-        "waits in it. Export a causal model."};
-  }
   std::vector<std::string> gaps;
   if (const int threads = session_->program().settings().threads; threads > 1) {
     gaps.push_back(message("The session has ", threads,
@@ -156,9 +151,11 @@ std::vector<std::string> Stream::Impl::prepare(std::span<const Tensor> largest) 
   step([&](int index) { return feeds[index]; });
   set_state(before);
   repeats_outputs_ = false;
-  BlockPlans plans = plan_blocks(*state_, ports_, feeds, [&](int index, const TensorType& type) {
+  const auto expect = [&](int index, const TensorType& type) {
     for (auto& side : output_memory_) side[index].reset(type);
-  });
+  };
+  BlockPlans plans = delayed_ ? BlockPlans{.gaps = delayed_->prepare(feeds, expect)}
+                              : plan_blocks(*state_, ports_, feeds, expect);
   pieces_ = std::move(plans.pieces);
   gaps.insert(gaps.end(), plans.gaps.begin(), plans.gaps.end());
   return gaps;
