@@ -44,7 +44,12 @@ _OUTSIDE_CHECKS = (
     "test_live_streams.py",
 )
 # The CPU flag that each precision's dot-product kernels need.
-_DOT_PRODUCTS = {"avx512_bf16": "bf16", "avx512_vnni": "int8", "asimddp": "int8"}
+_DOT_PRODUCTS = {
+    "avx512_bf16": "bf16",
+    "avx512_vnni": "int8",
+    "avx_vnni": "int8",
+    "asimddp": "int8",
+}
 
 
 class NotApplicableError(Exception):

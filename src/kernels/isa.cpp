@@ -5,12 +5,15 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/locks.h"
 #include "kernels/narrow_gemm.h"
 
 #if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
+#endif
 
-#include "base/locks.h"
+#if defined(__x86_64__)
+#include <cpuid.h>
 #endif
 
 namespace recurra {
@@ -56,11 +59,27 @@ Isa active_isa() {
   return once([] { return choose_isa(); });
 }
 
+bool has_avx_vnni() {
+#if defined(__x86_64__)
+  // Asked once, for a virtual machine takes microseconds to answer.
+  return once([] {
+    unsigned int features[4] = {};
+    return __get_cpuid_count(7, 1, features, features + 1, features + 2, features + 3) != 0 &&
+           (features[0] >> 4 & 1U) != 0;
+  });
+#else
+  return false;
+#endif
+}
+
 bool has_dot_product([[maybe_unused]] Precision precision) {
   [[maybe_unused]] const Isa isa = active_isa();
 #if defined(RECURRA_EMULATE_AVX512)
   return isa == Isa::kAvx512;  // the instructions are spelled out in this build
 #elif defined(__x86_64__)
+  // Capped to AVX2, a CPU with AVX-512 stands for the many that have no VNNI.
+  if (isa == Isa::kAvx2)
+    return precision == Precision::kInt8 && best_isa() == isa && has_avx_vnni();
   if (isa != Isa::kAvx512) return false;
   return precision == Precision::kInt8 ? __builtin_cpu_supports("avx512vnni") != 0
                                        : __builtin_cpu_supports("avx512bf16") != 0;

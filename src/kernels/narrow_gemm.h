@@ -65,6 +65,8 @@ inline constexpr std::int64_t kLeastNarrowDepth = 32;
 /// Whether the active instruction set can run the `_dot` kernels of this precision on this CPU.
 /// Defined in isa.cpp, the one file that asks the CPU anything.
 bool has_dot_product(Precision precision);
+/// Whether the CPU can run the int8 `_dot` kernels of AVX2.
+bool has_avx_vnni();
 
 /// The kernels for a model's constant weights of this depth.
 template <class T>

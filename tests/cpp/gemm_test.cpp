@@ -157,6 +157,10 @@ TEST(Gemm, IntegersOfAFileAreExact) {
   check_integers(kernels<IntegerKernels>().seven_bits, 128);
   check_integers(kernels<IntegerKernels>().eight_bits, 255);
   check_integers(integer_gemm(false), 255);
+  if (active_isa() == Isa::kAvx2 && has_avx_vnni()) {
+    check_integers(kernels<IntegerKernels>().dot, 255);
+    check_products(kernels<NarrowGemmKernels>().int8_dot, true, 2e-2);
+  }
 }
 
 }  // namespace

@@ -193,6 +193,11 @@ struct Int8Dot : Int8Base<127, std::uint8_t> {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));  // x is the unsigned side
     return sum;
   }
+#elif defined(__AVX2__) && RECURRA_VECTOR_BYTES == 32
+  static Sum multiply(Sum sum, Ints x, Ints weights) {
+    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weights));
+    return sum;
+  }
 #endif
 };
 #endif

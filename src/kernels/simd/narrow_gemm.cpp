@@ -64,6 +64,8 @@ struct NarrowTile {
   float* c;
   int64_t c_row_stride;
   int64_t columns;
+  /// From b to a group that a later tile needs, which this one fetches into the cache.
+  int64_t ahead = 0;
 };
 
 template <class Format, int kRows, int kGroups>
@@ -78,6 +80,7 @@ template <class Format, int kRows, int kGroups>
   const Word* a = tile.a;
   const Word* b = tile.b;
   for (int64_t left = tile.words; left > 0; --left, a += Format::kRowWords, b += kLanes) {
+    if constexpr (kRows > 1) __builtin_prefetch(b + tile.ahead, 0, 2);
 #pragma GCC unroll 2
     for (int phase = 0; phase < Format::kRowWords; ++phase) {
       Ints columns[kGroups];
@@ -153,6 +156,10 @@ void multiply_block(const NarrowTile& all, int64_t rows, bool backwards) {
     for (int64_t row = 0; row < rows; row += Format::kRows) {
       tile.a = all.a + row * kRowStride<Format>;
       tile.scales = all.scales + row;
+      // Only the first tile of these columns waits for their weights, so all fetch the next ones.
+      const int64_t turn = row / Format::kRows % width;
+      const int64_t next = backwards ? -1 - turn : width + turn;
+      tile.ahead = width + turn < left ? next * all.group_stride : 0;
       tile.c = all.c + row * all.c_row_stride + group * kLanes;
       if (all.start.data != nullptr) {
         tile.start.data =
@@ -267,7 +274,7 @@ constexpr NarrowGemmKernels make_table() {
 #if RECURRA_VECTOR_BYTES == 64
   table.bf16_dot = kNarrow<Bf16Dot>;
 #endif
-#if RECURRA_VECTOR_REGISTERS > 16
+#if RECURRA_VECTOR_REGISTERS > 16 || defined(__AVX2__)
   table.int8_dot = kNarrow<Int8Dot>;
 #endif
   return table;
@@ -283,7 +290,7 @@ constexpr IntegerKernels make_integer_table() {
       .eight_bits = kInteger<Int8>,
       .span = [](const float* from, int64_t count) { return span_grid(from, 1, count); },
       .round = &round_to_grid};
-#if RECURRA_VECTOR_REGISTERS > 16
+#if RECURRA_VECTOR_REGISTERS > 16 || defined(__AVX2__)
   table.dot = kInteger<Int8Dot>;
 #endif
   return table;
