@@ -9,7 +9,6 @@ from bench.suite import Section, Settings, WrongAnswerError
 from recurra._bench.compare import TOLERANCES
 from recurra._bench.engines import (
     Feeds,
-    Runner,
     difference,
     import_quietly,
     load_onnxruntime,
@@ -27,7 +26,7 @@ STACKS = (
 _REFERENCE = "ONNX Runtime fp32"
 
 
-def _load_quantised(path: str, settings: Settings) -> Runner:
+def _quantise(path: str, settings: Settings) -> str:
     quantization = import_quietly("onnxruntime.quantization")
     quantised = settings.scratch / "quantised.onnx"
     logging.disable(logging.WARNING)
@@ -40,7 +39,7 @@ def _load_quantised(path: str, settings: Settings) -> Runner:
         reduce_range=True,  # Without it, sums saturate on CPUs that lack VNNI.
         extra_options={"EnableSubgraph": True},
     )
-    return load_onnxruntime(str(quantised), settings.threads)
+    return str(quantised)
 
 
 def _add_row(section: Section, label: str, path: str, feeds: Feeds, settings: Settings) -> None:
@@ -48,11 +47,14 @@ def _add_row(section: Section, label: str, path: str, feeds: Feeds, settings: Se
     for name in TOLERANCES:
         runners[name] = load_recurra(path, settings.threads, name)
     try:
-        quantised = _load_quantised(path, settings)
+        file = _quantise(path, settings)
+        quantised = load_onnxruntime(file, settings.threads)
         quantised(feeds)
-        runners["ONNX Runtime int8"] = quantised
     except Exception as error:  # Its tool raises whatever it meets.
         section.notes.append(f"{label}: ONNX Runtime's quantiser raised {type(error).__name__}.")
+    else:
+        runners["ONNX Runtime int8"] = quantised
+        runners["its file in Recurra"] = load_recurra(file, settings.threads, "fp32")
     wanted = runners[_REFERENCE](feeds)
     errors = {name: difference(run(feeds), wanted) for name, run in runners.items()}
     if errors["fp32"] > TOLERANCES["fp32"]:

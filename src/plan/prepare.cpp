@@ -74,7 +74,7 @@ void optimize_for_inference(Graph& graph, const Settings& settings, bool before_
   // The fusions may then trust each node's attributes and arity.
   const Program checked(graph, settings);
   if (is_quantized(graph)) {
-    apply_innermost_first(graph, &fuse_integer_products);
+    fuse_integer_products(graph);
     simplify(graph, make_oracle(settings).evaluate);
   }
   for (const auto pass : {&fuse_linear, &fuse_elementwise}) {

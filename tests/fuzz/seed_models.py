@@ -12,6 +12,7 @@ from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from recurra import _core, backend
+from support import quantized
 from support.foreign_models import CASES as FOREIGN
 from support.foreign_models import foreign_model
 from support.function_models import FUNCTIONS
@@ -90,6 +91,16 @@ def loop_form_seeds():
         yield from (in_form(name, scan, 5, [np.zeros((2, 5, 4), np.float32)]) for name in FORMS)
 
 
+def quantized_seeds():
+    """These reach ONNX Runtime's quantised ops, and the passes that find the int8 kernels."""
+    for name in quantized.MODELS:
+        model, feeds = quantized.float_model(name)
+        for form in ("dynamic_per_channel", "qdq_4_bit_weights", "operators_unsigned"):
+            small = quantized.quantized_by_onnxruntime(model, feeds, **quantized.FORMS[form])
+            for each in (small, quantized.optimized_by_onnxruntime(small, "ALL")):
+                yield each, as_tensors(feeds)
+
+
 def seed_groups():
     """Lists of seeds. Each list gets an equal share of the cases."""
     groups = list(single_op_seeds().values())
@@ -104,6 +115,7 @@ def seed_groups():
     foreign = (foreign_model(name, inputs, **rest) for name, inputs, rest in FOREIGN.values())
     groups += [[(model, as_tensors(feeds))] for model, feeds in foreign]
     groups += [[seed] for seed in random_graph_seeds()]
+    groups += [list(quantized_seeds())] * 20
     reached = {node.op_type for group in groups for model, _ in group for node in model.graph.node}
     missed = {op.type for op in _core.op_table()} - reached - MADE_BY_PASSES_ALONE
     assert not missed, f"no seed has {sorted(missed)}"

@@ -91,8 +91,11 @@ def test_dynamic_rounding_is_onnxruntimes_to_the_bit(count, shift):
             np.testing.assert_array_equal(got, wanted, strict=True)
 
 
-def microsoft_model(op, inputs, constant, **attributes):
-    model, feeds = op_model(op, inputs, constant=constant, domain="com.microsoft", **attributes)
+def microsoft_model(op, inputs, constant, outputs=1, **attributes):
+    model, feeds = op_model(op, inputs, outputs=outputs, constant=constant, domain="com.microsoft")
+    model.graph.node[0].attribute.extend(
+        helper.make_attribute(*each) for each in attributes.items()
+    )
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     return model, feeds
 
@@ -166,6 +169,60 @@ def test_packed_weights_are_restored(bits, has_zeros):
         block_size=16,
     )
     assert_close(run_recurra(model, feeds)[0], run_onnxruntime(model, feeds)[0], 1e-6)
+
+
+_RNG = np.random.default_rng(0)
+_X, _GRID = _RNG.integers(0, 256, (2, 3, 4, 5), np.uint8), [np.float32(0.013), np.uint8(99)]
+_A, _B = (_RNG.integers(0, 256, shape, np.uint8) for shape in [(40, 3), (9, 40)])
+_SUMS = _RNG.integers(-9999, 9999, 9, np.int32)
+# Forms that the quantisers' files for our models lack.
+RARE_FORMS = {
+    "old_softmax": (
+        "QLinearSoftmax",
+        [_X, *_GRID, np.float32(1 / 256), np.uint8(0)],
+        {"opset": 11, "axis": 2},
+    ),
+    "no_zero_points": ("QLinearSigmoid", [_X, _GRID[0], None, np.float32(1 / 256), None], {}),
+    "pool_channels_last": (
+        "QLinearAveragePool",
+        [_X, *_GRID, *_GRID],
+        {"kernel_shape": [3, 3], "channels_last": 1},
+    ),
+    "global_channels_last": (
+        "QLinearGlobalAveragePool",
+        [_X, *_GRID, *_GRID],
+        {"channels_last": 1},
+    ),
+    "gemm_to_floats": (
+        "QGemm",
+        [_A, *_GRID, _B, *_GRID, _SUMS],
+        {"transA": 1, "transB": 1, "alpha": 0.5},
+    ),
+    "scale_for_each_column": (
+        "MatMulIntegerToFloat",
+        [
+            _A.T.copy(),
+            _B.T.copy(),
+            _GRID[0],
+            np.float32(_SUMS),
+            _GRID[1],
+            _B[:, 0].copy(),
+            np.float32(_SUMS),
+        ],
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize(("op", "inputs", "attributes"), RARE_FORMS.values(), ids=RARE_FORMS.keys())
+def test_rare_forms_of_onnxruntimes_ops(op, inputs, attributes):
+    model, feeds = microsoft_model(op, inputs, range(1, len(inputs)), **attributes)
+    (got,), (wanted,) = run_recurra(model, feeds), run_onnxruntime(model, feeds)
+    assert got.dtype == wanted.dtype
+    if got.dtype == np.float32:
+        assert_close(got, wanted, 1e-6)
+    else:  # A tie may take either step.
+        np.testing.assert_allclose(np.int32(got), np.int32(wanted), rtol=0, atol=1, strict=True)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

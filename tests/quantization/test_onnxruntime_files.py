@@ -15,6 +15,7 @@ from support.quantized import (
     optimized_by_onnxruntime,
     quantized_by_onnxruntime,
 )
+from support.sequence_models import sequence_model
 
 # A value that lies halfway between two steps of a grid may take either, and a cell's state has a
 # grid for each row here. Both move a result by a step or two, each 1/255 of the outputs' range.
@@ -77,8 +78,55 @@ def test_cells_in_the_qdq_format_keep_their_integers():
     assert_close(run_recurra(model, feeds)[0], run_onnxruntime(model, feeds)[0], TOLERANCE)
 
 
+@pytest.mark.parametrize("form", ["dynamic_unsigned", "qdq_unsigned"])
+def test_an_unrolled_cell_keeps_its_integers(form):
+    steps = "".join(
+        f"""f{t} = Gather<axis=2>(x, {{{{{t}}}}})  a{t} = MatMul(f{t}, w4x32)
+        b{t} = MatMul(h{t}, u32x32)  s{t} = Add(a{t}, b{t})  h{t + 1} = Tanh(s{t})
+        r{t} = Unsqueeze(h{t + 1}, {{2}}) """
+        for t in range(8)
+    )
+    parts = ", ".join(f"r{t}" for t in range(8))
+    body = f"{steps} y = Concat<axis=2>({parts})"
+    model = sequence_model(body, inputs="float[2,4,8] x, float[2,32] h0", opset=19)
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    feeds = {"x": float_model("causal")[1]["x"][..., :8].copy(), "h0": np.zeros((2, 32), "f")}
+    model = quantized_by_onnxruntime(model, feeds, **FORMS[form])
+    assert integer_steps(model, feeds) == {"IntegerMatMul"}
+    assert_close(run_recurra(model, feeds)[0], run_onnxruntime(model, feeds)[0], TOLERANCE)
+
+
 @pytest.mark.parametrize("form", ["dynamic_unsigned", "qdq_per_channel", "operators_signed"])
 def test_threads_change_no_bit(form):
     model, _ = quantized("causal", form)
     feeds = {"x": np.random.default_rng(0).standard_normal((3, 4, 900), "f")}
     np.testing.assert_array_equal(*(run_recurra(model, feeds, threads=n)[0] for n in (1, 3)))
+
+
+@pytest.mark.parametrize("form", ["dynamic_signed", "qdq_signed", "operators_unsigned"])
+def test_a_pool_gives_each_stream_its_own_answer(form):
+    model, feeds = quantized("causal", form)
+    session = recurra.Session(model, threads=1)
+    x = np.concatenate([feeds["x"], 3 * feeds["x"][:1]])
+    pool = session.stream_pool(time_axes={"x": 2})
+    ids = [pool.open() for _ in x]
+    got = np.concatenate([pool.step(ids, {"x": chunk})["y"] for chunk in np.split(x, 2, 2)], 2)
+    for row, together in zip(x, got, strict=True):
+        alone = session.stream(time_axes={"x": 2}).step({"x": row[None]})["y"][0]
+        assert_close(together, alone, TOLERANCE / 2)
+
+
+@pytest.mark.parametrize("form", ["dynamic_signed", "qdq_signed", "operators_unsigned"])
+def test_a_file_that_looks_ahead_streams_with_a_delay(form):
+    body = """a = Conv<pads=[1,1]>(x, w16x4x3)  b = Sigmoid(a)  c = Conv<pads=[1,1]>(b, w8x16x3)
+        t = Transpose<perm=[2,0,1]>(c)  y = LSTM<hidden_size=32>(t, w1x128x8, u1x128x32)"""
+    model, feeds = sequence_model(body, opset=19), float_model("causal")[1]
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    small = quantized_by_onnxruntime(model, feeds, **FORMS[form])
+    stream = recurra.Session(small, threads=1).stream(time_axes={"x": 2}, delay=True)
+    parts = [stream.step({"x": chunk})["y"] for chunk in np.split(feeds["x"], [1, 7], axis=2)]
+    got, wanted = np.concatenate([*parts, stream.flush()["y"]]), run_onnxruntime(small, feeds)[0]
+    # It is no further from the whole run than that is from the float model.
+    noise = np.abs(wanted - run_onnxruntime(model, feeds)[0]).max()
+    assert got.shape == wanted.shape
+    assert np.abs(got - wanted).max() < noise

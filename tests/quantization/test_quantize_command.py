@@ -103,6 +103,24 @@ def test_a_cell_is_found_and_stored_once(quantize, body, opset):
     assert_close(run_onnxruntime(small, feeds)[0], run_onnxruntime(model, feeds)[0], TOLERANCE)
 
 
+def test_weights_that_a_loop_hands_on_are_found(quantize):
+    model = sequence_model(
+        """t = Transpose<perm=[2,0,1]>(x)  first = Mul(v1x32, {{0.}})
+        y, kept = Loop<body = step (int64 i, bool go, float[] h, float[] r)
+                                => (bool on, float[] next, float[] same) {
+            on = Identity(go)  frame = Gather(t, i)  a = MatMul(frame, w4x32)
+            b = MatMul(h, r)  c = Mul(b, {{.3}})  s = Add(a, c)  next = Tanh(s)  same = Identity(r)
+        }>({{5}}, "", first, u32x32)"""
+    )
+    feeds = {"x": np.random.default_rng(0).standard_normal((1, 4, 5), "f")}
+    _, small = quantize(model, feeds)
+    assert integer_steps(small, feeds) == {"IntegerMatMul"}
+    assert "u32x32" not in [tensor.name for tensor in small.graph.initializer]
+    wanted = run_onnxruntime(model, feeds)[0]
+    assert_close(run_recurra(small, feeds)[0], wanted, TOLERANCE)
+    assert_close(run_onnxruntime(small, feeds)[0], wanted, TOLERANCE)
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [

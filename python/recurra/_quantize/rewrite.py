@@ -20,7 +20,13 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from recurra._core import Error
-from recurra._quantize.scopes import Scope, all_graphs, remove_unread, subgraphs
+from recurra._quantize.scopes import (
+    Scope,
+    all_graphs,
+    capture_fixed_states,
+    remove_unread,
+    subgraphs,
+)
 from recurra._session import Session
 
 _CELLS = ("LSTM", "GRU", "RNN")
@@ -79,6 +85,9 @@ class _Rewriter:
         }
 
     def rewrite(self, graph: onnx.GraphProto, outer: Scope | None = None) -> None:
+        for loop in [node for node in graph.node if node.op_type == "Loop"]:
+            for node in capture_fixed_states(loop):
+                graph.node.insert(list(graph.node).index(loop), node)
         scope, nodes = Scope(self._model, graph, outer), []
         for node in graph.node:
             for body in subgraphs(node):

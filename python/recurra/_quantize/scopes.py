@@ -63,6 +63,32 @@ class Scope:
         return Session(model, threads=1).run(None, {})[0]
 
 
+def capture_fixed_states(loop: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Has a Loop's body read from outside what it only hands on, as Keras's does its weights.
+
+    Gives the nodes that then make the Loop's outputs for those states.
+    """
+    (body,) = subgraphs(loop)
+    copies = {node.output[0]: node.input[0] for node in body.node if node.op_type == "Identity"}
+    own = {name for node in body.node for name in node.output} | {each.name for each in body.input}
+    own |= {tensor.name for tensor in body.initializer}
+    outside = []
+    # The trip count and the condition come first. The body gives the condition too.
+    for index in reversed(range(2, len(loop.input))):
+        outer, inner, result = (
+            loop.input[index],
+            body.input[index].name,
+            body.output[index - 1].name,
+        )
+        if copies.get(result, result) != inner or outer in own or len(loop.output) == 1:
+            continue
+        body.node.insert(0, helper.make_node("Identity", [outer], [inner]))
+        if last := loop.output[index - 2]:
+            outside.append(helper.make_node("Identity", [outer], [last]))
+        del loop.input[index], loop.output[index - 2], body.input[index], body.output[index - 1]
+    return outside
+
+
 def remove_unread(graph: onnx.GraphProto) -> set[str]:
     """Drops the nodes and initializers that no output needs, and gives the names still read."""
     producers = {name: node for node in graph.node for name in node.output if name}

@@ -120,11 +120,6 @@ void expand_global_pool(Expansion& e) {
   set_quantized(e, moved(y, "nc...->n...c"), 3);
 }
 
-void expand_reduce_mean(Expansion& e) {
-  const ValueId axes = e.ints(e.attributes().require<std::vector<int64_t>>("axes"));
-  set_quantized(e, e.add("ReduceMean", {real_input(e, 0), axes}, e.attributes_but({"axes"})), 3);
-}
-
 void expand_softmax(Expansion& e) {
   const bool flattens = e.attributes().require<int64_t>("opset") < 13;
   const auto axis = e.attributes().get<int64_t>("axis", flattens ? 1 : -1);
@@ -244,7 +239,6 @@ void add_quantized_ops(std::vector<ForeignOp>& ops) {
                          {kOwn, "QLinearGlobalAveragePool", 5, 5, 1, expand_global_pool},
                          {kOwn, "QLinearLeakyRelu", 2, 5, 1, expand_unary},
                          {kOwn, "QLinearMul", 2, 8, 1, expand_binary},
-                         {kOwn, "QLinearReduceMean", 2, 5, 1, expand_reduce_mean},
                          {kOwn, "QLinearSigmoid", 2, 5, 1, expand_unary},
                          {kOwn, "QLinearSoftmax", 2, 5, 1, expand_softmax},
                          {kOwn, "QLinearWhere", 9, 9, 1, expand_where},

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/traversal.h"
 #include "kernels/narrow_gemm.h"
 #include "ops/attribute_reader.h"
 #include "ops/cells/onnx_cells.h"
@@ -242,9 +243,39 @@ class IntegerFuser {
   std::vector<int> uses_;
 };
 
+// The passes over loops have moved out of their bodies all that is the same on each trip.
+void move_weights_into_subgraphs(Graph& graph) {
+  const std::vector<int> producers = find_producers(graph);
+  const auto is_constant = [&](ValueId value) {
+    return value == kNoValue || graph.constant(value) != nullptr;
+  };
+  for (Node& node : graph.nodes) {
+    for (int64_t from_end = count_captures(node); from_end > 0; --from_end) {
+      const int producer = producers[*(node.inputs.end() - from_end)];
+      if (producer < 0 || !forms::is_engine_op(graph.nodes[producer], kIntegerWeightsOp) ||
+          !std::ranges::all_of(graph.nodes[producer].inputs, is_constant)) {
+        continue;
+      }
+      rewrite_subgraphs(node, [&](Graph& body) {
+        Node weights = graph.nodes[producer];
+        for (ValueId& input : weights.inputs) {
+          if (input != kNoValue) input = body.add_constant(*graph.constant(input));
+        }
+        weights.outputs = {*(body.inputs.end() - from_end)};
+        body.inputs.erase(body.inputs.end() - from_end);
+        body.nodes.insert(body.nodes.begin(), std::move(weights));
+      });
+      node.inputs.erase(node.inputs.end() - from_end);
+      --std::get<int64_t>(node.attributes["captures"]);
+    }
+  }
+}
+
 }  // namespace
 
 void fuse_integer_products(Graph& graph) {
+  move_weights_into_subgraphs(graph);
+  rewrite_subgraphs(graph, &fuse_integer_products);
   std::vector<int> uses = count_uses(graph);
   for (Node& node : graph.nodes) {
     if (forms::is_engine_op(node, kDynamicRoundOp)) expose_outputs(graph, node, 1, 3);

@@ -2,6 +2,7 @@
 
 // A quantised model goes through the other passes as a float one, whose products read rounded
 // inputs and dequantised weights. So it streams and its loops are planned as any other's are.
+// These functions all go into subgraphs too.
 
 #include "ir/graph.h"
 
