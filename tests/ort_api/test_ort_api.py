@@ -132,6 +132,12 @@ def test_an_input_declared_as_a_scalar_takes_any_shape(ort):
 
 
 @on_both
+def test_an_unread_input_of_strings_may_be_fed(ort):
+    model = serialized("g (float[N] x, string[1] label) => (y) { y = Neg(x) }")
+    return ort.InferenceSession(model).run(None, {"x": W, "label": np.array(["a"])})
+
+
+@on_both
 def test_open_sizes_are_overridden(ort):
     by_name, by_denotation = ort.SessionOptions(), ort.SessionOptions()
     by_name.add_free_dimension_override_by_name("N", 2)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from recurra._core import Error
+from recurra._core import Cancelled, Error
 
 
 class _Status(Error):
@@ -81,8 +81,10 @@ def of_loading(error: Error) -> Error:
     return Fail(text) if text.startswith("out of memory") else InvalidGraph(text)
 
 
-def of_running(error: Error) -> Error:
+def of_running(error: Error | Cancelled) -> Error:
     """The same for a call."""
+    if isinstance(error, Cancelled):
+        return Fail("Exiting due to terminate flag being set to true.")
     text = str(error)
     is_callers = text.startswith(("Input ", "The model has no ", "The feeds ", "The output names "))
     return InvalidArgument(text) if is_callers or "out of range" in text else Fail(text)

@@ -165,6 +165,10 @@ class Model:
         """Without its external data."""
         return _parse(self._read())
 
+    def input_names(self) -> set[str]:
+        """As the file lists them, or none if it cannot be read any more."""
+        return {info.name for info in self.parse().graph.input} if self.is_readable() else set()
+
     def serialize(self, fed: Collection[str] = (), shapeless: Collection[str] = ()) -> bytes:
         """The whole model, with the initializers `fed` as inputs, and `shapeless` of any shape."""
         model = self.parse()

@@ -94,6 +94,8 @@ class InferenceSession:
             functools.partial(_load_variant, model, threads)
         )
         self._default_inputs = frozenset(engine.default_inputs)
+        self._input_names = self._default_inputs.union(info.name for info in engine.inputs)
+        self._declared_inputs = functools.cache(model.input_names)
         self._scalar_inputs = [info.name for info in engine.inputs if info.is_scalar]
         if self._default_inputs:
             model.keep()
@@ -117,26 +119,21 @@ class InferenceSession:
             InvalidArgument: A name or a feed does not fit the model.
             Fail: A node has failed, or `run_options.terminate` is set.
         """
+        flag = None if run_options is None else run_options._flag
+        if flag is not None and flag.is_set:
+            raise _errors.of_running(Cancelled())
         # The usual call needs no look at its feeds, which takes as long as a small model.
-        if (
-            run_options is None
-            and self._profile is None
-            and len(input_feed) == len(self._inputs_meta)
-        ):
+        if self._profile is None and len(input_feed) == len(self._inputs_meta):
             try:
-                return self._engine.run(output_names, input_feed)
-            except Error as error:
-                if self._choose_engine(input_feed)[0] is self._engine:
+                return self._engine.run(output_names, input_feed, flag)
+            except (Error, Cancelled) as error:
+                engine, feeds = self._choose_engine(input_feed)
+                if engine is self._engine and len(feeds) == len(input_feed):
                     raise _errors.of_running(error) from None
         engine, feeds = self._choose_engine(input_feed)
-        flag = None if run_options is None else run_options._flag
         try:
-            if flag is not None and flag.is_set:
-                raise Cancelled
             outputs = engine.run(output_names, feeds, flag)
-        except Cancelled:
-            raise _errors.Fail("Exiting due to terminate flag being set to true.") from None
-        except Error as error:
+        except (Error, Cancelled) as error:
             raise _errors.of_running(error) from None
         if (profile := self._profile) is not None:
             profile.record(engine, feeds)
@@ -149,9 +146,15 @@ class InferenceSession:
             raise ValueError(
                 f"Required inputs ({missing}) are missing from input feed ({list(feeds)})."
             ) from None
+        if unknown := feeds.keys() - self._input_names:
+            # The engine leaves out an input of a type that it lacks, if nothing reads it.
+            for name in unknown & self._declared_inputs():
+                del feeds[name]
         fed = self._default_inputs.intersection(feeds)
         # ONNX Runtime checks no feed against an empty shape, which some exporters write for "any".
-        shapeless = frozenset(name for name in self._scalar_inputs if np.size(feeds.get(name)) != 1)
+        shapeless = frozenset(
+            name for name in self._scalar_inputs if np.size(feeds.get(name, 0)) != 1
+        )
         return self._variant(fed, shapeless) if fed or shapeless else self._engine, feeds
 
     def run_with_ort_values(
