@@ -51,6 +51,14 @@ BODIES = [
             ),
         ]
     ),
+    # These are ops that reading a model takes away.
+    f"""s = SplitToSequence<axis=2>(x, {{2,3}}) t = SequenceMap<{_BODY}>(s, s)
+        o = Optional(t) u = OptionalGetElement(o) y = ConcatFromSequence<axis=2>(u)""",
+    f"s = SplitToSequence(x) t = SequenceMap<{_BODY}>(s, x) y = ConcatFromSequence<axis=0>(t)",
+    """r = Unsqueeze(x, {3}) a = com.microsoft.nchwc.Conv<activation="Relu">(r, w8x4x2x1)
+        b = Reshape(a, {0,1,0,0,8}) c = Reshape(b, {0,8,0,0})
+        d = com.microsoft.nchwc.Conv(c, w8x8x1x1)
+        y = com.microsoft.nchwc.ReorderOutput<channels=5>(d)""",
 ]
 
 
