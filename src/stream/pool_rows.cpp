@@ -175,7 +175,12 @@ class RowSearch {
       for (int axis = shapes_[feed].rank() - 1; axis >= 0 && !is_named; --axis) {
         if (!is_open(feed, axis) || axis == time_axis(feed)) continue;
         is_named = !name.empty() && name_of_axis(feed, axis) == name;
-        if (is_named || shapes_[feed][axis] == shapes_[lead][lead_axis]) joints[feed] = along(axis);
+        // One row for all may run, by broadcasting, and is no reason to take the input for shared.
+        const int64_t size = shapes_[feed][axis];
+        const bool is_first = joints[feed].kind == Joint::Kind::kShared;
+        if (is_named || size == shapes_[lead][lead_axis] || (size == 1 && is_first)) {
+          joints[feed] = along(axis);
+        }
       }
       if (!is_named && joints[feed].kind != Joint::Kind::kShared) unsure.push_back(feed);
     }

@@ -17,6 +17,7 @@ from support.foreign_models import CASES as FOREIGN
 from support.foreign_models import foreign_model
 from support.function_models import FUNCTIONS
 from support.loop_forms import FORMS, in_form
+from support.models_that_look_ahead import AHEAD
 from support.sequence_models import CAUSAL, NOT_CAUSAL, sequence_model, signal
 
 MOST_SEED_BYTES = 20_000
@@ -108,6 +109,7 @@ def seed_groups():
     # These reach the fusions, the cells' fast paths and the streaming pass.
     groups += [[(sequence_model(body), feeds)] for body in CAUSAL.values()] * 3
     groups += [[(sequence_model(body), feeds) for body in NOT_CAUSAL.values()]] * 10
+    groups += [[(sequence_model(body), feeds) for body, _ in AHEAD.values()]] * 20
     groups += [[(model, feeds)] for model in loop_form_seeds()]
     groups += [[(model, feeds) for model, _ in FUNCTIONS.values()]] * 5
     groups += [[(model, feeds)] for model in engine_op_models()[0]] * 2

@@ -249,3 +249,10 @@ def test_ten_thousand_streams_cost_their_state_and_leave_memory_flat():
 
     warm = churn()
     assert churn() - warm < 1024
+
+
+def test_one_row_for_all_streams_is_refused_where_each_has_its_own():
+    body, inputs, *_ = LAYOUTS["batches_named_apart"]
+    pool = recurra.Session(sequence_model(body, "y;h", inputs=inputs)).stream_pool(state=STATE)
+    with pytest.raises(recurra.Error, match=r'"gain" has shape \[1, 4\], but .* takes \[2, 4\]'):
+        pool.step([pool.open(), pool.open()], {"x": np.ones((2, 4)), "gain": np.ones((1, 4))})
