@@ -96,7 +96,7 @@ DelayedProgram::Ending DelayedProgram::find_ending(int64_t frames) const {
     if (stage.reach && stage.reach->holds_for && !stage.reach->holds_for(probe)) {
       ending.failure = message("for that length, ", stage.description,
                                " treats the earlier frames in another way than for a multiple of ",
-                               stages_.unit_frames, ".");
+                               stages_.stride_frames, ".");
     }
   }
   return ending;

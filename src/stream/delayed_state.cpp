@@ -191,7 +191,7 @@ void DelayedState::run(std::span<const int64_t> totals, OutputSink sink) {
                             (!stage.reach && std::ranges::any_of(stage.flows_in, falls_short)))) {
       fail("The stream cannot end after ", next_.given, " frames: ", stage.description,
            " then has ", count, " frames, which does not fit those that the stream has made. Feed ",
-           "a multiple of ", stages_->unit_frames, " frames in all.");
+           "a multiple of ", stages_->stride_frames, " frames in all.");
     }
     if (count <= next_.done[index]) continue;
     run_stage(index, count, !totals.empty());
@@ -221,10 +221,14 @@ void DelayedState::flush(OutputSink sink) {
   DelayedProgram::Ending ending;
   if (now_.given > 0) ending = program_->ending(now_.given);
   // A sequence that is too short for one of the model's windows has no more frames.
-  const bool is_short = ending.frames.empty() && std::ranges::count(now_.done, 0) != 0;
-  if (!ending.failure.empty() && !is_short) {
+  const int64_t whole = now_.given - now_.given % stages_->stride_frames;
+  const auto is_short = [&] {
+    return ending.frames.empty() && std::ranges::count(now_.done, 0) != 0 &&
+           (whole == 0 || program_->ending(whole).frames.empty());
+  };
+  if (!ending.failure.empty() && !is_short()) {
     fail("The stream cannot end after ", now_.given, " frames: ", ending.failure,
-         " Feed a multiple of ", stages_->unit_frames, " frames in all, or call reset().");
+         " Feed a multiple of ", stages_->stride_frames, " frames in all, or call reset().");
   }
   begin();
   run(ending.frames, sink);

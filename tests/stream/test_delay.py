@@ -117,10 +117,17 @@ def test_a_length_that_the_stream_cannot_end_on_is_refused_and_loses_nothing(bod
     model, x = sequence_model(body), signal(np.random.default_rng(4), 1, 33)
     stream = delayed(model)
     first = stream.step({"x": x[..., :31]})["y"]
-    with pytest.raises(recurra.Error, match=r"cannot end after 31 frames.*multiple of"):
+    with pytest.raises(recurra.Error, match=r"cannot end after 31 frames.*multiple of 3 "):
         stream.flush()
     got = np.concatenate([first, through(stream, x, [slice(31, None)])], -1)
     assert_close(got, onnxruntime_session(model).run(None, {"x": x})[0], TOLERANCE)
+
+
+def test_a_wrong_length_is_refused_while_all_frames_still_wait():
+    stream = delayed(sequence_model(f"p = Conv<pads=[0,200]>(x, w4x4x201) {STACK}"))
+    assert stream.step({"x": np.ones((1, 4, 100))})["y"].size == 0
+    with pytest.raises(recurra.Error, match="cannot end after 100 frames"):
+        stream.flush()
 
 
 BOUNDED = {

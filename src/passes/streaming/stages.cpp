@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -337,6 +338,9 @@ Stages StageSplitter::split() {
     stage.measure =
         stage.reach ? first.outputs[0] : *std::ranges::find_if(first.inputs, has_frames);
     stage.timing = ctx_->timing(stage.measure);
+    const int64_t unit = result_.unit_frames;
+    result_.stride_frames =
+        std::lcm(result_.stride_frames, unit / std::gcd(unit, stage.timing.rate));
     stage.measure_per_frame = ctx_->type(stage.measure).shape[stage.timing.at.axis] /
                               stage.timing.frames(ctx_->probes()[0]);
   }

@@ -78,6 +78,8 @@ struct Stages {
   /// Lengths that differ by a multiple of this end alike, from `steady_frames` on.
   int64_t unit_frames = 1;
   int64_t steady_frames = 0;
+  /// The least length that all strides divide. It divides `unit_frames`.
+  int64_t stride_frames = 1;
 };
 
 /// For a context that `delays`, once every node has been emitted. The stages are right only for the
