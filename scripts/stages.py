@@ -42,6 +42,7 @@ _OUTSIDE_CHECKS = (
     "test_modules.py",
     "test_graphcore.py",
     "test_live_streams.py",
+    "test_training_runs.py",
 )
 # The CPU flag that each precision's dot-product kernels need.
 _DOT_PRODUCTS = {

@@ -22,8 +22,8 @@ namespace recurra {
 /// A loss, with the meaning and defaults of its namesake in torch.nn.functional. An option that the
 /// loss does not take must stay at its default.
 struct LossOptions {
-  /// "mse", "l1", "cross_entropy", "bce", "bce_with_logits" or "ctc"; or "mean", which takes no
-  /// target, for a model whose output is its loss.
+  /// "mse", "l1", "huber", "quantile", "gaussian_nll", "cross_entropy", "bce", "bce_with_logits" or
+  /// "ctc"; or "mean", which takes no target, for a model whose output is its loss.
   std::string name = "mse";
   /// Sum the terms, rather than average them.
   bool sum = false;
@@ -39,6 +39,31 @@ struct LossOptions {
   std::int64_t blank = 0;
   bool zero_infinity = false;
   bool batch_first = false;
+
+  /// huber: the error at which the square gives way to a line.
+  double delta = 1;
+  /// quantile: one for all elements, or one for each place on the output's last axis, which the
+  /// target then lacks.
+  std::vector<double> quantiles = {0.5};
+  /// bce_with_logits: the weight of positive targets; one, or one for each place on the last axis.
+  std::vector<double> pos_weight;
+
+  // gaussian_nll
+  /// The tensor that holds the variances. Empty means that the output's last axis holds the means,
+  /// then the variances.
+  std::string variance;
+  /// The model gives the variances' logarithms.
+  bool log_variance = false;
+  double eps = 1e-6;
+  bool full = false;
+};
+
+/// One of several losses, whose weighted sum is trained.
+struct OutputLoss {
+  /// The tensor that it judges.
+  std::string output;
+  LossOptions loss;
+  double weight = 1;
 };
 
 /// This process's place among several that each train on a shard of every batch.
@@ -74,12 +99,17 @@ struct TrainerOptions : Options {
   ProcessGroup group;
   /// How many calls of `step` make one update, which is that of one step on their joined batches.
   std::int64_t accumulate = 1;
+  /// Losses of several tensors, in place of `loss` and `output`.
+  std::vector<OutputLoss> losses;
+  /// Groups of equal tensors, by name or pattern, that each train as one. With a value, even an
+  /// empty one, no others are tied but those that the file shows to be one parameter.
+  std::optional<std::vector<std::vector<std::string>>> tied;
 };
 
-/// What the judged tensor should have been.
-struct Target {
-  Target() = default;
-  Target(Tensor wanted) : values(std::move(wanted)) {}
+/// What a judged tensor should have been.
+struct OutputTarget {
+  OutputTarget() = default;
+  OutputTarget(Tensor wanted) : values(std::move(wanted)) {}
 
   /// Numbers in the judged tensor's shape; classes for cross_entropy; [batch, longest] for ctc.
   Tensor values;
@@ -88,6 +118,14 @@ struct Target {
   /// Optional, for ctc: each row's steps, and its labels.
   Tensor input_lengths;
   Tensor target_lengths;
+};
+
+struct Target : OutputTarget {
+  Target() = default;
+  Target(Tensor wanted) : OutputTarget(std::move(wanted)) {}
+
+  /// With TrainerOptions::losses, in place of the other members: a target for each, by its output.
+  std::map<std::string, OutputTarget> outputs;
 };
 
 struct LossValue {
@@ -135,7 +173,10 @@ class Trainer {
   const std::vector<TensorInfo>& inputs() const noexcept;
   /// The names of the tensors that are trained.
   const std::vector<std::string>& trainable() const noexcept;
-  /// Copies of those tensors; float32 for a float16 model.
+  /// Where the file could not say what to train and no option did: which tensors, what was assumed
+  /// and which option settles it. Empty for most files; show it to the user if it is not.
+  const std::string& guesses() const noexcept;
+  /// Copies of the trained tensors; float32 for a float16 model.
   Feeds weights() const;
   /// Replaces any of them. The optimizer's state stays.
   void set_weights(const Feeds& weights);
@@ -157,10 +198,11 @@ class Trainer {
   /// The working memory of the last step.
   std::int64_t arena_bytes() const;
 
-  /// Writes the model with its current weights, for inference, atomically.
-  void save(const std::filesystem::path& path) const;
+  /// Writes the model with its current weights, for inference, atomically. Any `outputs` name the
+  /// tensors that it is to give: what they do not need is left out, such as a loss and its target.
+  void save(const std::filesystem::path& path, const std::vector<std::string>& outputs = {}) const;
   /// The same as a serialized ModelProto.
-  std::string serialize() const;
+  std::string serialize(const std::vector<std::string>& outputs = {}) const;
   /// Writes, atomically, a valid model that also holds all that `resume` needs, and any tensors of
   /// the caller's.
   void checkpoint(const std::filesystem::path& path, const Feeds& attachments = {}) const;

@@ -111,13 +111,21 @@ Feeds borrow_named(nb::handle arrays, std::string_view what, std::vector<nb::obj
 
 Target borrow_target(const nb::tuple& parts, std::vector<nb::object>& keep) {
   Target target;
-  const std::pair<Tensor*, const char*> members[] = {{&target.values, "target"},
-                                                     {&target.mask, "mask"},
-                                                     {&target.input_lengths, "input_lengths"},
-                                                     {&target.target_lengths, "target_lengths"}};
+  const std::pair<Tensor OutputTarget::*, const char*> members[] = {
+      {&OutputTarget::values, "target"},
+      {&OutputTarget::mask, "mask"},
+      {&OutputTarget::input_lengths, "input_lengths"},
+      {&OutputTarget::target_lengths, "target_lengths"}};
   for (std::size_t index = 0; index < std::size(members); ++index) {
     const nb::object part = parts[index];
-    if (!part.is_none()) *members[index].first = borrow_array(part, members[index].second, keep);
+    const auto& [member, name] = members[index];
+    if (nb::isinstance<nb::dict>(part)) {
+      for (const auto& [output, own] : borrow_named(part, name, keep)) {
+        target.outputs[output].*member = own;
+      }
+    } else if (!part.is_none()) {
+      target.*member = borrow_array(part, name, keep);
+    }
   }
   return target;
 }

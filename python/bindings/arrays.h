@@ -30,7 +30,7 @@ std::vector<Tensor> borrow_list(const nb::list& arrays, std::vector<nb::object>&
                                 std::span<const std::string> names = {});
 /// The same for a mapping of names to arrays. Errors call them `what`, such as "weights".
 Feeds borrow_named(nb::handle arrays, std::string_view what, std::vector<nb::object>& keep);
-/// The same for a tuple of Target's members, with None for those absent.
+/// The same for a tuple of Target's members, each None, an array or a dict of those by output.
 Target borrow_target(const nb::tuple& parts, std::vector<nb::object>& keep);
 /// The same in the order of a session's or a stream's inputs. One that is missing is undefined, as
 /// is None for one that `declared` has as optional.

@@ -12,6 +12,7 @@ void bind_stream(nb::module_& module);
 void bind_stream_pool(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_trainer(nb::module_& module);
+void bind_weights(nb::module_& module);
 void bind_fit(nb::module_& module);
 void bind_optimizer(nb::module_& module);
 void bind_batch_loop(nb::module_& module);

@@ -53,8 +53,9 @@ void bind_data_layout(nb::module_& module) {
       .def_ro("fixed_batch", &DataLayout::fixed_batch)
       .def_ro("evidence", &DataLayout::evidence)
       .def("target_axis", &find_target_axis)
-      .def("stacking_axis", [](const DataLayout& self, const std::vector<int64_t>& sample) {
-        return find_stacking_axis(self, Shape(sample));
+      .def("stacking_axis", [](const DataLayout& self, const std::vector<int64_t>& sample,
+                               const std::string& output) {
+        return find_stacking_axis(self, Shape(sample), output);
       });
 }
 

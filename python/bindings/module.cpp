@@ -35,6 +35,7 @@ NB_MODULE(_core, module) {
   bind_inspect(module);
   bind_optimizer(module);
   bind_trainer(module);
+  bind_weights(module);
   bind_fit(module);
   bind_batch_loop(module);
   bind_captured(module);

@@ -13,6 +13,7 @@
 #include "bindings.h"
 #include "engine_call.h"
 #include "files.h"
+#include "training/objective.h"
 #include "training/pieces.h"
 
 namespace recurra::python {
@@ -71,6 +72,7 @@ ProcessGroup make_group(int rank, const nb::callable& sum) {
 
 void bind_trainer_options(nb::module_& module) {
   nb::class_<LossOptions>(module, "LossOptions")
+      .def(nb::init<>())
       .def_rw("name", &LossOptions::name)
       .def_rw("sum", &LossOptions::sum)
       .def_rw("probabilities", &LossOptions::probabilities)
@@ -79,7 +81,18 @@ void bind_trainer_options(nb::module_& module) {
       .def_rw("weight", &LossOptions::class_weights)
       .def_rw("blank", &LossOptions::blank)
       .def_rw("zero_infinity", &LossOptions::zero_infinity)
-      .def_rw("batch_first", &LossOptions::batch_first);
+      .def_rw("batch_first", &LossOptions::batch_first)
+      .def_rw("delta", &LossOptions::delta)
+      .def_rw("quantiles", &LossOptions::quantiles)
+      .def_rw("pos_weight", &LossOptions::pos_weight)
+      .def_rw("variance", &LossOptions::variance)
+      .def_rw("log_variance", &LossOptions::log_variance)
+      .def_rw("eps", &LossOptions::eps)
+      .def_rw("full", &LossOptions::full);
+  nb::class_<OutputLoss>(module, "OutputLoss")
+      .def(nb::init<std::string, LossOptions, double>())
+      .def_ro("output", &OutputLoss::output)
+      .def_ro("loss", &OutputLoss::loss);
   nb::class_<ProcessGroup>(module, "ProcessGroup")
       .def(nb::init<>())
       .def_static("over", &make_group, nb::arg("rank"), nb::arg("sum"));
@@ -98,7 +111,11 @@ void bind_trainer_options(nb::module_& module) {
       .def_rw("outline", &TrainerOptions::outline)
       .def_rw("seed", &TrainerOptions::seed)
       .def_rw("group", &TrainerOptions::group)
-      .def_rw("accumulate", &TrainerOptions::accumulate);
+      .def_rw("accumulate", &TrainerOptions::accumulate)
+      .def_rw("losses", &TrainerOptions::losses)
+      .def_rw("tied", &TrainerOptions::tied)
+      .def_prop_ro("sums", &sums_terms)
+      .def_prop_ro("judged", &judged_names);
 }
 
 std::tuple<Trainer, ArraysByName> resume(nb::handle path, const Options& options,
@@ -143,15 +160,17 @@ void bind_trainer(nb::module_& module) {
            })
       .def(
           "save",
-          [](const Trainer& self, nb::handle path) {
-            released([&, file = to_path(path)] { self.save(file); });
+          [](const Trainer& self, nb::handle path, const std::vector<std::string>& outputs) {
+            released([&, file = to_path(path)] { self.save(file, outputs); });
           },
-          nb::arg("path").none())
-      .def("serialize",
-           [](const Trainer& self) {
-             const std::string bytes = released([&] { return self.serialize(); });
-             return nb::bytes(bytes.data(), bytes.size());
-           })
+          nb::arg("path").none(), nb::arg("outputs"))
+      .def(
+          "serialize",
+          [](const Trainer& self, const std::vector<std::string>& outputs) {
+            const std::string bytes = released([&] { return self.serialize(outputs); });
+            return nb::bytes(bytes.data(), bytes.size());
+          },
+          nb::arg("outputs") = std::vector<std::string>())
       .def(
           "checkpoint",
           [](const Trainer& self, nb::handle path, nb::handle arrays) {
@@ -177,6 +196,7 @@ void bind_trainer(nb::module_& module) {
       .def("skipped_steps", &Trainer::skipped_steps, without_gil)
       .def("arena_bytes", &Trainer::arena_bytes, without_gil)
       .def("is_running", &Trainer::is_running)
+      .def_prop_ro("guesses", &Trainer::guesses)
       .def_prop_ro("inputs", &Trainer::inputs)
       .def_prop_ro("trainable", &Trainer::trainable);
 }

@@ -54,9 +54,10 @@ class Trainer:
 
     Args:
         model: A `torch.nn.Module`; or a path, a serialized model or an `onnx.ModelProto`.
-        loss: "mse", "l1", "cross_entropy", "bce", "bce_with_logits" or "ctc", as in PyTorch; or
-            "mean" for a model whose output is its loss. For a module, also any function of its
-            outputs and the target.
+        loss: "mse", "l1", "huber", "quantile", "gaussian_nll", "cross_entropy", "bce",
+            "bce_with_logits" or "ctc"; or "mean" for a model whose output is its loss. A dict of
+            those by output trains their sum, and takes targets by output. For a module, also any
+            function of its outputs and the target.
         optimizer: One of `recurra.optim`. None means `Adam()`.
         clip_norm: Scales the gradients down to this norm when they exceed it together.
         trainable: Names of float constants, or patterns with `*` over the model's weights. None
@@ -66,13 +67,20 @@ class Trainer:
         seed: Decides Dropout's masks and the order of `fit`.
         frozen: Names or patterns to take out of `trainable`.
         output: The tensor that the loss judges. None means the first output.
-        loss_options: PyTorch's keyword arguments for the loss, such as `label_smoothing`.
+        loss_options: PyTorch's keyword arguments for the loss, such as `label_smoothing`. With
+            several losses, a dict of those by output.
         state: For truncated backpropagation: a dict from each state output to the input that takes
             it on the next step, or True to carry each cell's state inside the model.
         recompute: Compute activations again in the backward pass, which saves memory.
         outline: Plan repeated identical subgraphs once, and call them.
         limits: Bounds on what the model may ask for.
         accumulate: How many steps make one update, which is that of their joined batches.
+        loss_weights: With several losses, their factors by output. The default is 1.
+        tied: Groups of a file's equal tensors that each train as one, by name or pattern. With any
+            list, even an empty one, no other tie is guessed.
+
+    Warns:
+        UserWarning: A file does not show what to train, and no argument says.
 
     Raises:
         Error: The model is malformed, or an argument does not fit it.
@@ -84,7 +92,7 @@ class Trainer:
     def __init__(
         self,
         model: ModelLike | Module,
-        loss: str | Callable[..., Any] = "mse",
+        loss: str | Mapping[Any, str] | Callable[..., Any] = "mse",
         optimizer: optim.Optimizer | None = None,
         clip_norm: float | None = None,
         trainable: Iterable[str] | None = None,
@@ -94,12 +102,14 @@ class Trainer:
         *,
         frozen: Iterable[str] = (),
         output: str | None = None,
-        loss_options: Mapping[str, Any] | None = None,
+        loss_options: Mapping[Any, Any] | None = None,
         state: Mapping[str, str] | bool | None = None,
         recompute: bool = False,
         outline: bool = False,
         limits: Limits | None = None,
         accumulate: int = 1,
+        loss_weights: Mapping[Any, float] | None = None,
+        tied: Iterable[Iterable[str]] | None = None,
     ) -> None:
         group = join(comm)
         optimizer = optim.Adam() if optimizer is None else optimizer
@@ -109,13 +119,14 @@ class Trainer:
             raise Error(
                 "a loss that is a function takes no loss_options or output. Leave them out."
             )
-        settings.set_loss(options.loss, "mean" if function is not None else loss, loss_options)
+        settings.set_loss(options, loss if function is None else "mean", loss_options, loss_weights)
         settings.set_state(options, state)
         options.optimizer = settings.optimizer_options(optimizer)
         options.clip_norm = settings.clip_threshold(clip_norm)
         if trainable is not None:
             options.trainable = settings.name_list("trainable", trainable)
         options.frozen = settings.name_list("frozen", frozen)
+        options.tied = settings.tie_groups(tied)
         options.output = "" if output is None else str(output)
         options.recompute, options.outline = bool(recompute), bool(outline)
         options.seed = whole_number("seed", seed, least=0, most=2**64 - 1)
@@ -129,6 +140,8 @@ class Trainer:
             engine = ModuleEngine.start(model, function, options, group)
         else:
             engine = _core.Trainer(model_source(cast("ModelLike", model)), options)
+            if engine.guesses and (group is None or group.rank == 0):
+                warnings.warn(engine.guesses, UserWarning, stacklevel=2)
         self._adopt(engine, group, Position())
         self._threads, self._limits = threads, limits
         self.optimizer, self._applied = optimizer, copy.deepcopy(optimizer)
@@ -180,13 +193,13 @@ class Trainer:
     ) -> None:
         options = engine.options()
         self._engine, self._group, self._position = engine, group, position
-        self._loss = options.loss.name
+        self._loss = settings.loss_names(options)
         self._reader: Reader = (
             ModelReader(engine) if isinstance(engine, _core.Trainer) else engine.reader
         )
         # What a schedule multiplies the learning rates by, and what the engine has been told.
         self._rate_factor = self._applied_factor = 1.0
-        self._predictor: tuple[bytes, Session] | None = None
+        self._predictor: tuple[bytes, Session, Reader] | None = None
         self.optimizer = optim.Optimizer._from_engine(options.optimizer)
         self._applied = copy.deepcopy(self.optimizer)
 
@@ -273,27 +286,36 @@ class Trainer:
         batch_size: int | None = None,
         *,
         batch_axis: int | Mapping[str, int] | None = None,
+        outputs: Iterable[str] | None = None,
     ) -> Any:
         """What the module gives in evaluation mode; for an ONNX model, the list of its outputs.
 
         The feeds may be a whole data set, as for `fit`: that is taken `batch_size` samples at a
-        time. For lists of sequences, each output is a list with an array for each.
+        time. For lists of sequences, each output is a list with an array for each. `outputs` are
+        tensors of an ONNX model to give in place of its own, as for `save`.
         """
         if is_loader(feeds) and not isinstance(feeds, list):
             raise Error("predict takes feeds, not batches. Call it for those of each batch.")
-        call = self._predicting()
-        if batch_size is None and not self._reader.needs_cutting(feeds):
-            return call(self._reader.arrange(feeds))
+        call, reader = self._predicting(settings.output_list(outputs))
+        if batch_size is None and not reader.needs_cutting(feeds):
+            return call(reader.arrange(feeds))
         cutting = Cutting(_count("batch_size", batch_size), batch_axis)
-        return predict_batches(self._reader.cut(feeds, None, cutting), call, self._reader)
+        return predict_batches(reader.cut(feeds, None, cutting), call, reader)
 
-    def _predicting(self) -> Callable[[_Feeds], Any]:
+    def _predicting(self, outputs: list[str]) -> tuple[Callable[[_Feeds], Any], Reader]:
         if not isinstance(self._engine, _core.Trainer):
-            return self._engine.predict
-        model = self._engine.serialize()
+            if outputs:
+                raise Error("a module gives what its forward does. Leave out outputs.")
+            return self._engine.predict, self._reader
+        model = self._engine.serialize(outputs)
         if self._predictor is None or self._predictor[0] != model:
-            self._predictor = model, Session(model, self._threads, limits=self._limits)
-        return functools.partial(self._predictor[1].run, None)
+            reader = self._reader
+            if outputs:  # That model may take fewer inputs.
+                options = _core.TrainerOptions(engine_options(1, limits=self._limits))
+                options.trainable = []
+                reader = ModelReader(_core.Trainer(model, options))
+            self._predictor = model, Session(model, self._threads, limits=self._limits), reader
+        return functools.partial(self._predictor[1].run, None), self._predictor[2]
 
     def fit(
         self,
@@ -403,23 +425,31 @@ class Trainer:
         """Replaces any of the trained tensors. The optimizer's state stays."""
         self._engine.set_weights(weights)
 
-    def save(self, path: _Path, example: _Feeds = None) -> None:
+    def save(
+        self, path: _Path, example: _Feeds = None, *, outputs: Iterable[str] | None = None
+    ) -> None:
         """Writes the model with its current weights, as plain ONNX for inference, atomically.
 
-        A module is called with `example`, or else with the last feeds that the trainer has seen.
+        Args:
+            path: The file.
+            example: What a module is called with. None means the last feeds that it was given.
+            outputs: The tensors that the saved model is to give. What they do not need is left
+                out, such as a model's own loss and the input of its target.
         """
         if isinstance(self._engine, _core.Trainer) and example is None:
-            self._engine.save(path)
+            self._engine.save(path, settings.output_list(outputs))
         else:
-            _core.write_file(path, self.serialize(example))
+            _core.write_file(path, self.serialize(example, outputs=outputs))
 
-    def serialize(self, example: _Feeds = None) -> bytes:
+    def serialize(self, example: _Feeds = None, *, outputs: Iterable[str] | None = None) -> bytes:
         """What `save` would write, which a Session takes."""
+        kept = settings.output_list(outputs)
         if not isinstance(self._engine, _core.Trainer):
-            return self._engine.serialize(example)
+            model = self._engine.serialize(example)
+            return _core.keep_outputs(model, kept, self._engine.options()) if kept else model
         if example is not None:
             raise Error("only a module needs an example to be saved. Leave it out.")
-        return self._engine.serialize()
+        return self._engine.serialize(kept)
 
     def checkpoint(self, path: _Path) -> None:
         """Writes, atomically, a valid ONNX model that also holds all that `resume` needs."""

@@ -35,6 +35,7 @@ inline constexpr int kInput = 11;
 inline constexpr int kOutput = 12;
 inline constexpr int kValueInfo = 13;
 inline constexpr int kSparseInitializer = 15;
+inline constexpr int kMetadataProps = 16;
 }  // namespace graph_field
 
 namespace function_field {
@@ -57,6 +58,7 @@ inline constexpr int kOpType = 4;
 inline constexpr int kAttribute = 5;
 inline constexpr int kDomain = 7;
 inline constexpr int kOverload = 8;
+inline constexpr int kMetadataProps = 9;
 }  // namespace node_field
 
 namespace attribute_field {
@@ -98,6 +100,7 @@ inline constexpr int kDims = 3;
 namespace value_info_field {
 inline constexpr int kName = 1;
 inline constexpr int kType = 2;
+inline constexpr int kMetadataProps = 4;
 }  // namespace value_info_field
 
 namespace type_field {

@@ -61,9 +61,10 @@ CapturedPass::CapturedPass(const Trainer& trainer, std::span<const std::byte> mo
     if (graph.values[graph.inputs[input]].name.starts_with("argument:")) arguments.push_back(input);
   }
   if (loss == CapturedLoss::kNamed) {
-    const LossValues values = append_loss(graph, graph.outputs.at(0), options.loss);
-    graph.outputs[0] = values.terms;
-    graph.outputs.insert(graph.outputs.begin(), values.loss);
+    const auto judged = graph.outputs.begin() + std::ssize(judged_names(options));
+    const LossValues values = append_loss(graph, {graph.outputs.begin(), judged}, options);
+    graph.outputs.insert(graph.outputs.erase(graph.outputs.begin(), judged),
+                         {values.loss, values.terms});
   }
   state_->results = static_cast<int>(graph.outputs.size()) - (loss == CapturedLoss::kNone ? 0 : 2);
 
@@ -133,9 +134,8 @@ std::vector<Tensor> CapturedTrainer::run(CapturedPass& pass, std::span<const Ten
   CapturedPass::State& graph = *pass.state_;
   std::vector<Tensor> fed(inputs.begin(), inputs.end());
   if (graph.loss == CapturedLoss::kNamed) {
-    fed.insert(fed.end(),
-               {target.values, target.mask, target.input_lengths, target.target_lengths});
-    check_target(trainer_->options.loss, target);
+    check_target(trainer_->options, target);
+    append_target(trainer_->options, target, fed);
   }
   if (fed.size() != graph.step->program().graph().inputs.size()) {
     fail("the graph was given ", inputs.size(), " inputs. Give one for each that it has.");
@@ -155,7 +155,7 @@ std::vector<Tensor> CapturedTrainer::run(CapturedPass& pass, std::span<const Ten
 
   last_->piece = piece;
   last_->outcome = {};
-  last_->outcome.sums = graph.loss == CapturedLoss::kNamed ? trainer_->options.loss.sum
+  last_->outcome.sums = graph.loss == CapturedLoss::kNamed ? sums_terms(trainer_->options)
                                                            : graph.loss == CapturedLoss::kSum;
   if (first_result != 0) {
     last_->outcome.loss = to_doubles(made[0]).at(0);

@@ -18,7 +18,7 @@ namespace recurra {
 /// What the first outputs of a captured graph are. The others are its results.
 enum class CapturedLoss : std::uint8_t {
   kNone,
-  /// One tensor, for the trainer's own loss to judge.
+  /// The tensors that the trainer's own losses judge, as `judged_names` lists them.
   kNamed,
   /// The loss, and the terms that it is the mean of.
   kMean,

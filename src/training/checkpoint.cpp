@@ -2,8 +2,9 @@
 // the counters) and unused initializers (the optimizer's moments and sums of gradients, the carried
 // state, unrounded float16 weights and the caller's attachments), all named with kCheckpointPrefix.
 //
-// Version 2 adds RMSprop, LAMB, groups of weights, counts for each weight, and accumulation. A
-// trainer that has none of these writes version 1, which every release reads.
+// Version 2 adds RMSprop, LAMB, groups of weights, counts for each weight, and accumulation.
+// Version 3 adds several losses, the options of huber, quantile, gaussian_nll and pos_weight, and
+// ties. A trainer writes the oldest version that holds it; every release reads version 1.
 
 #include <algorithm>
 #include <charconv>
@@ -13,13 +14,14 @@
 #include <type_traits>
 #include <utility>
 
+#include "training/objective.h"
 #include "training/trainer_impl.h"
 
 namespace recurra {
 namespace {
 
 /// Raise it when a reader of the last version would misread the file, and keep reading the old.
-constexpr int64_t kNewestFormat = 2;
+constexpr int64_t kNewestFormat = 3;
 constexpr std::string_view kAttachment = "attachment/";
 
 template <class... Parts>
@@ -32,18 +34,31 @@ std::string key(const Parts&... parts) {
        "one, or give the file to a new Trainer, which takes only its weights.");
 }
 
+template <class Loss, class Visitor>
+void visit_loss(const std::string& name, Loss& loss, int64_t version, const Visitor& visit) {
+  visit(name, loss.name);
+  visit(name + "/sum", loss.sum);
+  visit(name + "/probabilities", loss.probabilities);
+  visit(name + "/ignore_index", loss.ignore_index);
+  visit(name + "/label_smoothing", loss.label_smoothing);
+  visit(name + "/class_weights", loss.class_weights);
+  visit(name + "/blank", loss.blank);
+  visit(name + "/zero_infinity", loss.zero_infinity);
+  visit(name + "/batch_first", loss.batch_first);
+  if (version < 3) return;
+  visit(name + "/delta", loss.delta);
+  visit(name + "/quantiles", loss.quantiles);
+  visit(name + "/pos_weight", loss.pos_weight);
+  visit(name + "/variance", loss.variance);
+  visit(name + "/log_variance", loss.log_variance);
+  visit(name + "/eps", loss.eps);
+  visit(name + "/full", loss.full);
+}
+
 /// Calls visit(name, field) on each stored option. Readers and writers share this list.
 template <class TrainerOptionsType, class Visitor>
 void visit_options(TrainerOptionsType& options, int64_t version, const Visitor& visit) {
-  visit("loss", options.loss.name);
-  visit("loss/sum", options.loss.sum);
-  visit("loss/probabilities", options.loss.probabilities);
-  visit("loss/ignore_index", options.loss.ignore_index);
-  visit("loss/label_smoothing", options.loss.label_smoothing);
-  visit("loss/class_weights", options.loss.class_weights);
-  visit("loss/blank", options.loss.blank);
-  visit("loss/zero_infinity", options.loss.zero_infinity);
-  visit("loss/batch_first", options.loss.batch_first);
+  visit_loss("loss", options.loss, version, visit);
   visit("optimizer", options.optimizer.kind);
   visit("optimizer/learning_rate", options.optimizer.learning_rate);
   visit("optimizer/weight_decay", options.optimizer.weight_decay);
@@ -69,6 +84,15 @@ void visit_options(TrainerOptionsType& options, int64_t version, const Visitor& 
   visit("optimizer/max_weight_norm", options.optimizer.max_weight_norm);
   visit("optimizer/groups", options.optimizer.groups);
   visit("accumulate", options.accumulate);
+  if (version < 3) return;
+  visit("losses", options.losses);
+}
+
+template <class Loss, class Visitor>
+void visit_output_loss(const std::string& name, Loss& each, const Visitor& visit) {
+  visit(name + "/output", each.output);
+  visit(name + "/weight", each.weight);
+  visit_loss(name + "/loss", each.loss, kNewestFormat, visit);
 }
 
 template <class Group, class Visitor>
@@ -112,6 +136,16 @@ struct FieldWriter {
   void operator()(const std::string& name, const WeightGroup& group) const {
     visit_group(name, group, *this);
   }
+  void operator()(const std::string& name, const OutputLoss& each) const {
+    visit_output_loss(name, each, *this);
+  }
+  void operator()(const std::string& name, const Ties& ties) const {
+    std::vector<std::string> items;
+    for (const auto& [copy, tie] : ties) {
+      items.insert(items.end(), {copy, tie.original, tie.is_transposed ? "transposed" : ""});
+    }
+    (*this)(name, items);
+  }
 };
 
 struct FieldReader {
@@ -138,6 +172,7 @@ struct FieldReader {
   }
   template <class T>
   void operator()(const std::string& name, std::vector<T>& items) const {
+    items.clear();
     for (int64_t index = 0, size = count(name); index < size; ++index) {
       (*this)(message(name, "/", index), items.emplace_back());
     }
@@ -149,6 +184,16 @@ struct FieldReader {
   }
   void operator()(const std::string& name, WeightGroup& group) const {
     visit_group(name, group, *this);
+  }
+  void operator()(const std::string& name, OutputLoss& each) const {
+    visit_output_loss(name, each, *this);
+  }
+  void operator()(const std::string& name, Ties& ties) const {
+    std::vector<std::string> items;
+    (*this)(name, items);
+    for (std::size_t at = 0; at + 2 < items.size(); at += 3) {
+      ties[items[at]] = {items[at + 1], !items[at + 2].empty()};
+    }
   }
 
   int64_t count(const std::string& name) const {
@@ -178,6 +223,10 @@ int64_t count_moments(const Optimizer::State& state) {
 }
 
 int64_t oldest_version_for(const Trainer::Impl& trainer) {
+  if (!trainer.options.losses.empty() || has_term_options(trainer.options.loss) ||
+      trainer.model.must_store_ties()) {
+    return 3;
+  }
   const OptimizerOptions& options = trainer.options.optimizer;
   bool fits_first = options.kind <= OptimizerKind::kAdamW && options.groups.empty() &&
                     trainer.options.accumulate == 1;
@@ -251,6 +300,7 @@ void write_checkpoint(const Trainer::Impl& trainer, const std::filesystem::path&
   const int64_t version = oldest_version_for(trainer);
   write("version", version);
   visit_options(options, version, write);
+  if (version >= 3) write("ties", trainer.model.ties());
   write("steps", trainer.steps);
   write("skipped_steps", trainer.skipped_steps);
 
@@ -303,7 +353,9 @@ std::unique_ptr<Trainer::Impl> read_checkpoint(Model model, const Options& engin
     }
   }
 
-  auto trainer = std::make_unique<Trainer::Impl>(std::move(model), options, true);
+  StoredWeights stored;
+  if (version >= 3) read("ties", stored.ties.emplace());
+  auto trainer = std::make_unique<Trainer::Impl>(std::move(model), options, &stored);
   trainer->steps = read.count("steps");
   trainer->skipped_steps = read.count("skipped_steps");
   read_optimizer(read, tensors, version, *trainer);

@@ -8,7 +8,9 @@
 
 #include "base/error.h"
 #include "passes/batch_axis.h"
+#include "plan/prepare.h"
 #include "session/feeds.h"
+#include "training/objective.h"
 #include "training/trainer_impl.h"
 
 namespace recurra {
@@ -101,7 +103,11 @@ class LayoutFinder {
     }
     const Graph& graph = trainer_->graph;
     const std::vector<TensorType> types = trainer_->planned_types(shapes);
-    layout.judged = types[trainer_->model.judged()].shape;
+    std::vector<std::string> names = judged_names(trainer_->options);
+    if (trainer_->options.losses.empty()) names[0].clear();
+    for (std::size_t index = 0; index < names.size(); ++index) {
+      layout.judged[names[index]] = types[trainer_->model.judged()[index]].shape;
+    }
     const std::vector<int64_t> cells = recurrence_rows(graph, types);
     const int64_t cell_rows = cells.empty() ? 0 : cells.front();
     if (!request_->is_directed && cell_rows % rows != 0)
@@ -109,8 +115,27 @@ class LayoutFinder {
     const int declared = static_cast<int>(analysis.is_named_batch(choice)) +
                          static_cast<int>(!layout.fixed_batch.has_value());
     layout.evidence = {std::ranges::count(request_->target, choice.rows) != 0, cell_rows == rows,
-                       declared, !follow_index(graph, types, choice.axes, rows).is_stepped_along};
+                       declared, !is_stepped_along(types, choice, rows)};
     return layout;
+  }
+
+  /// A Loop shows the axis that it steps along only once it has become a Scan.
+  bool is_stepped_along(std::span<const TensorType> types, const BatchChoice& choice,
+                        int64_t rows) const {
+    const Graph& given = trainer_->graph;
+    if (std::ranges::none_of(given.nodes, [](const Node& node) { return node.is("Loop"); })) {
+      return follow_index(given, types, choice.axes, rows).is_stepped_along;
+    }
+    const Settings settings = make_settings(trainer_->options);
+    const auto infer = [&](const Graph& graph, std::span<const TensorType> inputs) {
+      return infer_types(graph, inputs, settings);
+    };
+    std::vector<TensorType> inputs;
+    for (const ValueId input : given.inputs) inputs.push_back(types[input]);
+    Graph graph = given;
+    simplify(graph, settings);
+    convert_loops(graph, settings);
+    return follow_index(graph, infer(graph, inputs), choice.axes, rows, infer).is_stepped_along;
   }
 
   [[noreturn]] void refuse(std::vector<std::string> faults) const {
@@ -147,8 +172,8 @@ bool begins_with(const Shape& shape, const Shape& start) {
 
 /// What speaks for `axis` as the one that holds the samples of a part of the target.
 std::tuple<bool, bool, bool> weigh_target_axis(const DataLayout& layout, const Shape& shape,
-                                               int axis) {
-  const Shape& judged = layout.judged;
+                                               int axis, const std::string& output) {
+  const Shape& judged = layout.judged.at(output);
   return {begins_with(judged, batch_shape(shape, axis, layout.tried_batch, layout.window)),
           axis < judged.rank() && judged[axis] == layout.tried_batch,
           std::ranges::any_of(layout.axes, [&](const auto& feed) { return feed.second == axis; })};
@@ -161,13 +186,13 @@ DataLayout find_data_layout(const Trainer& trainer, const DataRequest& request) 
   return LayoutFinder(trainer.impl(), request).find();
 }
 
-int find_target_axis(const DataLayout& layout, const DataArray& part) {
-  const Shape& judged = layout.judged;
+int find_target_axis(const DataLayout& layout, const DataArray& part, const std::string& output) {
+  const Shape& judged = layout.judged.at(output);
   int best = -1;
   std::tuple<bool, bool, bool> most;
   for (int axis = 0; axis < part.shape.rank(); ++axis) {
     if (part.shape[axis] != layout.samples || part.axis.value_or(axis) != axis) continue;
-    const auto evidence = weigh_target_axis(layout, part.shape, axis);
+    const auto evidence = weigh_target_axis(layout, part.shape, axis, output);
     if (best < 0 || evidence > most) std::tie(best, most) = std::pair(axis, evidence);
   }
   if (best < 0) {
@@ -184,12 +209,12 @@ int find_target_axis(const DataLayout& layout, const DataArray& part) {
   return best;
 }
 
-int find_stacking_axis(const DataLayout& layout, const Shape& sample) {
+int find_stacking_axis(const DataLayout& layout, const Shape& sample, const std::string& output) {
   std::vector<std::tuple<bool, bool, bool>> evidence;
   for (int axis = 0; axis <= sample.rank(); ++axis) {
     std::vector<int64_t> stacked(sample.begin(), sample.end());
     stacked.insert(stacked.begin() + axis, layout.samples);
-    evidence.push_back(weigh_target_axis(layout, Shape(stacked), axis));
+    evidence.push_back(weigh_target_axis(layout, Shape(stacked), axis, output));
   }
   return static_cast<int>(std::ranges::max_element(evidence) - evidence.begin());
 }

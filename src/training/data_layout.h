@@ -38,19 +38,20 @@ struct DataLayout {
   /// What speaks for it, the weightiest first.
   std::tuple<bool, bool, int, bool> evidence;
 
-  /// The batch that was planned, and the judged tensor's shape for it, if planning can tell.
+  /// The batch that was planned, and the judged tensors' shapes for it, if planning can tell. They
+  /// go by the names of `judged_names`; with one loss, its output's name is empty.
   int64_t tried_batch = 0;
   std::optional<int64_t> window;
-  Shape judged;
+  std::map<std::string, Shape> judged;
 };
 
 /// The feeds' batch axes: those given, or those that the model's first cell takes for its own.
 /// Throws if none fit, or if nothing decides between several.
 DataLayout find_data_layout(const Trainer& trainer, const DataRequest& request);
 
-/// The batch axis of a part of the target, whose axes are the first ones of the judged tensor.
-int find_target_axis(const DataLayout& layout, const DataArray& part);
+/// The batch axis of a part of the target, whose axes are the first ones of the judged `output`.
+int find_target_axis(const DataLayout& layout, const DataArray& part, const std::string& output);
 /// The axis along which to stack such parts of single samples.
-int find_stacking_axis(const DataLayout& layout, const Shape& sample);
+int find_stacking_axis(const DataLayout& layout, const Shape& sample, const std::string& output);
 
 }  // namespace recurra

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <span>
+#include <string>
+#include <vector>
+
 #include "ir/graph.h"
 #include "recurra/trainer.h"
 
@@ -11,13 +15,27 @@ struct LossValues {
   ValueId terms;
 };
 
-/// Throws if the loss is unknown, or is given an option that it does not take.
-void check_loss(const LossOptions& options);
+/// Throws if a loss is unknown, or is given an option that it does not take.
+void check_losses(const TrainerOptions& options);
 
-/// Appends the loss of `judged`, and an input for each member of Target, in order.
-LossValues append_loss(Graph& graph, ValueId judged, const LossOptions& options);
+/// The tensors that the losses read, in order. An empty name stands for the first output.
+std::vector<std::string> judged_names(const TrainerOptions& options);
 
-/// Throws if the target has a part that the loss does not take, or lacks one that it needs.
-void check_target(const LossOptions& options, const Target& target);
+/// Whether the loss is the sum of its terms, and not their mean.
+bool sums_terms(const TrainerOptions& options);
+
+/// Whether it sets an option of huber, quantile, gaussian_nll or bce_with_logits.
+bool has_term_options(const LossOptions& options);
+
+/// Appends the loss of the values that `judged_names` names, and inputs for the target.
+LossValues append_loss(Graph& graph, std::span<const ValueId> judged,
+                       const TrainerOptions& options);
+
+/// Appends what those inputs take.
+void append_target(const TrainerOptions& options, const Target& target,
+                   std::vector<Tensor>& inputs);
+
+/// Throws if the target has a part that no loss takes, or lacks one that a loss needs.
+void check_target(const TrainerOptions& options, const Target& target);
 
 }  // namespace recurra

@@ -17,7 +17,12 @@ void fill(const Tensor& tensor, double number) {
 }  // namespace
 
 bool is_empty_shard(const Feeds& feeds, const Target& target) {
-  return (!target.values.defined() || target.values.elements() == 0) &&
+  const auto is_empty = [](const OutputTarget& own) {
+    return !own.values.defined() || own.values.elements() == 0;
+  };
+  return is_empty(target) &&
+         std::ranges::all_of(target.outputs,
+                             [&](const auto& own) { return is_empty(own.second); }) &&
          std::ranges::any_of(feeds, [](const auto& feed) { return feed.second.elements() == 0; });
 }
 

@@ -4,7 +4,9 @@
 #include <cstring>
 #include <utility>
 
+#include "base/file.h"
 #include "session/loading.h"
+#include "training/kept_outputs.h"
 #include "training/trainer_impl.h"
 
 namespace recurra {
@@ -24,7 +26,7 @@ std::unique_ptr<Trainer::Impl> load(const Source& source, const Limits& limits, 
 template <class Source>
 std::unique_ptr<Trainer::Impl> load(const Source& source, const TrainerOptions& options) {
   return load(source, options.limits, [&](Model model) {
-    return std::make_unique<Trainer::Impl>(std::move(model), options, false);
+    return std::make_unique<Trainer::Impl>(std::move(model), options, nullptr);
   });
 }
 
@@ -85,6 +87,8 @@ const std::vector<TensorInfo>& Trainer::inputs() const noexcept { return impl_->
 const std::vector<std::string>& Trainer::trainable() const noexcept {
   return impl_->model.weight_names();
 }
+
+const std::string& Trainer::guesses() const noexcept { return impl_->model.guesses(); }
 
 Feeds Trainer::weights() const {
   const Lock lock(impl_->mutex);
@@ -178,14 +182,24 @@ std::int64_t Trainer::arena_bytes() const {
   return impl_->arena_bytes();
 }
 
-void Trainer::save(const std::filesystem::path& path) const {
+void Trainer::save(const std::filesystem::path& path,
+                   const std::vector<std::string>& outputs) const {
   const Lock lock(impl_->mutex);
-  write_model(impl_->model.source(), impl_->model.edits(true), path);
+  if (outputs.empty()) {
+    write_model(impl_->model.source(), impl_->model.edits(true), path);
+    return;
+  }
+  const std::string model = serialize(outputs);
+  AtomicFile file(path);
+  file.write(model);
+  file.commit();
 }
 
-std::string Trainer::serialize() const {
+std::string Trainer::serialize(const std::vector<std::string>& outputs) const {
   const Lock lock(impl_->mutex);
-  return serialize_model(impl_->model.source(), impl_->model.edits(true));
+  std::string whole = serialize_model(impl_->model.source(), impl_->model.edits(true));
+  if (outputs.empty()) return whole;
+  return keep_outputs(whole, outputs, impl_->options);
 }
 
 void Trainer::checkpoint(const std::filesystem::path& path, const Feeds& attachments) const {

@@ -22,7 +22,7 @@ namespace {
 constexpr int kLossOutputs = 2;
 
 TrainerOptions checked(const TrainerOptions& options) {
-  check_loss(options.loss);
+  check_losses(options);
   check_optimizer(options.optimizer);
   if (options.precision != Precision::kFp32) {
     fail("training runs in the model's own precision. Leave precision at fp32.");
@@ -44,9 +44,9 @@ double number_in(const Tensor& scalar) {
 
 }  // namespace
 
-Trainer::Impl::Impl(Model source, const TrainerOptions& given, bool is_checkpoint)
+Trainer::Impl::Impl(Model source, const TrainerOptions& given, const StoredWeights* stored)
     : options(checked(given)),
-      model(std::move(source), options, is_checkpoint),
+      model(std::move(source), options, stored),
       graph(model.graph()),
       state(graph, model.inputs(), options),
       optimizer(
@@ -78,11 +78,11 @@ std::unique_ptr<Trainer::Impl::Pass> Trainer::Impl::make_pass(
   } else {
     use_inference_mode(result);
   }
-  const LossValues loss = append_loss(result, model.judged(), options.loss);
+  const LossValues loss = append_loss(result, model.judged(), options);
   result.outputs.insert(result.outputs.end(), {loss.loss, loss.terms});
   for (const CarriedState::Link& link : state.links()) result.outputs.push_back(link.output);
   const bool shows = shows_output_ && inputs.empty();
-  if (shows) result.outputs.push_back(model.judged());
+  if (shows) result.outputs.push_back(model.judged().front());
 
   if (has_gradients) {
     Differentiation request = {.seeds = {{loss.loss}},
@@ -145,8 +145,7 @@ void Trainer::Impl::gather_inputs(const Feeds& feeds, const Target& target, bool
     }
   }
   std::ranges::copy(model.buffers(), inputs.begin() + std::ssize(declared));
-  inputs.insert(inputs.end(),
-                {target.values, target.mask, target.input_lengths, target.target_lengths});
+  append_target(options, target, inputs);
 }
 
 void Trainer::Impl::execute(Pass& pass, std::uint64_t salt) {
@@ -197,12 +196,12 @@ void Trainer::Impl::join_shards(bool has_gradients, std::span<const Tensor> stat
 
 Trainer::Impl::Outcome Trainer::Impl::run(Pass& pass, std::span<const Piece> pieces,
                                           std::vector<Tensor>* outputs) {
-  for (const Piece& piece : pieces) check_target(options.loss, *piece.target);
+  for (const Piece& piece : pieces) check_target(options, *piece.target);
   if (options.group.sum && pieces.size() == 1 &&
       is_empty_shard(*pieces[0].feeds, *pieces[0].target))
     pieces = {};
   Outcome outcome;
-  outcome.sums = options.loss.sum;
+  outcome.sums = sums_terms(options);
   outcome.ran = !pieces.empty();
   const std::span<const Tensor> statistics = pass.step.next_carried();
   for (std::size_t index = 0; index < pieces.size(); ++index) {

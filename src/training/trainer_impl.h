@@ -31,7 +31,7 @@ class Trainer::Impl {
   };
 
   /// `model` was read for saving. Call `share_weights` before training.
-  Impl(Model model, const TrainerOptions& options, bool is_checkpoint);
+  Impl(Model model, const TrainerOptions& options, const StoredWeights* stored);
 
   /// Gives every process of a group the buffers of the first.
   void share_weights();

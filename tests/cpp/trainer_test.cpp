@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <filesystem>
@@ -38,6 +39,25 @@ void expect_near(const Tensor& got, const Tensor& wanted, double tolerance) {
   for (std::size_t at = 0; at < values.size(); ++at) {
     EXPECT_NEAR(values[at], wanted_values[at], tolerance) << "at " << at;
   }
+}
+
+TEST(Trainer, SeveralLossesGiveTheirWeightedSum) {
+  TrainerOptions huber;
+  huber.loss = {.name = "huber", .delta = 0.25};
+  TrainerOptions both;
+  both.losses = {{"y", huber.loss, 3}, {"x", {.name = "quantile", .quantiles = {0.9}}, 0.5}};
+  Target target;
+  target.outputs["y"] = numbers();
+  target.outputs["x"] = Tensor::zeros(DType::kFloat32, {kRows, kFeatures});
+  double pinball = 0;
+  for (const double x : to_doubles(inputs()["x"])) pinball += std::max(0.1 * x, -0.9 * x);
+
+  Trainer trainer = make_trainer(both);
+  const double alone = make_trainer(huber).evaluate(inputs(), numbers()).loss;
+  EXPECT_NEAR(trainer.step(inputs(), target).loss, 3 * alone + 0.5 * pinball / (kRows * kFeatures),
+              1e-6);
+  EXPECT_EQ(trainer.guesses(), "");
+  EXPECT_THROW(trainer.step(inputs(), numbers()), Error);
 }
 
 TEST(Trainer, VectorLossesAgreeWithTheScalarFloat64Ones) {

@@ -11,8 +11,10 @@ _BODY = "body = f (float[] a, float[] b) => (float[] r) { s = Mul(a, b) t = Tanh
 BODIES = [
     *(
         f"p = Sigmoid(x) q = Mul(p, p) y, n = recurra.{loss}(p, q, {{1,0}})"
-        for loss in ("MseLoss", "L1Loss", "BceLoss", "BceWithLogitsLoss")
+        for loss in ("MseLoss", "L1Loss", "BceLoss", "BceWithLogitsLoss", "HuberLoss")
     ),
+    "q = Sigmoid(w5) t = ReduceMean(x, {2}) y = recurra.QuantileLoss(x, t, {1,0}, q)",
+    "v = Exp(x) y = recurra.GaussianNllLoss<full=1>(x, v, {1,0}, v)",
     "t = Reshape({0,4,1,1,2,2,3,0}, {2,4}) y = recurra.CrossEntropyLoss(x, t)",
     "t = Reshape({0,4,1,1,2,2,3,0}, {2,4}) y = recurra.NllLoss(x, t)",
     "t = Reshape({1,1,4,2}, {2,2}) y = recurra.CtcLoss<batch_first=1>(x, t, {4,3}, {2,1})",

@@ -92,7 +92,7 @@ def rewrite(path, key, value):
     ("key", "value", "text"),
     [
         ("version", None, "plain model, not a checkpoint"),
-        ("version", "3", "format version 3.*Upgrade"),
+        ("version", "4", "format version 4.*Upgrade"),
         ("version", "2", "damaged"),
         ("optimizer", "3", "damaged"),
         ("steps", "-1", "damaged"),

@@ -10,6 +10,8 @@ import recurra
 from support.oracles import assert_close, run_onnxruntime, run_recurra
 from support.training import export, train_in_torch
 
+pytestmark = pytest.mark.filterwarnings("error:the file does not show")
+
 
 class Tagger(nn.Module):
     """An embedding, cells and a head, perhaps with fresh norms, which exporters merge."""
@@ -32,7 +34,7 @@ class Convolutional(nn.Module):
     def __init__(self):
         super().__init__()
         self.register_buffer("mean", torch.randn(4))
-        self.register_buffer("spread", torch.rand(5) + 1)
+        self.register_buffer("y_std", torch.rand(5) + 1)
         self.embedding = nn.Embedding(11, 4)
         self.front = nn.Sequential(
             nn.BatchNorm1d(4), nn.Conv1d(4, 4, 3, padding=1), nn.PReLU(4), nn.BatchNorm1d(4)
@@ -42,7 +44,7 @@ class Convolutional(nn.Module):
 
     def forward(self, words):
         x = self.front((self.embedding(words) - self.mean).transpose(1, 2)).transpose(1, 2)
-        return self.head(self.cell(x)[0]) * self.spread
+        return self.head(self.cell(x)[0]) * self.y_std
 
 
 NETS = {

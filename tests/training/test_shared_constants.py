@@ -29,7 +29,9 @@ def model_of(body, constants):
 
 
 def trainer_of(model, **options):
-    return recurra.Trainer(model, optimizer=recurra.optim.SGD(0.05), threads=1, **options)
+    return recurra.Trainer(
+        model, optimizer=recurra.optim.SGD(0.05), threads=1, **{"tied": []} | options
+    )
 
 
 def saved_tensors(trainer):
@@ -58,13 +60,25 @@ def test_a_merged_bias_that_a_branch_captures_is_split_and_saved():
 
 def test_each_loop_scan_and_branch_gets_a_bias_of_its_own():
     optimizer = recurra.optim.SGD(0.05, momentum=0.9)
-    trainer = recurra.Trainer(merged_biases.merged_model(), optimizer=optimizer)
+    trainer = recurra.Trainer(merged_biases.merged_model(), optimizer=optimizer, tied=[])
     feeds = {"x": merged_biases.X}
     for _ in range(2):
         trainer.step(feeds, merged_biases.TARGET)
     onnx.checker.check_model(trainer.serialize())
     (saved,) = run_onnxruntime(trainer.serialize(), feeds)
     assert_close(saved, merged_biases.output_after(2), TOLERANCE)
+
+
+def test_a_bias_that_two_layers_read_is_split_with_a_warning_unless_it_is_tied():
+    model = model_of("p = MatMul(x, W) h = Add(p, b) q = MatMul(h, V) y = Add(q, b)", {"b": ZEROS})
+    with pytest.warns(UserWarning, match=r'Trained apart.*\[\["b", "b~2"\]\]'):
+        apart = trainer_of(model, tied=None).gradients({"x": X}, TARGET)
+    tied = trainer_of(model, tied=[["b", "b~2"]])
+    assert_close(tied.gradients({"x": X}, TARGET)["b"], apart["b"] + apart["b~2"], TOLERANCE)
+    tied.step({"x": X}, TARGET)
+    saved = saved_tensors(tied)
+    assert saved["h"][1].any() and np.array_equal(saved["h"][1], saved["y"][1])
+    assert trainer_of(model, frozen=["b*"]).trainable == ["V", "W", "b~2"]
 
 
 HIDERS = {
@@ -84,7 +98,7 @@ def test_a_split_bias_reaches_as_far_as_its_name_is_not_hidden(inner):
         then_branch = t () => (double[n,3] r) {{
             q = MatMul(h, V) t = Add(q, b) u = {inner} v = Sin(u) r = Add(t, v) }},
         else_branch = e () => (double[n,3] s) {{ s = Neg(h) }}>(yes)"""
-    trainer = trainer_of(model_of(body, {"b": ZEROS, "yes": True}))
+    trainer = trainer_of(model_of(body, {"b": ZEROS, "yes": True}), trainable=["*", "b~2"])
     trainer.step({"x": X}, TARGET)
     assert {"b", "b~2"} <= set(trainer.trainable)
     # ONNX Runtime refuses most of these graphs.

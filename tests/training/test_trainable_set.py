@@ -50,8 +50,16 @@ def test_an_exporters_constants_are_not_weights():
         node("MatMul", ["y", "other"], ["unjudged"]),
     ]
     model = make_model(nodes, {"x": X}, ["y", "unjudged"], weights | fixed)
-    assert recurra.Trainer(model).trainable == sorted(weights)
-    assert "other" in recurra.Trainer(model, output="unjudged").trainable
+    with pytest.warns(UserWarning, match='may be parameters: "offset", "spread"'):
+        assert recurra.Trainer(model).trainable == sorted(weights)
+    assert "other" in recurra.Trainer(model, trainable=["*"], output="unjudged").trainable
+
+
+def test_a_first_output_that_needs_few_of_the_weights_is_told():
+    nodes = [node("MatMul", ["x", "small"], ["a"]), node("MatMul", ["a", "large"], ["b"])]
+    model = make_model(nodes, {"x": X}, ["a", "b"], {"small": random(3, 2), "large": random(2, 9)})
+    with pytest.warns(UserWarning, match='first output.*"large".*in output'):
+        assert recurra.Trainer(model).trainable == ["small"]
 
 
 def test_a_free_gain_between_layers_is_a_weight_but_a_mask_is_not():
@@ -63,7 +71,20 @@ def test_a_free_gain_between_layers_is_a_weight_but_a_mask_is_not():
         for at, (op, name) in enumerate([*steps, ("MatMul", "V")])
     ]
     model = make_model(nodes, {"h0": X}, ["h6"], weights | fixed)
-    assert recurra.Trainer(model).trainable == sorted(weights)
+    with pytest.warns(UserWarning, match='may be fixed buffers: "gain", "shift"'):
+        assert recurra.Trainer(model).trainable == sorted(weights)
+
+
+def test_quantised_weights_and_their_scales_are_not_trained_and_that_is_told():
+    constants = {
+        "Q": RNG.integers(-9, 9, (3, 3), np.int8),
+        "scale": random(3) ** 2,
+        "V": random(3, 3),
+    }
+    nodes = [node("DequantizeLinear", ["Q", "scale"], ["W"]), node("MatMul", ["x", "W"], ["h"])]
+    model = make_model([*nodes, node("MatMul", ["h", "V"], ["y"])], {"x": X}, ["y"], constants)
+    with pytest.warns(UserWarning, match='quantised: "Q"'):
+        assert recurra.Trainer(model).trainable == ["V"]
 
 
 def test_a_learned_initial_state_is_a_weight():

@@ -16,6 +16,7 @@ from recurra._cli.sample_feeds import sample_feeds
 from recurra._cli.state_pairs import Port, likely_state_pairs
 from recurra._cli.stream_report import describe_streaming
 from recurra._cli.text import print_table, printable, quote
+from recurra._cli.weight_report import print_weights
 from recurra._core import Error
 from recurra._model import model_source
 from recurra._options import Limits, engine_options
@@ -115,7 +116,7 @@ def inspect(
     max_load_seconds: common.MaxLoadSeconds = None,
     max_call_seconds: common.MaxCallSeconds = None,
 ) -> None:
-    """Show a model's inputs, outputs, cells, ops and missing ops, and how it streams."""
+    """Show a model's inputs, outputs, cells and ops, what trains, and how it streams."""
     if shape and not profile:
         raise Error("Shapes serve only the profile. Add --profile, or leave them out.")
     limits = Limits(
@@ -128,6 +129,7 @@ def inspect(
     )
     options = engine_options(threads, precision, limits)
     pairs = _print_facts(_core.describe_model(model_source(model), options))
+    print_weights(model_source(model), options)
     print("\nStreaming", flush=True)
     try:
         session = Session(model, threads, precision, limits=limits)

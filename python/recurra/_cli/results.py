@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import tempfile
 from collections.abc import Callable, Sequence
@@ -63,6 +64,7 @@ class Results:
     ) -> None:
         self._model, self._inputs = model, [*data] if resumes else [*data, model]
         self._output = output or model.with_suffix(".trained.onnx")
+        self._kept: list[str] | None = None
         self.checkpoint = checkpoint or (model if resumes else None)
         for path in filter(None, (self._output, self.checkpoint, plot)):
             if self._is_input(path):
@@ -94,8 +96,17 @@ class Results:
             path = path.with_suffix(".checkpoint.onnx")
         return path
 
+    def keep_outputs(self, trainer: Trainer, names: list[str] | None) -> None:
+        """Makes the saved model give only these tensors, if it can."""
+        if names is not None:
+            if self._saves_checkpoint:
+                raise Error("a checkpoint is the whole model. With --keep-output, give another -o.")
+            trainer.serialize(outputs=names)
+        self._kept = names
+
     def save(self, trainer: Trainer) -> None:
-        _write(self._output, trainer.checkpoint if self._saves_checkpoint else trainer.save)
+        save = functools.partial(trainer.save, outputs=self._kept)
+        _write(self._output, trainer.checkpoint if self._saves_checkpoint else save)
         typer.echo(f"Saved {self._output}")
 
     def keep_unfinished(self, trainer: Trainer) -> None:

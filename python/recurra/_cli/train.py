@@ -14,9 +14,11 @@ import typer
 
 import recurra
 from recurra._cli import model_options as common
+from recurra._cli.loss_arguments import LOSS_HELP, loss_arguments
 from recurra._cli.results import Results
 from recurra._cli.text import quote
 from recurra._cli.training_data import files_of, read_data, read_validation
+from recurra._cli.weight_report import announce_weights, announcing_guesses, weight_arguments
 from recurra._core import Error
 
 
@@ -94,8 +96,9 @@ def train(
     output: Annotated[
         Path | None, _option("The trained model. Default: MODEL.trained.onnx.", "--output", "-o")
     ] = None,
-    loss: Annotated[
-        str | None, _option("mse (default), l1, cross_entropy, bce, bce_with_logits, ctc or mean.")
+    loss: Annotated[list[str] | None, _option(LOSS_HELP)] = None,
+    keep_output: Annotated[
+        list[str] | None, _option("Save only what this tensor needs, without a model's own loss.")
     ] = None,
     optimizer: Annotated[_Optimizer | None, _option("Default: adam.")] = None,
     lr: Annotated[
@@ -109,6 +112,10 @@ def train(
     accumulate: Annotated[int | None, _option("The batches of one update. Default: 1.")] = None,
     clip_norm: Annotated[float | None, _option("The largest norm of the gradients.")] = None,
     freeze: Annotated[list[str] | None, _option("A name or * pattern not to train.")] = None,
+    trainable: Annotated[
+        list[str] | None, _option("A name or * pattern to train, in place of all.", "--train")
+    ] = None,
+    tie: Annotated[list[str] | None, _option("Equal tensors that train as one, as in A,B.")] = None,
     seed: Annotated[int | None, _option("For shuffling and Dropout. Default: 0.")] = None,
     epochs: Annotated[int, typer.Option(min=1, help="In all, a checkpoint's included.")] = 10,
     batch_size: Annotated[int | None, _option("Default: 32, or the model's own.")] = None,
@@ -142,8 +149,8 @@ def train(
         _require_plot_format(plot)
     rule = {"momentum": momentum, "weight_decay": weight_decay}
     groups = [_read_group(text) for text in group or []]
-    chosen = {"loss": loss, "clip_norm": clip_norm, "frozen": freeze or None, "seed": seed}
-    chosen["accumulate"] = accumulate
+    chosen: dict[str, Any] = {"clip_norm": clip_norm, "seed": seed, "accumulate": accumulate}
+    chosen |= loss_arguments(loss or []) | weight_arguments(trainable, freeze, tie)
     if resume:
         if optimizer or groups or any(value is not None for value in (rule | chosen).values()):
             raise Error(
@@ -156,12 +163,15 @@ def train(
             raise Error("--momentum is for sgd and rmsprop. Add --optimizer sgd.")
         kinds = {name.lower(): getattr(recurra.optim, name) for name in recurra.optim.__all__}
         made = kinds[optimizer or "adam"](**_given(rule), groups=groups)
-        trainer = recurra.Trainer(model, optimizer=made, threads=threads, **_given(chosen))
+        with announcing_guesses():
+            trainer = recurra.Trainer(model, optimizer=made, threads=threads, **_given(chosen))
     if lr is not None:
         trainer.lr = lr
 
+    results.keep_outputs(trainer, keep_output or None)
     feeds, target, mask = read_data(trainer, data)
     held_out = read_validation(trainer, validation) if validation else None
+    announce_weights(trainer)
     steps = trainer.steps
     # From here on, no signal can come between the training and its files.
     with deferring_signals() as request:

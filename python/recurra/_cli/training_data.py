@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,12 +39,41 @@ def _find_input(names: Sequence[str]) -> str | None:
     return None if leaning(first) == leaning(second) else max(names, key=leaning)
 
 
+def _read_targets(losses: Mapping[str, str], arrays: dict[str, Any]) -> tuple[Any, Any]:
+    """Targets and masks by output. A part's name may end in ".OUTPUT", and else serves all."""
+    read = set()
+
+    def part(name: str, output: str) -> Any:
+        read.add(key := f"{name}.{output}" if f"{name}.{output}" in arrays else name)
+        return arrays.get(key)
+
+    judged = [output for output, loss in losses.items() if loss != "mean"]
+    targets = {output: arrays.get(output) for output in judged}
+    masks = {output: part("mask", output) for output in judged if losses[output] != "ctc"}
+    for output in (output for output in judged if losses[output] == "ctc"):
+        targets[output] = (
+            targets[output],
+            part("input_lengths", output),
+            part("target_lengths", output),
+        )
+    if arrays.keys() - read != set(judged):
+        raise Error(
+            f"besides the model's inputs, the data must hold a target under each output's name "
+            f"({', '.join(map(quote, judged))}), but it holds: "
+            f"{', '.join(map(quote, arrays)) or 'none'}."
+        )
+    return targets, masks
+
+
 def read_data(trainer: Trainer, arguments: Sequence[str]) -> tuple[dict[str, Any], Any, Any]:
     """Feeds, target and mask. An array that is named as one of the model's inputs is a feed."""
     assert isinstance(trainer._engine, _core.Trainer)
     inputs = [info.name for info in trainer._engine.inputs]
-    arrays = read_feeds(arguments, list(dict.fromkeys([*inputs, "target"])), maps=True)
+    targets = ["target"] if isinstance(trainer._loss, str) else list(trainer._loss)
+    arrays = read_feeds(arguments, list(dict.fromkeys([*inputs, *targets])), maps=True)
     feeds = {name: arrays.pop(name) for name in inputs if name in arrays}
+    if not isinstance(trainer._loss, str):
+        return feeds, *_read_targets(trainer._loss, arrays)
     mask = arrays.pop("mask", None)
     lengths = (arrays.pop("input_lengths", None), arrays.pop("target_lengths", None))
     is_renamed = len(inputs) == 1 and not feeds and len(arrays) == 2

@@ -182,7 +182,8 @@ def _export(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], ro
         for name, value, shape in zip(names, made.outputs, results, strict=False)
     ]
     inputs = [port._replace(shape=shapes[port.name]) for port, _ in feeds]
-    model = serialize(made.graph, inputs, outputs, weights)
+    parameters = [name for name, _ in module.named_parameters()]
+    model = serialize(made.graph, inputs, outputs, weights, parameters)
     if rolls and kept:
         Session(model, threads=1).run(None, {port.name: array for port, array in feeds})
     _warn_of_state(made, len(leaves))

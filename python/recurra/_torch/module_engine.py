@@ -34,6 +34,7 @@ from recurra._torch.trees import flatten, leaf_names, map_leaves, unflatten
 from recurra._torch.writer import Port, serialize
 from recurra._training.batches import Piece
 from recurra._training.group import Group
+from recurra._training.settings import first_judge, loss_names
 from recurra._training.targets import TargetParts
 
 Arrays = dict[str, NDArray[Any]]
@@ -42,14 +43,15 @@ _RECORD = "module"
 _BUFFER = "buffer/"
 
 
-def _holder_model(parameters: Mapping[str, Tensor]) -> bytes:
-    """A model that does nothing but hold them."""
+def _holder_model(parameters: Mapping[str, Tensor], judged: Sequence[str]) -> bytes:
+    """A model that does nothing but hold them, and has the names that the losses look for."""
     graph = Graph()
     weights = [
         (Port(name, graph.input(tensor.dtype, tensor.shape)), as_array(tensor))
         for name, tensor in parameters.items()
     ]
     outputs = [Port(f"held:{port.name}", port.value, port.value.shape) for port, _ in weights]
+    outputs += [outputs[0]._replace(name=name) for name in sorted({*judged} - {"", *parameters})]
     return serialize(graph, [], outputs, weights)
 
 
@@ -123,8 +125,7 @@ class ModuleEngine:
         self.steps, self.skipped_steps = core.steps, core.skipped_steps
         self.pending_steps, self.is_running = core.pending_steps, core.is_running
         self.reset_state = core.reset_state
-        named = core.options().loss
-        self.reader = ModuleReader(module, loss, (named.name, named.ignore_index))
+        self.reader = ModuleReader(module, loss, first_judge(core.options()))
 
     @classmethod
     def start(
@@ -135,10 +136,14 @@ class ModuleEngine:
                 "a module carries its own state. Leave out state, and let forward keep it in an "
                 "attribute or a buffer: self.h = h.detach()."
             )
+        if options.tied is not None:
+            raise Error("a module ties its own parameters: b.weight = a.weight. Leave out tied.")
+        if options.losses and options.output:
+            raise Error("each of several losses names its own output. Leave out output.")
         parameters = _parameters(module)
         frozen, output = _left_out(module, options.trainable, options.frozen), options.output
         options.trainable, options.frozen, options.output = list(parameters), [], ""
-        core = _core.Trainer(_holder_model(parameters), options)
+        core = _core.Trainer(_holder_model(parameters, options.judged), options)
         # In a group, these are the first rank's by now.
         first = core.weights() if group is not None else {}
         engine = cls(core, module, loss, frozen, output or None, group)
@@ -251,7 +256,7 @@ class ModuleEngine:
         leaves, form = flatten((args, kwargs, target))
         leaves = [as_tensor(leaf, self._floats) for leaf in leaves]
         is_named = parts is not None and self._loss is None
-        fed = tuple(map(_detached, parts)) if parts and is_named else _NO_TARGET
+        fed = map_leaves(_detached, parts) if parts and is_named else _NO_TARGET
 
         def call(*given: Any) -> Any:
             own_args, own_kwargs, own_target = unflatten(given, form)
@@ -260,7 +265,8 @@ class ModuleEngine:
                 return outputs
             judged: Any
             if self._loss is None:
-                judged = outputs = self._judged(outputs)
+                judged = self._judged(outputs)
+                outputs = judged[0]
             else:
                 judged = _one_number(self._loss(outputs, own_target)), own_target
             return judged, outputs if shows else None
@@ -292,16 +298,19 @@ class ModuleEngine:
         self._example = args, kwargs
         return found
 
-    def _judged(self, outputs: Any) -> Tensor:
+    def _judged(self, outputs: Any) -> list[Tensor]:
         leaves, form = flatten(outputs)
         named = zip(leaf_names(form, ""), leaves, strict=True)
         tensors = {name: leaf for name, leaf in named if isinstance(leaf, Tensor)}
-        if (name := self._output or next(iter(tensors), None)) not in tensors:
-            raise Error(
-                f"forward gives no tensor {self._output or ''!r} for the loss to judge. Name one "
-                f"of its outputs, {list(tensors)}, or give the loss as a function."
-            )
-        return tensors[name]
+        first = self._output or next(iter(tensors), "")
+        names = [name or first for name in self.options().judged]
+        for name in names:
+            if name not in tensors:
+                raise Error(
+                    f"forward gives no tensor {name!r} for the loss to judge. Name one of its "
+                    f"outputs, {list(tensors)}, or give the loss as a function."
+                )
+        return [tensors[name] for name in names]
 
     def _refuse_hooks(self) -> None:
         hooked = [n for n, p in self._parameters.items() if p._backward_hooks]
@@ -363,7 +372,7 @@ class ModuleEngine:
     def _loss_outputs(self, made: Capture) -> tuple[list[Value], _core.CapturedLoss]:
         loss, *targets = (made.outputs[o.position] for o in made.result.leaves if type(o) is Output)
         if self._loss is None:
-            return [loss], _core.CapturedLoss.NAMED
+            return [loss, *targets], _core.CapturedLoss.NAMED
         fed = [*targets, *(input.value for input in made.inputs)]
         terms = find_terms(loss) or Terms(fed[0].then("Size"), is_sum=False)
         kind = _core.CapturedLoss.SUM if terms.is_sum else _core.CapturedLoss.MEAN
@@ -518,7 +527,7 @@ class ModuleEngine:
                 "the checkpoint is damaged: its record of the module cannot be read. Resume from "
                 "an earlier one."
             ) from None
-        if is_named and loss not in (None, name := core.options().loss.name):
+        if is_named and loss not in (None, name := loss_names(core.options())):
             raise Error(f"the checkpoint's loss is {name!r}. Leave out loss.")
         if not is_named and not callable(loss):
             raise Error(

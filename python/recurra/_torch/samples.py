@@ -16,7 +16,7 @@ from recurra._core import Error
 from recurra._torch.arguments import argument_names, as_tensor, split_feeds
 from recurra._torch.programs import as_array
 from recurra._torch.trees import flatten, leaf_names, unflatten
-from recurra._training.batches import PART_NAMES, Batches, Cutting, Piece
+from recurra._training.batches import Batches, Cutting, Piece
 from recurra._training.columns import (
     BatchAxis,
     Column,
@@ -29,7 +29,8 @@ from recurra._training.columns import (
     is_stored,
     read_column,
 )
-from recurra._training.targets import TargetParts
+from recurra._training.reader import Judge
+from recurra._training.targets import PART_NAMES, TargetParts
 
 _LOSS_NAMES = {
     "BCELoss": "bce",
@@ -46,11 +47,11 @@ class ModuleReader:
 
     takes_target = True
 
-    def __init__(self, module: nn.Module, function: object, judge: tuple[str, int]) -> None:
+    def __init__(self, module: nn.Module, function: object, judge: Judge) -> None:
         self._module, self.judge = module, judge
         if function is not None:
             name = getattr(function, "__name__", type(function).__name__)
-            self.judge = _LOSS_NAMES.get(name, ""), getattr(function, "ignore_index", -100)
+            self.judge = Judge(_LOSS_NAMES.get(name, ""), getattr(function, "ignore_index", -100))
 
     @property
     def inputs(self) -> range:

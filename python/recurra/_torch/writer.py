@@ -142,8 +142,10 @@ def serialize(
     inputs: Sequence[Port],
     outputs: Sequence[Port],
     weights: Sequence[tuple[Port, NDArray[Any]]] = (),
+    parameters: Sequence[str] = (),
 ) -> bytes:
-    """The model of the nodes that the outputs need. `weights` become its initializers."""
+    """The model of the nodes that the outputs need. `weights` become its initializers, and a
+    Trainer takes those that `parameters` names for the ones to train."""
     writer = _Writer(names_lines=not graph.is_plain)
     nodes = needed(graph.nodes, [port.value for port in outputs])
     main = writer.graph(nodes, inputs, outputs, {port.value: port.name for port, _ in weights})
@@ -151,4 +153,7 @@ def serialize(
     main += _fields(5, stored + writer.initializers)
     opsets = [_field(1, domain) + _field(2, number) for domain, number in writer.opsets.items()]
     head = _field(1, 9) + _field(2, "recurra") + _field(3, _core.__version__)
-    return head + _field(7, main) + _fields(8, opsets)
+    notes = (
+        [_field(1, "recurra.parameters") + _field(2, "\n".join(parameters))] if parameters else []
+    )
+    return head + _field(7, main) + _fields(8, opsets) + _fields(14, notes)

@@ -18,11 +18,9 @@ from numpy.typing import NDArray
 from recurra._core import Error
 from recurra._training.columns import BatchAxis, Column, Listed, Rows, Stacked
 from recurra._training.group import Group
-from recurra._training.targets import TargetParts
+from recurra._training.targets import LossNames, TargetParts, by_output, joined_parts
 
 Piece: TypeAlias = tuple[Any, TargetParts]
-
-PART_NAMES = ("target", "mask", "input_lengths", "target_lengths")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,9 +46,10 @@ class Batches:
         cutting: Cutting,
         *,
         fixed_batch: int | None = None,
-        loss: str = "",
+        loss: LossNames | None = None,
     ) -> None:
-        self._feeds, self._parts, self._loss = dict(feeds), dict(parts), loss
+        self._feeds, self._parts = dict(feeds), dict(parts)
+        self._losses = {} if loss is None else by_output(loss)
         self._cutting, self._group, self.fixed_batch = cutting, cutting.group, fixed_batch
         columns = {repr(name): column for name, column in feeds.items()} | self._parts
         counts = {name: c.samples for name, c in columns.items() if c.samples is not None}
@@ -127,7 +126,11 @@ class Batches:
             if column.axis is not None:
                 shape = column.array.shape
                 lengths[name] = shape[1 - column.axis] if len(shape) > 1 and column.axis < 2 else 0
-        if len(set(lengths.values())) > 1 or 0 in lengths.values() or self._loss == "ctc":
+        if (
+            len(set(lengths.values())) > 1
+            or 0 in lengths.values()
+            or "ctc" in self._losses.values()
+        ):
             raise Error(
                 "truncate needs every feed and target to have a value for each time step, with "
                 f"time and batch as its first two axes, but their lengths are {lengths}."
@@ -173,22 +176,24 @@ class Batches:
             rows = np.resize(rows, self.fixed_batch)
         span = None if steps is None else slice(window * steps, (window + 1) * steps)
         parts = {name: column.take(rows, span) for name, column in self._parts.items()}
-        if len(rows) > real and self._loss:
-            self._mask_padding(parts, real)
-        values, mask, input_lengths, target_lengths = map(parts.get, PART_NAMES)
+        for output, loss in self._losses.items() if len(rows) > real else ():
+            self._mask_padding(parts, real, loss, output and f".{output}")
         feeds = {name: column.take(rows, span) for name, column in self._feeds.items()}
-        return feeds, (values, mask, input_lengths, target_lengths)
+        return feeds, joined_parts(parts)
 
-    def _mask_padding(self, parts: dict[str, NDArray[Any]], real: int) -> None:
-        if self._loss in ("ctc", "mean"):
+    def _mask_padding(
+        self, parts: dict[str, NDArray[Any]], real: int, loss: str, suffix: str
+    ) -> None:
+        if loss in ("ctc", "mean"):
             raise Error(
                 f"a batch has {real} samples, but the model takes only {self.fixed_batch}, and "
-                f"the loss {self._loss} has no mask. Export the model with an open batch axis."
+                f"the loss {loss} has no mask. Export the model with an open batch axis."
             )
-        if "target" not in parts:
+        target, name = f"target{suffix}", f"mask{suffix}"
+        if target not in parts:
             return  # The engine asks for one.
-        axis = self._parts["mask" if "mask" in parts else "target"].axis or 0
-        mask = parts.setdefault("mask", np.ones(parts["target"].shape[: axis + 1], bool))
+        axis = self._parts[name if name in parts else target].axis or 0
+        mask = parts.setdefault(name, np.ones(parts[target].shape[: axis + 1], bool))
         mask[(slice(None),) * axis + (slice(real, None),)] = 0
 
     def epoch(self, order: Rows, start: int = 0) -> Iterator[tuple[bool, list[Piece]]]:

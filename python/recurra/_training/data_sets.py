@@ -10,7 +10,7 @@ from recurra._core import Error
 from recurra._training.batches import Batches, Cutting
 from recurra._training.loader import Loader, is_loader
 from recurra._training.reader import Reader
-from recurra._training.targets import target_parts
+from recurra._training.targets import LossNames, target_parts
 
 DataSet: TypeAlias = Batches | Loader
 
@@ -27,7 +27,7 @@ def _is_whole(validation: object) -> bool:
 @dataclasses.dataclass
 class DataSets:
     reader: Reader
-    loss: str
+    loss: LossNames
     carries_state: bool
     epochs: int
     cutting: Cutting

@@ -145,7 +145,7 @@ class Fit:
             self.engine.reset_state()
 
     def _total(self, loss: float, terms: float) -> float:
-        return loss if self._options.loss.sum else loss * terms
+        return loss if self._options.sums else loss * terms
 
     def _measure(self, pieces: Sequence[Piece], outputs: Sequence[Any]) -> NDArray[np.float64]:
         sums = self.metrics.measure(pieces, outputs)

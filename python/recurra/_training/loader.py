@@ -13,7 +13,7 @@ from recurra._training.batches import Piece
 from recurra._training.columns import Rows
 from recurra._training.group import Group
 from recurra._training.reader import Reader
-from recurra._training.targets import target_parts
+from recurra._training.targets import LossNames, target_parts
 
 
 def is_loader(data: object) -> bool:
@@ -31,7 +31,7 @@ class Loader:
     samples, batch_size, windows = 0, 0, 1
 
     def __init__(
-        self, source: Any, reader: Reader, loss: str, carries_state: bool, group: Group | None
+        self, source: Any, reader: Reader, loss: LossNames, carries_state: bool, group: Group | None
     ) -> None:
         """`source` is an iterable, or a function that gives one for each epoch."""
         self._source, self._reader, self._loss = source, reader, loss

@@ -39,9 +39,9 @@ class Metrics:
                     f"a metric is {metric!r}. Give 'accuracy', 'mae', or a function of the output "
                     "and the target."
                 )
-            if not callable(metric) and (reader.judge[0] == "ctc" or not reader.takes_target):
+            if not callable(metric) and (reader.judge.loss == "ctc" or not reader.takes_target):
                 raise Error(
-                    f"the loss {reader.judge[0]} has no target to hold the output against for "
+                    f"the loss {reader.judge.loss} has no target to hold the output against for "
                     f"{metric}. Give the metric as a function."
                 )
             if name in ("loss", "lr", *self._metrics) or str(name).startswith("val_"):
@@ -53,6 +53,8 @@ class Metrics:
         """For each metric, a total and what to divide it by."""
         sums = np.zeros((len(self.names), 2))
         for (_, (target, mask, *_)), output in zip(pieces, outputs, strict=False):
+            if (judged := self._reader.judge.output) is not None:
+                target, mask = ((part or {}).get(judged) for part in (target, mask))
             for row, (name, metric) in zip(sums, self._metrics.items(), strict=True):
                 if callable(metric):
                     row += self._call(name, metric, output, target, mask)
@@ -61,7 +63,7 @@ class Metrics:
         return sums
 
     def _compute(self, name: str, output: Any, target: Any, mask: Any) -> tuple[float, float]:
-        loss, ignored = self._reader.judge
+        loss, ignored, _ = self._reader.judge
         if target is None:
             raise Error(f"{name} needs a target. Give one, or give the metric as a function.")
         if name == "mae":

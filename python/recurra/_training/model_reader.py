@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from recurra import _core
 from recurra._core import Error
-from recurra._training.batches import PART_NAMES, Batches, Cutting, Piece
+from recurra._training.batches import Batches, Cutting, Piece
 from recurra._training.columns import (
     BatchAxis,
     Column,
@@ -26,7 +26,8 @@ from recurra._training.columns import (
     is_stored,
     read_column,
 )
-from recurra._training.targets import TargetParts
+from recurra._training.settings import first_judge, loss_names
+from recurra._training.targets import TargetParts, by_output, named_parts
 
 _MOST_LAYOUTS = 256
 
@@ -38,10 +39,10 @@ class ModelReader:
         self._engine, options = engine, engine.options()
         self._declared = {info.name: info.shape for info in engine.inputs}
         self._names = [name for name in self._declared if name not in options.state.values()]
-        self._loss = options.loss.name
+        self._loss = loss_names(options)
         self.inputs = range(len(self._names), len(self._names) + 1)
-        self.takes_target = self._loss != "mean"
-        self.judge = self._loss, options.loss.ignore_index
+        self.takes_target = set(by_output(self._loss).values()) != {"mean"}
+        self.judge = first_judge(options)
 
     def arrange(self, feeds: Any) -> Any:
         if hasattr(feeds, "keys"):
@@ -90,13 +91,11 @@ class ModelReader:
 
     def cut(self, feeds: Any, parts: TargetParts | None, cutting: Cutting) -> Batches:
         named = dict(self.arrange(feeds))
-        given = dict(zip(PART_NAMES, parts or (), strict=False))
+        given = named_parts(parts)
         as_samples = cutting.lists_are_samples or self._is_bare_list(feeds)
         as_samples = as_samples or any(map(is_ragged, [*named.values(), *given.values()]))
         inputs = {n: read_column(f"the input {n!r}", v, as_samples) for n, v in named.items()}
-        wanted = {
-            n: read_column(f"the {n}", v, as_samples) for n, v in given.items() if v is not None
-        }
+        wanted = {n: read_column(f"the {n}", v, as_samples) for n, v in given.items()}
         by_name = cutting.batch_axis if isinstance(cutting.batch_axis, Mapping) else {}
         for unknown in sorted(by_name.keys() - {*inputs, "target"}):
             raise Error(f"batch_axis names {unknown!r}. Use the feeds' names, or 'target'.")
@@ -107,7 +106,8 @@ class ModelReader:
         sizes = [sum(item.size for item in sample) for sample in zip(*lists, strict=True)]
         example = int(np.argmax(sizes)) if sizes else 0
 
-        layout = self._find_layout(inputs, wanted.get("target"), example, cutting)
+        target = next((data for name, data in wanted.items() if name.startswith("target")), None)
+        layout = self._find_layout(inputs, target, example, cutting)
         for name, value in named.items():
             if not as_samples and _holds_arrays(value) and cutting.batch_axis is None:
                 _warn_unless_of_samples(name, layout.axes.get(name))
@@ -119,7 +119,7 @@ class ModelReader:
             },
             cutting,
             fixed_batch=layout.fixed_batch,
-            loss="" if parts is None else self._loss,
+            loss=None if parts is None else self._loss,
         )
 
     def _find_layout(
@@ -153,11 +153,14 @@ class ModelReader:
     def _target_axis(
         self, layout: _core.DataLayout, name: str, data: Any, example: int, given: BatchAxis
     ) -> int:
-        shape = _shape(data, example, 0)[: 1 if self._loss == "ctc" else None]
+        part, _, output = name.partition(".")
+        if output not in (losses := by_output(self._loss)):
+            raise Error("the target is given by output, but there is one loss. Give one array.")
+        shape = _shape(data, example, 0)[: 1 if losses[output] == "ctc" else None]
         axis = given_axis(given, "target", shape)
         if isinstance(data, list):
-            return layout.stacking_axis(shape[1:]) if axis is None else axis
-        return layout.target_axis(_core.DataArray(name, shape, axis))
+            return layout.stacking_axis(shape[1:], output) if axis is None else axis
+        return layout.target_axis(_core.DataArray(part, shape, axis), output)
 
 
 def _holds_arrays(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -10,12 +10,21 @@ from recurra._training.batches import Batches, Cutting, Piece
 from recurra._training.targets import TargetParts
 
 
+class Judge(NamedTuple):
+    """What metrics must know of the loss."""
+
+    loss: str
+    """Its name, or "" for an unknown function."""
+    ignored_class: int
+    output: str | None = None
+    """Where it is one of several losses."""
+
+
 class Reader(Protocol):
     """One is for ONNX models, and one for modules."""
 
     takes_target: bool
-    judge: tuple[str, int]
-    """The name of the loss, or "" for an unknown function, and the class that it ignores."""
+    judge: Judge
 
     @property
     def inputs(self) -> range:

@@ -9,6 +9,17 @@ from typing import Any, cast
 
 from recurra import _core, optim
 from recurra._core import Error
+from recurra._training.reader import Judge
+from recurra._training.targets import LossNames
+
+
+def _numbers(given: Any) -> list[float]:
+    """One number or several, as a list, an array or a tensor."""
+    listed = given.tolist() if hasattr(given, "tolist") else given
+    if isinstance(listed, str):
+        raise TypeError
+    return [float(each) for each in listed] if isinstance(listed, Iterable) else [float(listed)]
+
 
 _LOSS_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "probabilities": bool,
@@ -18,6 +29,13 @@ _LOSS_OPTIONS: dict[str, Callable[[Any], Any]] = {
     "blank": operator.index,
     "zero_infinity": bool,
     "batch_first": bool,
+    "delta": float,
+    "quantiles": _numbers,
+    "pos_weight": _numbers,
+    "variance": str,
+    "log_variance": bool,
+    "eps": float,
+    "full": bool,
 }
 
 
@@ -27,6 +45,15 @@ def name_list(option: str, names: object) -> list[str]:
     if not all(isinstance(name, str) for name in listed):
         raise Error(f"{option} is {names!r}. Give a list of tensor names.")
     return [str(name) for name in listed]
+
+
+def output_list(outputs: object) -> list[str]:
+    """The tensors that a saved model is to give. An empty list means the model's own outputs."""
+    if outputs is None:
+        return []
+    if not (names := name_list("outputs", outputs)):
+        raise Error("outputs is empty. Name at least one tensor, or leave it out.")
+    return names
 
 
 def optimizer_options(optimizer: object, rate_factor: float = 1) -> _core.OptimizerOptions:
@@ -50,12 +77,13 @@ def checked_schedule(schedule: Any) -> optim.Schedule | None:
     return cast("optim.Schedule | None", schedule)
 
 
-def set_loss(options: _core.LossOptions, name: object, given: Mapping[str, object] | None) -> None:
-    """Fills in the loss. The engine refuses an option that this loss does not take."""
+def _loss_options(name: object, given: object) -> _core.LossOptions:
+    """The engine refuses an option that this loss does not take."""
     if not isinstance(name, str):
         raise Error(f"loss is {name!r}. Give its name, such as 'mse' or 'cross_entropy'.")
     if not isinstance(given, Mapping | None):
         raise Error(f"loss_options is {given!r}. Give a dict.")
+    options = _core.LossOptions()
     options.name = name
     for key, value in (given or {}).items():
         if key == "reduction":
@@ -73,6 +101,52 @@ def set_loss(options: _core.LossOptions, name: object, given: Mapping[str, objec
             raise Error(
                 f"{key!r} is no loss option. Give any of: reduction, {', '.join(_LOSS_OPTIONS)}."
             )
+    return options
+
+
+def set_loss(options: _core.TrainerOptions, loss: object, given: object, weights: object) -> None:
+    """Fills in one loss, or one for each of several outputs."""
+    if not isinstance(loss, Mapping):
+        if weights is not None:
+            raise Error("loss_weights weighs several losses. Give loss as a dict by output.")
+        options.loss = _loss_options(loss, given)
+        return
+    if not loss:
+        raise Error("loss is empty. Give a loss for each output that is to be judged.")
+    for option, value in (("loss_options", given), ("loss_weights", weights)):
+        if value is not None and not (isinstance(value, Mapping) and value.keys() <= loss.keys()):
+            raise Error(f"{option} is {value!r}. Give a dict by output, of some of {list(loss)}.")
+    own, factors = (value if isinstance(value, Mapping) else {} for value in (given, weights))
+    if not all(isinstance(factor, Real) for factor in factors.values()):
+        raise Error(f"loss_weights is {weights!r}. Give a number for each output.")
+    options.losses = [
+        _core.OutputLoss(
+            str(output), _loss_options(name, own.get(output)), float(factors.get(output, 1))
+        )
+        for output, name in loss.items()
+    ]
+
+
+def loss_names(options: _core.TrainerOptions) -> LossNames:
+    """The name of the one loss, or those of several by their outputs."""
+    return {each.output: each.loss.name for each in options.losses} or options.loss.name
+
+
+def first_judge(options: _core.TrainerOptions) -> Judge:
+    """Metrics are of the output that the first loss judges."""
+    first = next(iter(options.losses), None)
+    loss = options.loss if first is None else first.loss
+    return Judge(loss.name, loss.ignore_index, None if first is None else first.output)
+
+
+def tie_groups(tied: object) -> list[list[str]] | None:
+    """The groups of names that each train as one."""
+    if tied is None:
+        return None
+    groups = list(tied) if isinstance(tied, Iterable) and not isinstance(tied, Mapping) else [""]
+    if any(isinstance(group, str) for group in groups):
+        raise Error(f"tied is {tied!r}. Give a list of lists of names, such as [['a', 'b']].")
+    return [name_list("tied", group) for group in groups]
 
 
 def set_state(options: _core.TrainerOptions, state: object) -> None:

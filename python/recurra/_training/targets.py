@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,8 +11,11 @@ from numpy.typing import NDArray
 from recurra._core import Error
 
 TargetParts: TypeAlias = tuple[Any, Any, Any, Any]
-"""Values, mask, input lengths and target lengths, each perhaps None."""
+"""Values, mask, input lengths and target lengths, each perhaps None. With several losses, each is
+a dict by output."""
+LossNames: TypeAlias = str | Mapping[str, str]
 
+PART_NAMES = ("target", "mask", "input_lengths", "target_lengths")
 _PADDING = -100
 
 
@@ -57,8 +61,57 @@ def _ctc_parts(target: Any, mask: Any) -> TargetParts:
     return target, mask, input_lengths, lengths
 
 
-def target_parts(loss: str, target: Any, mask: Any) -> TargetParts:
+def _parts_by_output(losses: Mapping[str, str], targets: Any, masks: Any) -> TargetParts:
+    """One mask serves each loss that takes one."""
+    if not isinstance(targets, Mapping | None):
+        raise Error(
+            f"there are several losses. Give the target as a dict by output: {list(losses)}."
+        )
+    if not isinstance(masks, Mapping):
+        masks = {output: masks for output, loss in losses.items() if loss not in ("ctc", "mean")}
+    targets, masks = ({str(key): value for key, value in d.items()} for d in (targets or {}, masks))
+    for unknown in sorted((targets.keys() | masks.keys()) - losses.keys()):
+        raise Error(
+            f"no loss judges {unknown!r}. Give targets and masks by output: {list(losses)}."
+        )
+    own = {o: target_parts(loss, targets.get(o), masks.get(o)) for o, loss in losses.items()}
+    values, mask, input_lengths, target_lengths = (
+        {output: parts[n] for output, parts in own.items() if parts[n] is not None} or None
+        for n in range(4)
+    )
+    return values, mask, input_lengths, target_lengths
+
+
+def named_parts(parts: TargetParts | None) -> dict[str, Any]:
+    """Those that are given, as "target", "mask" and so on; with several losses, "mask.OUTPUT"."""
+    named: dict[str, Any] = {}
+    for name, part in zip(PART_NAMES, parts or (), strict=False):
+        if isinstance(part, dict):
+            named |= {f"{name}.{output}": own for output, own in part.items()}
+        elif part is not None:
+            named[name] = part
+    return named
+
+
+def joined_parts(named: Mapping[str, Any]) -> TargetParts:
+    """The reverse of `named_parts`."""
+    parts: dict[str, Any] = {}
+    for key, part in named.items():
+        name, dot, output = key.partition(".")
+        parts[name] = parts.get(name, {}) | {output: part} if dot else part
+    values, mask, input_lengths, target_lengths = map(parts.get, PART_NAMES)
+    return values, mask, input_lengths, target_lengths
+
+
+def by_output(loss: LossNames) -> Mapping[str, str]:
+    """The output of a single loss is called ""."""
+    return {"": loss} if isinstance(loss, str) else loss
+
+
+def target_parts(loss: LossNames, target: Any, mask: Any) -> TargetParts:
     """The target as the engine takes it."""
+    if not isinstance(loss, str):
+        return _parts_by_output(loss, target, mask)
     if isinstance(target, np.ndarray) and type(target) is not np.ndarray and np.ma.isMA(target):
         if mask is not None:
             raise Error("the target is a masked array, and a mask is given too. Give one of them.")

@@ -54,6 +54,22 @@ std::map<std::string, ValueId> find_constants_by_name(const Graph& graph) {
   return ids;
 }
 
+std::set<std::string> all_names(const Graph& graph) {
+  std::set<std::string> names;
+  for (const Value& value : graph.values) names.insert(value.name);
+  for (const Node& node : graph.nodes) {
+    for_each_subgraph(node, [&](const Subgraph& body) { names.merge(all_names(*body)); });
+  }
+  return names;
+}
+
+std::string add_part_name(std::set<std::string>& names, const std::string& stem) {
+  for (int number = 2;; ++number) {
+    const auto [name, is_new] = names.insert(message(stem, "~", number));
+    if (is_new) return *name;
+  }
+}
+
 void widen_half(Graph& graph) {
   for (Value& value : graph.values) {
     widen(value.constant);

@@ -13,6 +13,11 @@ namespace recurra {
 /// The constants of the graph itself, not of its subgraphs.
 std::map<std::string, ValueId> find_constants_by_name(const Graph& graph);
 
+/// The names of all values, those of subgraphs too.
+std::set<std::string> all_names(const Graph& graph);
+/// Adds to `names` the first of "stem~2", "stem~3" and so on that it lacks, and gives that.
+std::string add_part_name(std::set<std::string>& names, const std::string& stem);
+
 /// Makes a float16 model compute in float32, in which small gradients and updates survive.
 void widen_half(Graph& graph);
 

@@ -1,13 +1,13 @@
 #include "training/weights/trainable_model.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "plan/program.h"
 #include "session/feeds.h"
+#include "training/objective.h"
 #include "training/weights/graph_edits.h"
-#include "training/weights/weight_choice.h"
+#include "training/weights/merged_weights.h"
 
 namespace recurra {
 namespace {
@@ -36,40 +36,43 @@ void drop_checkpoint_tensors(Graph& graph) {
   }
 }
 
-Tensor repeat(const Tensor& tensor, const Shape& shape) {
-  Tensor result(tensor.dtype(), shape);
-  for (int64_t at = 0; at < result.bytes(); at += tensor.bytes()) {
-    std::memcpy(static_cast<char*>(result.raw()) + at, tensor.raw(), tensor.bytes());
-  }
-  return result;
-}
-
 }  // namespace
 
-TrainableModel::TrainableModel(Model model, const TrainerOptions& options, bool is_checkpoint)
+TrainableModel::TrainableModel(Model model, const TrainerOptions& options,
+                               const StoredWeights* stored)
     : source_(model.source) {
   require_ops(model.graph);
   drop_checkpoint_tensors(model.graph);
-  judged_ = find_judged(model.graph, options.output);
-  // Training may have made two of a checkpoint's weights equal, which does not make them one.
-  std::set<std::string> apart;
-  if (is_checkpoint && options.trainable)
-    apart = {options.trainable->begin(), options.trainable->end()};
-  copies_ = tie_folded_copies(model, apart);
-  if (!is_checkpoint) split_merged_weights(model, splits_);
-  graph_ = std::move(model.graph);
-
-  const auto constants = find_weight_uses(graph_);
-  for (const auto& [name, constant] : constants) {
-    if (constant.tensor.dtype() == DType::kFloat16) halves_.insert(name);
+  for (const std::string& name : judged_names(options)) {
+    judged_.push_back(find_judged(model.graph, name));
   }
-  weight_names_ =
+  const Provenance provenance(model);
+  Guesses guesses;
+  FloatConstants constants = stored == nullptr
+                                 ? restore_weights(model, provenance, options, guesses)
+                                 : find_weight_uses(model.graph, provenance);
+  if (stored != nullptr) {
+    const std::vector<std::string> trained = options.trainable.value_or(std::vector<std::string>{});
+    ties_ = stored->ties ? *stored->ties : implied_ties(model, {trained.begin(), trained.end()});
+  }
+  graph_ = model.graph;
+  apply_ties(ties_, graph_, constants);
+  for (const auto& [name, constant] : constants) {
+    if (constant.tensor().dtype() == DType::kFloat16) halves_.insert(name);
+    if (ties_.contains(name)) copy_shapes_[name] = constant.tensor().shape();
+  }
+  WeightChoice choice =
       choose_weights({.graph = graph_,
                       .judged = judged_,
                       .constants = constants,
-                      .copies = copies_,
+                      .ties = ties_,
+                      .provenance = provenance,
                       .can_save = [&](const std::string& name) { return can_save(name); }},
-                     options);
+                     options, guesses);
+  weight_names_ = std::move(choice.names);
+  report_ = std::move(choice.report);
+  guesses_ = guesses.describe();
+  must_store_ties_ = ties_ != implied_ties(model, {weight_names_.begin(), weight_names_.end()});
 
   widen_half(graph_);
   inputs_ = describe_values(graph_, graph_.inputs);
@@ -78,6 +81,41 @@ TrainableModel::TrainableModel(Model model, const TrainerOptions& options, bool 
   for (const std::string& name : weight_names_)
     buffers_.push_back(make_input(graph_, ids.at(name)));
   expose_statistics();
+}
+
+FloatConstants TrainableModel::restore_weights(Model& model, const Provenance& provenance,
+                                               const TrainerOptions& options, Guesses& guesses) {
+  std::vector<Guesses::Names> unsure = split_merged_weights(model, provenance, splits_);
+  FloatConstants constants = find_weight_uses(model.graph, provenance);
+  if (!options.tied) guesses.apart = std::move(unsure);
+  ties_ = find_ties(model, provenance, constants, options.tied ? nullptr : &guesses);
+
+  const auto split = splits_.extra_tensors;
+  restore_repeated(model, constants, splits_, ties_);
+  for (const auto& [name, tensor] : splits_.extra_tensors) {
+    if (!split.contains(name)) restored_.insert(name);
+  }
+
+  if (!options.tied) return constants;
+  std::set<std::string> weights;
+  for (const auto& [name, constant] : constants) {
+    if (constant.is_used_as_weight()) weights.insert(name);
+  }
+  for (const std::vector<std::string>& patterns : *options.tied) {
+    std::vector<std::string> group;
+    for (const std::string& pattern : patterns) {
+      const auto found =
+          WeightNames(constants, ties_, provenance).resolve(pattern, weights, "tied");
+      group.insert(group.end(), found.begin(), found.end());
+    }
+    for (const std::string& name : group) {
+      if (can_save(name)) continue;
+      fail("tied names ", quote(name), ", which lies inside a function. Inline the model's ",
+           "functions with onnx.inliner first.");
+    }
+    add_tie(constants, group, ties_);
+  }
+  return constants;
 }
 
 bool TrainableModel::can_save(const std::string& name) const {
@@ -111,23 +149,27 @@ const std::string& TrainableModel::buffer_name(std::size_t index) const {
 ModelEdits TrainableModel::edits(bool for_inference) const {
   ModelEdits edits = splits_;
   edits.drop_prefix = kCheckpointPrefix;
+  const auto store = [&](const std::string& name, const Tensor& tensor) {
+    if (const auto split = edits.extra_tensors.find(name); split != edits.extra_tensors.end()) {
+      split->second = convert(tensor, split->second.dtype());
+    } else {
+      edits.constants[name] = tensor;
+    }
+  };
   std::map<std::string_view, const Tensor*> by_name;
   for (std::size_t index = 0; index < buffers_.size(); ++index) {
-    const std::string& name = buffer_name(index);
-    if (const auto split = edits.extra_tensors.find(name); split != edits.extra_tensors.end()) {
-      split->second = convert(buffers_[index], split->second.dtype());
-    } else {
-      edits.constants[name] = buffers_[index];
-    }
-    by_name[name] = &buffers_[index];
+    store(buffer_name(index), buffers_[index]);
+    by_name[buffer_name(index)] = &buffers_[index];
   }
-  for (const auto& [name, copy] : copies_) {
-    const auto original = by_name.find(copy.original);
-    if (original == by_name.end()) continue;
-    const Tensor& weight = *original->second;
-    edits.constants[name] = copy.shape == weight.shape() ? weight : repeat(weight, copy.shape);
+  for (const auto& [name, tie] : ties_) {
+    const auto original = by_name.find(tie.original);
+    if (original != by_name.end())
+      store(name, copy_of(*original->second, tie, copy_shapes_.at(name)));
   }
-  if (for_inference) use_inference_mode(graph_, *source_, edits);
+  if (for_inference) {
+    for (const std::string& name : restored_) edits.extra_tensors.erase(name);
+    use_inference_mode(graph_, *source_, edits);
+  }
   return edits;
 }
 

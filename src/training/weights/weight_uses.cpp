@@ -1,15 +1,12 @@
 #include "training/weights/weight_uses.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <cstring>
 #include <utility>
 
 #include "base/interrupt.h"
 #include "ir/traversal.h"
 #include "ops/table.h"
-#include "training/weights/graph_edits.h"
+#include "training/weights/tensor_values.h"
 
 namespace recurra {
 namespace {
@@ -19,14 +16,11 @@ constexpr std::size_t kMostOrigins = 256;
 
 /// A constant, and the read through which it reached a value.
 struct Origin {
-  std::pair<const std::string, FloatConstant>* constant;
+  FloatConstants::value_type* constant;
   bool uniform;
   int node = -1;
   int input = -1;
 };
-
-/// What kind of layer a value has just left.
-enum class Stage : std::uint8_t { kOther, kWeighted, kScaled, kNormalised };
 
 struct Trace {
   /// Whether the value depends on the elements of an input.
@@ -43,56 +37,27 @@ bool adds(const Node& node) { return roles_of(node)[0] == InputRole::kShift; }
 bool scales(const Node& node) { return roles_of(node)[0] == InputRole::kGain; }
 bool normalizes(const Node& node) { return kind_of(node) == OpKind::kNormalization; }
 
-/// For what use alone cannot tell from a buffer: a free vector that scales or shifts.
-bool is_named_as_weight(std::string_view name) {
-  name = name.substr(name.find_last_of("./") + 1);
-  return std::ranges::any_of(std::array{"weight", "bias", "gamma", "beta"},
-                             [&](const char* word) { return name.starts_with(word); });
+/// An input that no gradient reaches, such as a scale of quantised weights, counts as a setting.
+InputRole learning_role(const Node& node, int input) {
+  const InputRole role = roles_of(node)[input];
+  const OpDef* def = find_op(node);
+  const bool is_reached = def != nullptr && contains(def->gradients, input);
+  return is_reached || role == InputRole::kStatistic ? role : InputRole::kSetting;
 }
 
-/// Where, in the model, a node meets data.
-struct Place {
-  Stage stage = Stage::kOther;
-  /// Between two layers, as the scaling of a model's inputs and outputs is not.
-  bool is_hidden = false;
-};
-
-/// Whether this could be a learned gain or shift, rather than a mask or a repeated number.
-bool looks_learned(const Origin& origin, double initial_value) {
-  const std::vector<double> values = to_doubles(origin.constant->second.tensor);
-  if (origin.uniform) return values[0] == initial_value;
-  return std::ranges::all_of(values, [](double x) { return std::abs(x) < 1e4; }) &&
-         !std::ranges::all_of(values, [](double x) { return x == std::round(x); });
-}
-
-/// The role of a constant that is added to data, or multiplies it.
-Role elementwise_role(bool adds, const Origin& origin, Place place) {
-  const Tensor& tensor = origin.constant->second.tensor;
-  const bool is_bias = adds && place.stage == Stage::kWeighted;
-  // A layer of one output has a bias of one element, but never a scalar.
-  if (tensor.shape().rank() == 0 || (tensor.elements() == 1 && !is_bias)) return Role::kFixed;
-  const bool is_gain = !adds && place.stage == Stage::kNormalised;
-  // A bias has one axis that matters; a mask or a table of positions has more.
-  const bool is_vector = std::ranges::max(tensor.shape()) == tensor.elements();
-  if (((is_bias || is_gain) && is_vector) || is_named_as_weight(origin.constant->first)) {
-    return Role::kVector;
-  }
-  const bool could_be = is_vector || (!origin.uniform && (!adds || place.stage == Stage::kScaled));
-  return place.is_hidden && could_be && looks_learned(origin, adds ? 0 : 1) ? Role::kVector
-                                                                            : Role::kFixed;
-}
-
-/// For each value, whether a product or a cell depends on it, other than through an output.
-std::vector<bool> find_layer_inputs(const Graph& graph) {
+/// For each value, whether more than scaling lies between it and the model's outputs.
+std::vector<bool> find_layer_inputs(const Graph& graph, bool outputs_reach_layer) {
   std::vector<bool> reaches(graph.values.size());
   std::vector<bool> is_output(graph.values.size());
   for (const ValueId value : graph.outputs) {
-    if (value != kNoValue) is_output[value] = true;
+    if (value != kNoValue) (outputs_reach_layer ? reaches : is_output)[value] = true;
   }
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const bool passes_on = std::ranges::any_of(
         node->outputs, [&](ValueId value) { return value != kNoValue && reaches[value]; });
-    if (!passes_on && !roles_of(*node).has(InputRole::kFactor)) continue;
+    const bool only_scales =
+        adds(*node) || scales(*node) || moves_elements(*node) || kind_of(*node) == OpKind::kMeasure;
+    if (!passes_on && only_scales) continue;
     for (const ValueId value : node->inputs) {
       if (value != kNoValue) reaches[value] = !is_output[value];
     }
@@ -100,94 +65,154 @@ std::vector<bool> find_layer_inputs(const Graph& graph) {
   return reaches;
 }
 
-Role role_of(const Node& node, int input, const Origin& origin, Place place) {
-  switch (const InputRole role = roles_of(node)[input]) {
-    case InputRole::kFactor:
-      return Role::kMatrix;
-    case InputRole::kParameter:
-      return Role::kVector;
-    case InputRole::kFirstState:
-      return origin.uniform ? Role::kFixed : Role::kVector;
-    case InputRole::kTable: {
-      // A zero initial state is gathered when a packed batch is sorted.
-      const bool is_state = origin.uniform && origin.constant->second.tensor.shape().rank() > 2;
-      return is_state ? Role::kFixed : Role::kMatrix;
+/// Where the states of a Loop or Scan lie. Its inputs and its body's have the same places.
+struct CarriedStates {
+  int first_input = 0;
+  int first_result = 0;
+  int count = 0;
+
+  /// Has none for an If, or for a node that does not fit its body.
+  CarriedStates(const Node& node, const Graph& body) {
+    if (node.inputs.size() != body.inputs.size()) return;
+    int64_t own = std::ssize(node.inputs) - count_captures(node);
+    if (node.is("Loop")) {
+      first_input = 2;
+      first_result = 1;
+    } else if (const auto scanned = node.attributes.find("num_scan_inputs");
+               scanned != node.attributes.end() &&
+               std::holds_alternative<int64_t>(scanned->second)) {
+      own -= std::clamp<int64_t>(std::get<int64_t>(scanned->second), 0, own);
+    } else {
+      return;
     }
-    case InputRole::kStatistic:
-      return gathers_statistics(node) ? Role::kStatistic : Role::kFixed;
-    case InputRole::kShift:
-    case InputRole::kGain:
-      return elementwise_role(role == InputRole::kShift, origin, place);
-    default:
-      return Role::kFixed;
+    const int64_t results = std::ssize(body.outputs) - first_result;
+    count = static_cast<int>(std::max<int64_t>(0, std::min(own - first_input, results)));
   }
+};
+
+/// What `value` is an Identity of, or else itself.
+ValueId unwrapped(const Graph& graph, std::span<const int> producers, ValueId value) {
+  while (value != kNoValue && producers[value] >= 0 &&
+         graph.nodes[producers[value]].is("Identity")) {
+    value = graph.nodes[producers[value]].input(0);
+  }
+  return value;
 }
 
 class Tracer {
  public:
-  std::map<std::string, FloatConstant> trace_model(const Graph& graph) && {
-    trace_graph(graph, {}, true);
+  Tracer(const Graph& graph, const Provenance& provenance)
+      : main_(&graph), provenance_(&provenance) {}
+
+  FloatConstants trace_model() && {
+    const std::vector<Trace> inputs(main_->inputs.size(), {.is_data = true});
+    for (const Trace& output : trace_graph(*main_, inputs, false)) {
+      record_all(output, {}, 0, InputRole::kData, {.follows_layer = true});
+    }
     return std::move(constants_);
   }
 
  private:
-  /// `captured` describes the graph's last inputs. The others are data.
-  void trace_graph(const Graph& graph, std::span<const Trace> captured, bool is_main) {
+  /// Gives the traces of the outputs.
+  std::vector<Trace> trace_graph(const Graph& graph, std::span<const Trace> given,
+                                 bool precedes_layer) {
     std::vector<Trace> traces(graph.values.size());
     for (std::size_t index = 0; index < graph.inputs.size(); ++index) {
-      const std::size_t from_end = graph.inputs.size() - index;
-      traces[graph.inputs[index]] = from_end <= captured.size()
-                                        ? captured[captured.size() - from_end]
-                                        : Trace{.is_data = true};
+      traces[graph.inputs[index]] = given[index];
     }
     for (std::size_t id = 0; id < graph.values.size(); ++id) {
       const Value& value = graph.values[id];
       if (!is_float(value.constant.dtype()) || value.constant.elements() == 0) continue;
-      const FloatConstant constant = {value.constant, value.is_initializer};
-      traces[id].origins = {
-          {&*constants_.emplace(value.name, constant).first, is_uniform(value.constant)}};
+      traces[id].origins = {{&*constants_.emplace(value.name, FloatConstant{value}).first,
+                             is_uniform(value.constant)}};
     }
-    const std::vector<bool> layer_inputs = find_layer_inputs(graph);
+    const auto traces_of = [&](const std::vector<ValueId>& values) {
+      std::vector<Trace> found;
+      for (const ValueId id : values) found.push_back(id == kNoValue ? Trace{} : traces[id]);
+      return found;
+    };
+    const std::vector<bool> layer_inputs = find_layer_inputs(graph, precedes_layer);
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
       check_interrupt();
       const Node& node = graph.nodes[index];
-      std::vector<Trace> inputs;
-      for (const ValueId id : node.inputs) {
-        inputs.push_back(id == kNoValue ? Trace{} : traces[id]);
-        for (Origin& origin : inputs.back().origins) {
+      std::vector<Trace> inputs = traces_of(node.inputs);
+      for (int input = 0; input < std::ssize(inputs); ++input) {
+        if (!reads_elements(node, input)) inputs[input] = {};
+        for (Origin& origin : inputs[input].origins) {
           if (origin.input >= 0) continue;
-          origin.node = is_main ? index : -1;
-          origin.input = static_cast<int>(inputs.size()) - 1;
+          origin.node = &graph == main_ ? index : -1;
+          origin.input = input;
         }
       }
-      const Trace result =
-          trace_node(node, inputs, node.output(0) != kNoValue && layer_inputs[node.output(0)]);
-      for (const ValueId id : node.outputs) {
-        if (id != kNoValue) traces[id] = result;
+      const bool precedes = node.output(0) != kNoValue && layer_inputs[node.output(0)];
+      const std::vector<Trace> results =
+          has_subgraph(node) ? trace_control(node, inputs, precedes)
+                             : std::vector(node.outputs.size(), trace_node(node, inputs, precedes));
+      for (std::size_t output = 0; output < node.outputs.size(); ++output) {
+        if (node.outputs[output] != kNoValue) traces[node.outputs[output]] = results[output];
       }
     }
+    return traces_of(graph.outputs);
+  }
+
+  std::vector<Trace> trace_control(const Node& node, std::span<const Trace> inputs,
+                                   bool precedes_layer) {
+    std::vector<Trace> results(node.outputs.size(), {.is_data = true});
+    for_each_subgraph(node, [&](const Subgraph& body) {
+      std::vector<Trace> given(body->inputs.size(), {.is_data = true});
+      const CarriedStates states(node, *body);
+      // Past the states lie what a Scan steps through, and the captures.
+      const bool fits = given.size() == inputs.size() && (states.count > 0 || node.is("Scan"));
+      const int64_t passed =
+          fits ? std::ssize(inputs) - states.first_input - states.count : count_captures(node);
+      std::ranges::copy(inputs.last(passed), given.end() - passed);
+
+      // tf2onnx hands a cell its weights as states that the body gives back unchanged.
+      const std::vector<int> producers = find_producers(*body);
+      std::vector<bool> is_kept(body->outputs.size());
+      for (int state = 0; state < states.count; ++state) {
+        const int input = states.first_input + state;
+        const int result = states.first_result + state;
+        is_kept[result] = unwrapped(*body, producers, body->outputs[result]) == body->inputs[input];
+        if (is_kept[result] || inputs[input].is_data) {
+          given[input] = inputs[input];
+        } else {
+          record_all(inputs[input], node, input, InputRole::kFirstState, {});
+        }
+      }
+      const std::vector<Trace> ends = trace_graph(*body, given, precedes_layer || !node.is("If"));
+      const std::size_t skipped = node.is("Loop") ? 1 : 0;
+      for (std::size_t at = skipped; at < std::min(ends.size(), results.size() + skipped); ++at) {
+        Trace& result = results[at - skipped];
+        if (is_kept[at]) {
+          result = ends[at];
+        } else {
+          // What a branch gives in place of data is as a rule a state to start from.
+          record_all(ends[at], node, 0, InputRole::kFirstState, {});
+          if (result.layer.empty()) result.layer = ends[at].layer;
+        }
+      }
+    });
+    return results;
   }
 
   Trace trace_node(const Node& node, std::span<const Trace> inputs, bool precedes_layer) {
     if (kind_of(node) == OpKind::kMeasure) return {};
-    if (has_subgraph(node)) {
-      const int64_t captures = count_captures(node);
-      for_each_subgraph(
-          node, [&](const Subgraph& body) { trace_graph(*body, inputs.last(captures), false); });
-      meet_data(node, inputs.first(inputs.size() - captures), precedes_layer);
-      return {.is_data = true};
-    }
     return std::ranges::any_of(inputs, &Trace::is_data) ? meet_data(node, inputs, precedes_layer)
                                                         : join_constants(node, inputs);
   }
 
-  static Trace join_constants(const Node& node, std::span<const Trace> inputs) {
+  Trace join_constants(const Node& node, std::span<const Trace> inputs) {
     Trace result;
-    for (const Trace& input : inputs) {
-      for (const Origin& origin : input.origins) {
+    for (int index = 0; index < std::ssize(inputs); ++index) {
+      const InputRole role = learning_role(node, index);
+      for (const Origin& origin : inputs[index].origins) {
         // In arithmetic on weights, a uniform tensor is a scale or a zero state.
-        if (origin.uniform && !moves_elements(node)) {
-          if (!adds(node)) record(origin, Role::kFixed, "");
+        if (origin.uniform && !moves_elements(node) &&
+            !provenance_->may_be_parameter(origin.constant->second.value)) {
+          if (!adds(node)) record(origin, {}, "");
+        } else if (role == InputRole::kSetting) {
+          record(origin, {}, "");
         } else if (result.origins.size() < kMostOrigins &&
                    std::ranges::none_of(result.origins, [&](const Origin& seen) {
                      return seen.constant == origin.constant && seen.node == origin.node &&
@@ -207,22 +232,20 @@ class Tracer {
       if (stage == Stage::kOther) stage = input.stage;
       if (result.layer.empty()) result.layer = input.layer;
     }
-    const Place place = {stage, precedes_layer && !result.layer.empty()};
+    const Place place = {stage, !result.layer.empty(), precedes_layer};
+    std::vector<std::pair<const Origin*, WeightUse>> uses;
     for (int index = 0; index < std::ssize(inputs); ++index) {
       for (const Origin& origin : inputs[index].origins) {
-        if (!origin.uniform && role_of(node, index, origin, place) == Role::kMatrix) {
-          result.layer = origin.constant->first;
-        }
+        WeightUse use = judge(origin, node, index, learning_role(node, index), place);
+        if (!origin.uniform && use.role == Role::kMatrix) result.layer = layer_of(origin);
+        use.purpose = message(node.type, " ", adds(node) || scales(node) ? 0 : index);
+        uses.emplace_back(&origin, std::move(use));
       }
     }
     bool has_weight = false;
-    for (int index = 0; index < std::ssize(inputs); ++index) {
-      const int slot = adds(node) || scales(node) ? 0 : index;
-      for (const Origin& origin : inputs[index].origins) {
-        const Role role = role_of(node, index, origin, place);
-        has_weight = has_weight || is_weight(role);
-        record(origin, role, message(node.type, " ", slot, " after ", result.layer));
-      }
+    for (const auto& [origin, use] : uses) {
+      has_weight = has_weight || is_weight(use.role);
+      record(*origin, use, message(use.purpose, " after ", result.layer));
     }
     result.stage = stage_after(node, inputs, stage, has_weight);
     // Two norms in a row are two layers, though neither has a weight that tells them apart.
@@ -231,6 +254,17 @@ class Tracer {
       result.layer = norm_layers_.emplace(result.layer, next).first->second;
     }
     return result;
+  }
+
+  /// The same for equal matrices, such as the copies that an unrolled cell has for its steps.
+  std::string_view layer_of(const Origin& origin) {
+    const auto [known, is_new] = layers_.try_emplace(origin.constant->first);
+    if (is_new) {
+      const Tensor& matrix = origin.constant->second.tensor();
+      const std::string_view bytes(static_cast<const char*>(matrix.raw()), matrix.bytes());
+      known->second = matrices_.emplace(bytes, origin.constant->first).first->second;
+    }
+    return known->second;
   }
 
   static Stage stage_after(const Node& node, std::span<const Trace> inputs, Stage before,
@@ -248,25 +282,55 @@ class Tracer {
     return moves_elements(node) || adds(node) ? before : Stage::kOther;
   }
 
-  static void record(const Origin& origin, Role role, std::string purpose) {
-    origin.constant->second.uses.push_back(
-        {role, origin.node, origin.input, role == Role::kFixed ? "" : std::move(purpose)});
+  WeightUse judge(const Origin& origin, const Node& node, int input, InputRole role,
+                  Place place) const {
+    const Node* reader = origin.node < 0 ? nullptr : &main_->nodes[origin.node];
+    const ValueId made = reader == nullptr ? kNoValue : first_output(*reader);
+    const ConstantRead read = {
+        origin.constant->first,
+        origin.constant->second.value,
+        origin.uniform,
+        reader,
+        made == kNoValue ? std::string_view() : std::string_view(main_->values[made].name),
+        node,
+        input,
+        role};
+    WeightUse use;
+    use.claim = provenance_->claim(read);
+    use.is_first_state = role == InputRole::kFirstState;
+    static_cast<Verdict&>(use) = judge_read(read, use.claim.standing, place);
+    return use;
   }
 
-  std::map<std::string, FloatConstant> constants_;
+  void record_all(const Trace& trace, const Node& node, int input, InputRole role, Place place) {
+    for (const Origin& origin : trace.origins) {
+      record(origin, judge(origin, node, input, role, place), message(node.type, " ", input));
+    }
+  }
+
+  static void record(const Origin& origin, WeightUse use, std::string purpose) {
+    use.node = origin.node;
+    use.input = origin.input;
+    use.purpose = use.role == Role::kFixed ? "" : std::move(purpose);
+    origin.constant->second.uses.push_back(std::move(use));
+  }
+
+  const Graph* main_;
+  const Provenance* provenance_;
+  FloatConstants constants_;
+  /// By a matrix's name and by its bytes: the name of the first that is equal to it.
+  std::map<std::string_view, std::string_view> layers_, matrices_;
   std::map<std::string_view, std::string> norm_layers_;
 };
 
 }  // namespace
 
-std::map<std::string, FloatConstant> find_weight_uses(const Graph& graph) {
-  return Tracer().trace_model(graph);
+bool FloatConstant::is_used_as_weight() const {
+  return std::ranges::any_of(uses, [](const WeightUse& use) { return is_weight(use.role); });
 }
 
-bool is_uniform(const Tensor& tensor) {
-  const int64_t step = size_of(tensor.dtype());
-  const auto* bytes = static_cast<const char*>(tensor.raw());
-  return tensor.elements() <= 1 || std::memcmp(bytes, bytes + step, tensor.bytes() - step) == 0;
+FloatConstants find_weight_uses(const Graph& graph, const Provenance& provenance) {
+  return Tracer(graph, provenance).trace_model();
 }
 
 }  // namespace recurra
