@@ -35,6 +35,8 @@ def _settings():
         ({"loss": "ctc", "optimizer": optim.AdamW()}, "f4", labels),
         ({"loss": "mse", "optimizer": optim.RMSprop(groups=groups)}, "f8", numbers),
         ({"loss": "mse", "optimizer": optim.LAMB(), "accumulate": 2}, "f4", numbers),
+        ({"loss": "huber", "loss_options": {"delta": 0.1}}, "f4", numbers | mask),
+        ({"loss": "quantile", "loss_options": {"quantiles": 0.9}}, "f4", numbers),
     ]
 
 

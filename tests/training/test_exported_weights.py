@@ -188,6 +188,49 @@ def test_a_tie_that_cannot_be_is_refused(tied, message, exported):
         recurra.Trainer(exported(tied_embedding, "folded")[2], tied=tied)
 
 
+def test_the_gain_of_a_norm_that_is_spelled_out_needs_no_guess(exported, tmp_path):
+    def run(m, x):
+        h = m.a(x)
+        return h * torch.rsqrt(h.square().mean(-1, keepdim=True) + 1e-6) * m.g
+
+    def make():
+        return Parts(run, a=linear(), g=nn.Parameter(torch.ones(4)))
+
+    check_training(*exported(make, "folded"), tmp_path)
+
+
+def test_two_first_states_that_the_exporter_computes_once_are_told(tmp_path):
+    def run(m, x):
+        return m.lstm(x, tuple(s.expand(1, x.shape[1], 4).contiguous() for s in (m.h0, m.c0)))[0]
+
+    states = {name: nn.Parameter(torch.zeros(1, 1, 4)) for name in ("h0", "c0")}
+    net, x = Parts(run, lstm=nn.LSTM(4, 4), **states).eval(), torch.randn(5, 3, 4)
+    model = export(net, (x,), ["x"], tmp_path / "net.onnx", dynamic_shapes=({1: "rows"},))
+    with pytest.warns(UserWarning, match='merged them or folded them away: "c0"'):
+        recurra.Trainer(model)
+
+
+def test_a_matrix_outside_any_layer_may_be_a_buffer(exported, tmp_path):
+    def make():
+        return Parts(lambda m, x: m.a((x @ m.mixing).tanh()), a=linear(), mixing=torch.randn(4, 4))
+
+    with pytest.warns(UserWarning, match='may be fixed buffers: "mixing"'):
+        recurra.Trainer(exported(make, "folded")[2])
+    check_training(*exported(make, "folded"), tmp_path, frozen=["mixing"])
+    check_training(*exported(make, "dynamo"), tmp_path)
+
+
+def test_a_first_state_of_zeros_that_is_folded_into_a_bias_is_told(exported):
+    def run(m, x):
+        return m.a((x[0] + m.a(m.h0.expand(3, 4))).tanh())
+
+    def make():
+        return Parts(run, a=linear(), h0=nn.Parameter(torch.zeros(4)))
+
+    with pytest.warns(UserWarning, match='folded them away: "h0"'):
+        recurra.Trainer(exported(make, "dynamo")[2])
+
+
 def test_a_gain_of_the_inputs_is_left_with_a_warning(exported, tmp_path):
     def make():
         return Parts(lambda m, x: m.a(x * m.g), a=linear(), g=nn.Parameter(torch.rand(4)))

@@ -42,7 +42,7 @@ std::string Guesses::describe() const {
   const char* const unfolded = "Export with optimize=False, or train the module itself; ";
   add(computed, "Trained in place of the parameters that the exporter computed them from", unfolded,
       accept);
-  add(lost, "Not trained, since the exporter has folded them away", unfolded, accept);
+  add(lost, "Missing, since the exporter has merged them or folded them away", unfolded, accept);
   add(quantised, "Not trained, since they are quantised", "Train the float model; ", accept);
   add(unreached, "Not trained, since the loss judges the first output, which does not need them",
       "Name the tensor to judge in output, or give a loss for each output.");

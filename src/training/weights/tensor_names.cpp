@@ -55,6 +55,12 @@ bool is_named_as_weight(std::string_view name) {
                              [&](const char* word) { return leaf.starts_with(word); });
 }
 
+bool is_named_as_matrix(std::string_view name) {
+  const std::string_view leaf = leaf_of(name);
+  return leaf.find_first_of("wWuU") == 0 || has_part(leaf, "weight") || has_part(leaf, "kernel") ||
+         has_word(leaf, {"w"});
+}
+
 bool is_named_as_fixed(std::string_view name) {
   return !has_word(name, {"log", "token", "emb", "embed", "embedding"}) &&
          has_word(name, {"mean", "means", "std", "stds", "stddev", "var", "variance", "min", "max",

@@ -24,6 +24,9 @@ bool is_named_as_variable(std::string_view name);
 /// As a layer's own parameters are named.
 bool is_named_as_weight(std::string_view name);
 
+/// As the matrices of layers and cells are named: "in_proj_weight", "W_ih", "Uz".
+bool is_named_as_matrix(std::string_view name);
+
 /// As the buffers are named that scale or mask data: "y_mean", "causal_mask".
 bool is_named_as_fixed(std::string_view name);
 

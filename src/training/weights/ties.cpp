@@ -283,6 +283,8 @@ void apply_ties(const Ties& ties, Graph& graph, FloatConstants& constants) {
       nodes.push_back({"Expand", {original, dims}, {copy}});
     }
     for (WeightUse& use : constants[name].uses) {
+      // What else went into the copy has left no trace in it.
+      if (use.claim.folding == Folding::kComputed) use.claim.parameters.clear();
       use.claim.folding = Folding::kMoved;
       constants[tie.original].uses.push_back(use);
     }

@@ -78,6 +78,7 @@ void add_guesses(const WeightCandidates& candidates, const ReadConstants& read,
                  const Defaults& defaults, const Names& frozen, Guesses& guesses) {
   Names found;
   for (const auto& [name, constant] : candidates.constants) {
+    if (candidates.ties.contains(name)) continue;
     found.insert(name);
     const bool is_trained = defaults.weights.contains(name) && !frozen.contains(name);
     for (const WeightUse& use : constant.uses) {

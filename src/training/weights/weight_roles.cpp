@@ -11,7 +11,6 @@ namespace {
 
 constexpr Verdict kSurelyFixed = {Role::kFixed};
 constexpr Verdict kSurelyVector = {Role::kVector};
-constexpr Verdict kSurelyMatrix = {Role::kMatrix};
 constexpr Verdict kPerhapsFixed = {Role::kFixed, true};
 constexpr Verdict kPerhapsVector = {Role::kVector, true};
 
@@ -74,7 +73,7 @@ Verdict judge_read(const ConstantRead& read, Standing standing, Place place) {
                                      kParameter, kShift,  kGain,  kFirstState};
   if (standing == Standing::kNoParameter || !kLearnable.has(read.role)) return kSurelyFixed;
   const bool is_matrix = read.role == kFactor || read.role == kTable;
-  if (standing == Standing::kParameter) return is_matrix ? kSurelyMatrix : kSurelyVector;
+  if (standing == Standing::kParameter) return {is_matrix ? Role::kMatrix : Role::kVector};
 
   // A zero initial state is gathered when a packed batch is sorted.
   if (read.role == kFirstState ||
@@ -84,7 +83,8 @@ Verdict judge_read(const ConstantRead& read, Standing standing, Place place) {
   }
   if (is_matrix) {
     const bool is_basis = is_named_as_basis(read.name) || is_sinusoid(tensor);
-    return is_basis ? kPerhapsFixed : kSurelyMatrix;
+    if (is_basis) return kPerhapsFixed;
+    return {Role::kMatrix, is_state && !is_named_as_matrix(read.name)};
   }
   return read.role == kParameter ? kSurelyVector : judge_free(read, is_state, place);
 }

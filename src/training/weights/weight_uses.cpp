@@ -275,8 +275,10 @@ class Tracer {
     }
     // The pattern of a normalisation that is spelled out.
     const bool of_data_alone = std::ranges::all_of(inputs, &Trace::is_data);
-    if (node.type == "Reciprocal" || normalizes(node) || (of_data_alone && node.type == "Div") ||
-        (of_data_alone && scales(node) && before == Stage::kNormalised)) {
+    const bool divides = node.is("Reciprocal") || (node.is("Div") && inputs.back().is_data);
+    const bool applies = of_data_alone && scales(node) &&
+                         std::ranges::count(inputs, Stage::kNormalised, &Trace::stage) != 0;
+    if (divides || applies || normalizes(node)) {
       return Stage::kNormalised;
     }
     return moves_elements(node) || adds(node) ? before : Stage::kOther;
