@@ -18,6 +18,7 @@ from recurra._options import Limits, engine_options, whole_number
 from recurra._session import Session
 from recurra._training import settings
 from recurra._training.batches import Cutting, Piece
+from recurra._training.columns import is_ragged
 from recurra._training.data_sets import DataSets
 from recurra._training.group import Group, join, together
 from recurra._training.history import History, Position
@@ -111,40 +112,42 @@ class Trainer:
         loss_weights: Mapping[Any, float] | None = None,
         tied: Iterable[Iterable[str]] | None = None,
     ) -> None:
-        group = join(comm)
-        optimizer = optim.Adam() if optimizer is None else optimizer
-        options = _core.TrainerOptions(engine_options(threads, limits=limits))
-        function = loss if callable(loss) and _is_module(model) else None
-        if function is not None and (loss_options or output is not None):
-            raise Error(
-                "a loss that is a function takes no loss_options or output. Leave them out."
+        with together(group := join(comm)):
+            optimizer = optim.Adam() if optimizer is None else optimizer
+            options = _core.TrainerOptions(engine_options(threads, limits=limits))
+            function = loss if callable(loss) and _is_module(model) else None
+            if function is not None and (loss_options or output is not None):
+                raise Error(
+                    "a loss that is a function takes no loss_options or output. Leave them out."
+                )
+            settings.set_loss(
+                options, loss if function is None else "mean", loss_options, loss_weights
             )
-        settings.set_loss(options, loss if function is None else "mean", loss_options, loss_weights)
-        settings.set_state(options, state)
-        options.optimizer = settings.optimizer_options(optimizer)
-        options.clip_norm = settings.clip_threshold(clip_norm)
-        if trainable is not None:
-            options.trainable = settings.name_list("trainable", trainable)
-        options.frozen = settings.name_list("frozen", frozen)
-        options.tied = settings.tie_groups(tied)
-        options.output = "" if output is None else str(output)
-        options.recompute, options.outline = bool(recompute), bool(outline)
-        options.seed = whole_number("seed", seed, least=0, most=2**64 - 1)
-        options.accumulate = whole_number("accumulate", accumulate)
-        if group is not None:
-            options.group = group.to_engine()
-        engine: _core.Trainer | ModuleEngine
-        if _is_module(model):
-            from recurra._torch.module_engine import ModuleEngine
+            settings.set_state(options, state)
+            options.optimizer = settings.optimizer_options(optimizer)
+            options.clip_norm = settings.clip_threshold(clip_norm)
+            if trainable is not None:
+                options.trainable = settings.name_list("trainable", trainable)
+            options.frozen = settings.name_list("frozen", frozen)
+            options.tied = settings.tie_groups(tied)
+            options.output = "" if output is None else str(output)
+            options.recompute, options.outline = bool(recompute), bool(outline)
+            options.seed = whole_number("seed", seed, least=0, most=2**64 - 1)
+            options.accumulate = whole_number("accumulate", accumulate)
+            if group is not None:
+                options.group = group.to_engine()
+            engine: _core.Trainer | ModuleEngine
+            if _is_module(model):
+                from recurra._torch.module_engine import ModuleEngine
 
-            engine = ModuleEngine.start(model, function, options, group)
-        else:
-            engine = _core.Trainer(model_source(cast("ModelLike", model)), options)
-            if engine.guesses and (group is None or group.rank == 0):
-                warnings.warn(engine.guesses, UserWarning, stacklevel=2)
-        self._adopt(engine, group, Position())
-        self._threads, self._limits = threads, limits
-        self.optimizer, self._applied = optimizer, copy.deepcopy(optimizer)
+                engine = ModuleEngine.start(model, function, options, group)
+            else:
+                engine = _core.Trainer(model_source(cast("ModelLike", model)), options)
+                if engine.guesses and (group is None or group.rank == 0):
+                    warnings.warn(engine.guesses, UserWarning, stacklevel=2)
+            self._adopt(engine, group, Position())
+            self._threads, self._limits = threads, limits
+            self.optimizer, self._applied = optimizer, copy.deepcopy(optimizer)
 
     @classmethod
     def resume(
@@ -165,32 +168,36 @@ class Trainer:
         Raises:
             Error: The file is no checkpoint, is damaged, or is of a newer format.
         """
-        group = join(comm)
-        engine: _core.Trainer | ModuleEngine
-        engine, attachments = _core.Trainer.resume(
-            path,
-            engine_options(threads, limits=limits),
-            _core.ProcessGroup() if group is None else group.to_engine(),
-        )
-        if "module" in attachments:
-            if not _is_module(module):
-                raise Error(
-                    "the checkpoint is of a PyTorch module, whose code no file holds. Give the "
-                    "module too: Trainer.resume(path, module)."
-                )
-            from recurra._torch.module_engine import ModuleEngine
+        with together(group := join(comm)):
+            engine: _core.Trainer | ModuleEngine
+            engine, attachments = _core.Trainer.resume(
+                path,
+                engine_options(threads, limits=limits),
+                _core.ProcessGroup() if group is None else group.to_engine(),
+            )
+            if "module" in attachments:
+                if not _is_module(module):
+                    raise Error(
+                        "the checkpoint is of a PyTorch module, whose code no file holds. Give the "
+                        "module too: Trainer.resume(path, module)."
+                    )
+                from recurra._torch.module_engine import ModuleEngine
 
-            engine = ModuleEngine.resume(engine, attachments, module, loss, group)
-        elif module is not None or loss is not None:
-            raise Error("the checkpoint is of an ONNX model. Leave out the module and the loss.")
-        trainer = cls.__new__(cls)
-        trainer._adopt(engine, group, Position.from_arrays(attachments))
-        trainer._threads, trainer._limits = threads, limits
-        return trainer
+                engine = ModuleEngine.resume(engine, attachments, module, loss, group)
+            elif module is not None or loss is not None:
+                raise Error(
+                    "the checkpoint is of an ONNX model. Leave out the module and the loss."
+                )
+            trainer = cls.__new__(cls)
+            trainer._adopt(engine, group, Position.from_arrays(attachments))
+            trainer._threads, trainer._limits = threads, limits
+            return trainer
 
     def _adopt(
         self, engine: _core.Trainer | ModuleEngine, group: Group | None, position: Position
     ) -> None:
+        if group is not None:
+            group.any(False, "made")  # So that an error after the weights' exchange reaches all.
         options = engine.options()
         self._engine, self._group, self._position = engine, group, position
         self._loss = settings.loss_names(options)
@@ -213,6 +220,11 @@ class Trainer:
             self._applied = copy.deepcopy(given)
 
     def _piece(self, feeds: _Feeds, target: Any, mask: ArrayLike | None) -> Piece:
+        if type(feeds) is list and is_ragged(feeds) and self._reader.needs_cutting(feeds):
+            raise Error(
+                "the feeds are a list of sequences of different lengths, which only fit and "
+                "predict take. Use those, or pad the batch and give a mask."
+            )
         return self._reader.arrange(feeds), target_parts(self._loss, target, mask)
 
     def _run(

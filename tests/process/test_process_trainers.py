@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import pickle
+import re
 import signal
+import subprocess
 import threading
 import time
 
@@ -12,6 +14,7 @@ import pytest
 
 import recurra
 from support.models import parse_model
+from support.pages import ROOT
 from support.processes import feeds_of, in_fresh_process, lstm_model, succeeds_in_a_child
 from support.training import recurrent_model, sequences
 
@@ -62,6 +65,19 @@ def test_a_child_forked_during_the_first_use_of_the_engine_can_use_it():
 
     for seconds in np.linspace(0, 0.002, 100):
         assert succeeds_in_a_child(lambda seconds=seconds: fork_after(seconds))
+
+
+def test_the_engine_has_no_lock_that_a_fork_could_leave_shut():
+    # A worker's own mutex goes with its pool, which a child leaves behind.
+    owners = {
+        path.name
+        for path in [*(ROOT / "src").rglob("*.*"), *(ROOT / "python/bindings").glob("*.*")]
+        if re.search(r"std::(\w*mutex|call_once) ?[\w(]", re.sub("//.*", "", path.read_text()))
+    }
+    assert owners == {"locks.h", "parallel.cpp"}
+    symbols = subprocess.check_output(["nm", "--demangle", recurra._core.__file__], text=True)
+    statics = re.findall(r"guard variable for recurra::(.*\).*::\w+)$", symbols, re.MULTILINE)
+    assert statics and [name for name in statics if not name.startswith("once<")] == []
 
 
 @pytest.mark.parametrize("duplicate", [pickle.dumps, copy.deepcopy])

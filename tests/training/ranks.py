@@ -189,6 +189,7 @@ def shared_errors():
             raise Error("a bad callback")
 
     still, _ = trainers()
+    alone.checkpoint(f"c{RANK}")
     for call, text in (
         (lambda: together.step(feeds, wrong), "shape"),
         (lambda: together.evaluate(feeds, wrong), "shape"),
@@ -198,6 +199,9 @@ def shared_errors():
         (lambda: together.fit(feeds, target, checkpoint="/proc/c"), "cannot write"),
         (lambda: still.fit(feeds, target, on_epoch=fails_on_rank_one), "a bad callback"),
         (lambda: layer.step(feeds["x"], wrong), "shape"),
+        (lambda: recurra.Trainer("absent" if RANK else recurrent_model(), comm=COMM), "absent"),
+        (lambda: recurra.Trainer.resume("absent" if RANK else "c0", comm=COMM), "absent"),
+        (lambda: recurra.Trainer.resume(f"c{RANK}", loss=RANK or None, comm=COMM), "Leave out"),
     ):
         with pytest.raises(Error, match=text):
             call()

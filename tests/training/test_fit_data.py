@@ -118,6 +118,17 @@ def test_words_in_an_array_of_objects_train_a_module_whose_path_follows_the_leng
         assert_close(ours.detach(), (start - start.grad).detach(), 1e-12)
 
 
+def test_two_sequences_with_their_targets_are_not_two_arguments():
+    net = nn.GRU(3, 2, batch_first=True).double()
+    net.forward = lambda x, h=None: nn.GRU.forward(net, x, h)
+    xs = [torch.randn(n, 3).double() for n in (2, 4)]
+    wanted = torch.cat([net(x)[0] for x in xs]).square().mean().item()
+    trainer = recurra.Trainer(net)
+    assert_close(fit(trainer, xs, [0 * x[:, :2] for x in xs])["loss"], [wanted], 1e-12)
+    with pytest.raises(recurra.Error, match="only fit and predict"):
+        trainer.step(xs * 2, xs * 2)
+
+
 def test_a_list_in_a_dict_that_is_taken_as_one_array_says_so():
     feeds, target = sequences()
     with pytest.warns(UserWarning, match="samples along axis 1"):
@@ -138,6 +149,7 @@ class Store:
 FORMS = {
     "bare_array": lambda x, y: ((x, y), {"batch_size": 8}),
     "list_of_samples": lambda x, y: ((list(x), list(y)), {"batch_size": 8}),
+    "tuple_of_samples": lambda x, y: ((tuple(x), tuple(y)), {"batch_size": 8}),
     "stored": lambda x, y: ((Store(x.numpy()), Store(y.numpy())), {"batch_size": 8}),
     "data_loader": lambda x, y: ((DataLoader(TensorDataset(x, y), 8),), {}),
     "tuples": lambda x, y: ((DataLoader([((a,), b) for a, b in zip(x, y, strict=True)], 8),), {}),

@@ -161,6 +161,16 @@ def test_a_run_that_sigterm_ends_goes_on_with_its_schedule_and_metrics(schedule,
     assert_same_weights(broken, unbroken)
 
 
+def test_ctrl_c_ends_the_capture_of_a_module():
+    class Slow(nn.Linear):
+        def forward(self, x):
+            signal.raise_signal(signal.SIGINT)
+            pytest.fail("The capture went on.")
+
+    trainer = recurra.Trainer(Slow(3, 2))
+    assert (fit(trainer, FEEDS["x"], TARGET).stopped, trainer.steps) == ("interrupted", 0)
+
+
 def test_on_epoch_stops_the_run_by_asking_and_not_by_what_it_returns():
     def on_epoch(history):
         if len(history["loss"]) == 3:

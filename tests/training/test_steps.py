@@ -165,7 +165,7 @@ def test_a_signal_handler_can_checkpoint_and_end_a_step(tmp_path):
 @pytest.mark.parametrize(
     ("options", "text"),
     [
-        ({"loss": "huber"}, "one of: mse, l1"),
+        ({"loss": "hinge"}, "one of: mse, l1"),
         ({"loss": torch.nn.MSELoss()}, "Give its name"),
         ({"optimizer": "adam"}, "recurra.optim"),
         ({"optimizer": recurra.optim.Adam}, "recurra.optim"),
@@ -177,7 +177,7 @@ def test_a_signal_handler_can_checkpoint_and_end_a_step(tmp_path):
         ({"trainable": [1]}, "list of tensor names"),
         ({"state": {"y": "h"}}, '"h"'),
         ({"loss_options": {"blank": 1}}, "does not take the option blank"),
-        ({"loss_options": {"delta": 1}}, "no loss option"),
+        ({"loss_options": {"margin": 1}}, "no loss option"),
         ({"loss_options": {"reduction": "none"}}, "'mean' or 'sum'"),
     ],
 )

@@ -116,14 +116,14 @@ class ModuleEngine:
         self._runner = _core.CapturedTrainer(core)
         self._programs = Programs([module, loss], self._follow)
         self._lock = _core.TurnLock()
-        self._is_busy = False
+        self._is_busy = self._is_capturing = False
         self._group = group
         self._example: tuple[tuple[Any, ...], dict[str, Any]] | None = None
         self._arena_bytes = 0
         self._follow()
         self.options, self.set_optimizer = core.options, core.set_optimizer
         self.steps, self.skipped_steps = core.steps, core.skipped_steps
-        self.pending_steps, self.is_running = core.pending_steps, core.is_running
+        self.pending_steps = core.pending_steps
         self.reset_state = core.reset_state
         self.reader = ModuleReader(module, loss, first_judge(core.options()))
 
@@ -189,6 +189,18 @@ class ModuleEngine:
                 yield
             finally:
                 self._is_busy = False
+
+    @contextlib.contextmanager
+    def _capturing(self) -> Iterator[None]:
+        self._is_capturing = True
+        try:
+            yield
+        finally:
+            self._is_capturing = False
+
+    def is_running(self) -> bool:
+        """Whether ending the call now changes nothing."""
+        return self._is_capturing or self._core.is_running()
 
     @contextlib.contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -278,7 +290,11 @@ class ModuleEngine:
             tracked = {id(self._parameters[name]) for name in trained}
             if wanted is not None:
                 self._refuse_hooks()
-            with torch.inference_mode(False), torch.set_grad_enabled(wanted is not None):
+            with (
+                self._capturing(),
+                torch.inference_mode(False),
+                torch.set_grad_enabled(wanted is not None),
+            ):
                 made = capture(
                     call,
                     leaves,

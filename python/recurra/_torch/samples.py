@@ -64,8 +64,8 @@ class ModuleReader:
         return feeds
 
     def needs_cutting(self, feeds: Any) -> bool:
-        """A list is the arguments, if `forward` takes so many."""
-        if isinstance(feeds, list):
+        """A tuple or list is the arguments, if `forward` takes so many."""
+        if type(feeds) in (tuple, list):
             return len(feeds) not in self.inputs and len(feeds) > 0
         return is_list(feeds) or is_stored(feeds)
 
@@ -82,7 +82,15 @@ class ModuleReader:
                 "the module has a layer without batch_first, so the samples may not lie along the "
                 "first axis. Say where they do with batch_axis, or give a DataLoader."
             )
-        is_bare_list = is_list(feeds) and (cutting.lists_are_samples or self.needs_cutting(feeds))
+        if type(feeds) is tuple and self.needs_cutting(feeds):  # As zip(*pairs) gives them.
+            feeds = list(feeds)
+            if parts is not None and type(parts[0]) is tuple:
+                parts = (list(parts[0]), *parts[1:])
+        # Two samples are no two arguments.
+        pairs_up = parts is not None and is_list(parts[0]) and is_list(feeds)
+        is_bare_list = is_list(feeds) and (
+            cutting.lists_are_samples or pairs_up or self.needs_cutting(feeds)
+        )
         args, kwargs = ((feeds,), {}) if is_bare_list else split_feeds(feeds)
         lists = [value for value in (*args, *kwargs.values()) if is_list(value)]
         as_samples = is_bare_list or cutting.lists_are_samples or any(map(_are_sequences, lists))

@@ -66,7 +66,7 @@ def read_column(what: str, value: Any, lists_are_samples: bool) -> Any:
     """An array, which may be stored; or a list of arrays, one for each sample."""
     if is_stored(value):
         return value
-    if not (lists_are_samples and is_list(value)):
+    if not (lists_are_samples and (is_list(value) or isinstance(value, tuple))):
         return as_array(what, value)
     items = [as_array(f"sample {n} of {what}", item) for n, item in enumerate(value)]
     for n, item in enumerate(items):

@@ -24,6 +24,15 @@ def _is_whole(validation: object) -> bool:
     )
 
 
+def _refuse_indexed(feeds: Any) -> None:
+    known = ("shape", "keys", "__iter__", "__array__")
+    if hasattr(feeds, "__getitem__") and not any(hasattr(feeds, name) for name in known):
+        raise Error(
+            f"the data is a {type(feeds).__name__}, which may hold samples or batches. Put a "
+            "Dataset of samples in a DataLoader, or give a function that yields the batches."
+        )
+
+
 @dataclasses.dataclass
 class DataSets:
     reader: Reader
@@ -36,7 +45,20 @@ class DataSets:
         self, feeds: Any, targets: Any, mask: Any, validation: Any
     ) -> tuple[DataSet, DataSet | None]:
         training: DataSet
-        if is_loader(feeds) and not (isinstance(feeds, list) and targets is not None):
+        _refuse_indexed(feeds)
+        if (
+            isinstance(feeds, tuple)
+            and targets is None
+            and self.loss != "mean"
+            and self.reader.takes_target
+        ):
+            raise Error(
+                "the feeds are a tuple, and there are no targets. Give fit(feeds, targets), or "
+                "batches in a list."
+            )
+        # A list of lists with targets holds samples. A number there was meant for the epochs.
+        holds_samples = isinstance(feeds, list) and not isinstance(targets, Real | None)
+        if is_loader(feeds) and not holds_samples:
             self._refuse_cutting(targets, mask)
             training = self._loader(feeds)
         else:

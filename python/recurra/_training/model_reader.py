@@ -66,7 +66,7 @@ class ModelReader:
         return shape is not None and getattr(feeds[0], "ndim", None) == len(shape)
 
     def _is_bare_list(self, feeds: Any) -> bool:
-        return is_list(feeds) and not self._is_in_order(feeds)
+        return (is_list(feeds) or isinstance(feeds, tuple)) and not self._is_in_order(feeds)
 
     def needs_cutting(self, feeds: Any) -> bool:
         def contradicts(name: str, value: object) -> bool:

@@ -24,7 +24,8 @@ def as_array(name: str, value: object) -> NDArray[Any]:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise Error(f"{name} is not an array ({error}). Pad its rows to one length.") from None
+        mend = "Pad its rows to one length" if isinstance(error, ValueError) else "Give numbers"
+        raise Error(f"{name} is not an array ({error}). {mend}.") from None
     if array.dtype.kind not in "biuf":
         raise Error(f"{name} has elements of type {array.dtype}. Give numbers.")
     return array
