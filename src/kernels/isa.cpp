@@ -6,11 +6,8 @@
 
 #include "base/error.h"
 #include "base/locks.h"
+#include "base/os/cores.h"
 #include "kernels/narrow_gemm.h"
-
-#if defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -83,11 +80,8 @@ bool has_dot_product([[maybe_unused]] Precision precision) {
   if (isa != Isa::kAvx512) return false;
   return precision == Precision::kInt8 ? __builtin_cpu_supports("avx512vnni") != 0
                                        : __builtin_cpu_supports("avx512bf16") != 0;
-#elif defined(__aarch64__) && defined(__linux__)
-  return isa == Isa::kNeon && precision == Precision::kInt8 &&
-         (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #else
-  return false;
+  return isa == Isa::kNeon && precision == Precision::kInt8 && cores_have_sdot();
 #endif
 }
 

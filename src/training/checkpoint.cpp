@@ -14,6 +14,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/os/numbers.h"
 #include "training/objective.h"
 #include "training/trainer_impl.h"
 
@@ -162,7 +163,7 @@ struct FieldReader {
     std::string text;
     (*this)(name, text);
     std::conditional_t<sizeof(T) == 1, std::uint8_t, T> stored = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), stored);
+    const auto [end, error] = os::from_chars(text.data(), text.data() + text.size(), stored);
     if (error != std::errc{} || end != text.data() + text.size()) fail_damaged(name);
     number = static_cast<T>(stored);
   }

@@ -101,7 +101,7 @@ Operand arrange(const Term& term, const std::string& labels) {
   Operand view = term.operand;
   view.shape = view.strides = {};
   for (const char label : labels) {
-    const auto axis = static_cast<int64_t>(term.labels.find(label));
+    const auto axis = static_cast<std::ptrdiff_t>(term.labels.find(label));
     view.shape.push_back(axis < 0 ? 1 : term.operand.shape[axis]);
     view.strides.push_back(axis < 0 ? 1 : term.operand.strides[axis]);
   }

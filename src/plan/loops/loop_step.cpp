@@ -134,7 +134,7 @@ class LoopStep {
       if (window.clock == Clock::kEvenOdd || window.clock == Clock::kOddEven) {
         worker.motions[moving++] = {region, ~std::uintptr_t{0}, 2 * start + tick};
       } else if (window.clock == Clock::kTrip || window.clock == Clock::kTripInChunk) {
-        worker.motions[moving++] = {region, 1, step * tick};
+        worker.motions[moving++] = {region, 1, static_cast<std::uintptr_t>(step) * tick};
       }
       ++region;
     }
