@@ -10,7 +10,7 @@ function(recurra_add_kernels isa enumerator vector_bytes registers)
     RECURRA_ISA=${isa} RECURRA_ISA_ENUM=${enumerator}
     RECURRA_VECTOR_BYTES=${vector_bytes} RECURRA_VECTOR_REGISTERS=${registers})
   target_compile_options(recurra_${isa} PRIVATE
-    ${RECURRA_FLAGS} -ffp-contract=fast -fno-trapping-math ${ARGN})
+    ${RECURRA_FLAGS} ${RECURRA_KERNEL_FLAGS} -ffp-contract=fast -fno-trapping-math ${ARGN})
   recurra_compile_in_units(recurra_${isa} 7)
   target_sources(recurra PRIVATE $<TARGET_OBJECTS:recurra_${isa}>)
 endfunction()

@@ -26,7 +26,8 @@ function(recurra_compile_in_units target files_per_unit)
       math(EXPR unit "${position} * ${units} / ${count}")
       math(EXPR position "${position} + 1")
       set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${name}_${unit})
-      if(name MATCHES ${RECURRA_LOADING} AND CMAKE_BUILD_TYPE STREQUAL "Release")
+      if(name MATCHES ${RECURRA_LOADING} AND CMAKE_BUILD_TYPE STREQUAL "Release"
+         AND RECURRA_TRAINING)
         set_source_files_properties(
           ${PROJECT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${name}_${unit}_cxx.cxx
           PROPERTIES COMPILE_OPTIONS -O1)

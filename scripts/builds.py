@@ -5,8 +5,10 @@ import os
 import platform
 import shutil
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 
+from scripts import toolchains
 from scripts.environment import PYTHON, ROOT, need_python_packages, need_system_package, run
 
 HOST = platform.machine()
@@ -33,6 +35,12 @@ _OPTIONS = {
     ),
     "asan": ("-DRECURRA_SANITIZE=address",),
     "tsan": ("-DRECURRA_SANITIZE=thread",),
+    "inference": ("-DRECURRA_TRAINING=OFF",),
+    "wasm": (),
+}
+# Each installs a build's compiler, and gives the folders to add to the PATH.
+_TOOLS: dict[str, Callable[[], list[Path]]] = {
+    "wasm": toolchains.emscripten,
 }
 
 
@@ -56,6 +64,17 @@ def compiler_cache() -> dict[str, str]:
     }
 
 
+def toolchain_option(kind: str) -> tuple[str, ...]:
+    file = ROOT / "cmake" / "toolchains" / f"{kind}.cmake"
+    return (f"-DCMAKE_TOOLCHAIN_FILE={file}",) if file.exists() else ()
+
+
+def _run_with_tools(kind: str, *command: str | Path) -> None:
+    # Zig has a cache of its own.
+    cache = {} if kind == "macos" else compiler_cache()
+    run(*command, env=cache, tools=_TOOLS.get(kind, list)())
+
+
 def configure(kind: str) -> Path:
     """Gives the build's folder. CMake runs every time, so that it finds what was just installed."""
     need_python_packages("build")
@@ -67,8 +86,9 @@ def configure(kind: str) -> Path:
             f"g++-{OTHER_ARCHITECTURE.replace('_', '-')}-linux-gnu", _CROSS_COMPILER
         )
     folder = ROOT / "build" / kind
-    options = ("-G", "Ninja", "--log-level=WARNING", *_OPTIONS[kind])
-    run("cmake", "-S", ROOT, "-B", folder, *options, env=compiler_cache())
+    options = ("-G", "Ninja", "--log-level=WARNING", *_OPTIONS[kind], *toolchain_option(kind))
+    cmake = ("emcmake", "cmake") if kind == "wasm" else ("cmake",)
+    _run_with_tools(kind, *cmake, "-S", ROOT, "-B", folder, *options)
     return folder
 
 
@@ -79,8 +99,18 @@ def build(kind: str, target: str) -> Path:
         need_googletest()
     folder = configure(kind)
     print(f"Building {target} in {folder.relative_to(ROOT)}")
-    run("ninja", "-C", folder, f"-j{cores()}", target, env=compiler_cache())
+    _run_with_tools(kind, "ninja", "-C", folder, f"-j{cores()}", target)
     return folder
+
+
+@functools.cache
+def install(kind: str) -> Path:
+    """Installs the libraries afresh, and gives their prefix."""
+    folder = build(kind, "recurra_c")
+    prefix = folder / "installed"
+    shutil.rmtree(prefix, ignore_errors=True)
+    run("cmake", "--install", folder, "--prefix", prefix)
+    return prefix
 
 
 def need_googletest() -> None:

@@ -1,4 +1,5 @@
-"""Checks that includes point down the layers, and that the bindings stay clients of the engine.
+"""Checks that includes point down the layers, that only src/base/os knows the system, and that the
+bindings and the C API stay clients of the engine.
 
 Takes the root of the tree.
 """
@@ -22,6 +23,7 @@ LAYERS = (
     "stream",
     "training",
     "api",
+    "c_api",
     "bindings",
 )
 # A public header belongs to the layer that implements it. The vocabulary serves every layer.
@@ -43,6 +45,11 @@ INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 # The bindings build and run no graph of their own, and reach into no class of the API.
 GRAPH_LAYERS = ("ir", "onnx", "passes", "plan")
 REACHES_IN = re.compile(r"\bimpl\s*\(|::\s*(impl|Impl)\b")
+# All that differs between systems is in one folder. The CPUs' own headers are no system's.
+SYSTEM_FOLDER = Path("src/base/os")
+OF_A_SYSTEM = re.compile(
+    r"\s*#\s*(include\s*<(?!immintrin|arm_neon|cpuid)\S+\.h>|(el)?if.*(_WIN32|__APPLE__|__linux__))"
+)
 
 
 def layer_of(path: Path) -> str:
@@ -90,7 +97,11 @@ def faults_in(root: Path, file: Path) -> Iterator[str]:
     if layer_of(source) not in LAYERS:
         yield f"{source}: is in none of the layers"
         return
-    if layer_of(source) == "bindings":
+    if source.parts[0] == "src" and not source.is_relative_to(SYSTEM_FOLDER):
+        for number, line in enumerate(file.read_text().splitlines(), 1):
+            if OF_A_SYSTEM.match(line):
+                yield f"{source}:{number}: depends on the system. Move that to {SYSTEM_FOLDER}"
+    if layer_of(source) in ("bindings", "c_api"):
         yield from faults_in_binding(root, source)
     for number, target in includes_of(root, source):
         if source.parts[0] == "include" and target.parts[0] != "include":

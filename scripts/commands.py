@@ -10,24 +10,29 @@ from scripts.environment import (
     PYTHON,
     ROOT,
     VENV,
+    NotApplicableError,
     StepError,
     need_python_packages,
     need_system_package,
     run,
 )
-from scripts.stages import STAGES, NotApplicableError, cpp_files
+from scripts.port_stages import assemble_site
+from scripts.stages import BY_NAME, STAGES, cpp_files
 
 _USAGE = """\
 ./dev demo [OPTION...]   build, then train a character LSTM and sample from it
 ./dev build              build the extension module into python/recurra
-./dev test [STAGE...]    run these stages, or all of them
+./dev test [STAGE...]    run these stages, or all those without a *
 ./dev bench [PART...]    measure against ONNX Runtime, PyTorch, OpenVINO and JAX; see --help
+./dev web [PORT]         build the WebAssembly package, and serve its example page
 ./dev format             format the C++ and Python code
 
 Python packages go into .venv, or the environment that RECURRA_VENV names.
 
 Stages:
-""" + "\n".join(f"  {name:12}{stage.__doc__}" for name, stage in STAGES.items())
+""" + "\n".join(
+    f"{'*' * (name in BY_NAME):2}{name:12}{stage.__doc__}" for name, stage in STAGES.items()
+)
 
 
 def _demo(options: list[str]) -> None:
@@ -43,9 +48,13 @@ def _bench(options: list[str]) -> None:
     run(PYTHON, "-m", "bench", *options, env=variables, cwd=Path.cwd())
 
 
+def _web(port: list[str]) -> None:
+    run(PYTHON, "-m", "http.server", "--bind", "127.0.0.1", "--directory", assemble_site(), *port)
+
+
 def _format() -> None:
     need_python_packages("lint")
-    run("clang-format", "-i", *cpp_files(".h", ".cpp"))
+    run("clang-format", "-i", *cpp_files(".h", ".c", ".cpp"))
     run("ruff", "check", "--quiet", "--select", "I", "--fix")
     run("ruff", "format", "--quiet")
 
@@ -59,7 +68,7 @@ def _test(names: list[str]) -> None:
 
     counts = {"passed": 0, "failed": 0, "skipped": 0}
     summary = []
-    for name in names or STAGES:
+    for name in names or [name for name in STAGES if name not in BY_NAME]:
         print(f"\n=== {name}: {STAGES[name].__doc__}", flush=True)
         start, verdict, reason = time.monotonic(), "passed", ""
         try:
@@ -89,13 +98,15 @@ def main() -> None:
                 _test(names)
             case ["bench", *options]:
                 _bench(options)
+            case ["web", *port]:
+                _web(port)
             case ["format"]:
                 _format()
             case ["-h" | "--help" | "help"]:
                 print(_USAGE)
             case _:
                 sys.exit(_USAGE)
-    except StepError as error:
+    except (StepError, NotApplicableError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -20,12 +20,23 @@ class StepError(Exception):
     """A step that failed, with what the user should know."""
 
 
-def run(*command: str | Path, env: Mapping[str, str] | None = None, cwd: Path = ROOT) -> None:
+class NotApplicableError(Exception):
+    """The stage has nothing to test on this machine, or nothing to test it with."""
+
+
+def run(
+    *command: str | Path,
+    env: Mapping[str, str] | None = None,
+    cwd: Path = ROOT,
+    tools: Sequence[Path] = (),
+) -> None:
     """Runs a command with the environment's tools and the checkout's packages in reach."""
     words = [str(word) for word in command]
     variables = {
         **os.environ,
-        "PATH": f"{VENV / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+        "PATH": os.pathsep.join(
+            [*map(str, (VENV / "bin", *tools)), os.environ.get("PATH", os.defpath)]
+        ),
         "PYTHONPATH": str(ROOT / "python"),
         "ORT_DISABLE_TELEMETRY": "1",
         **(env or {}),

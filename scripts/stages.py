@@ -12,6 +12,7 @@ from scripts.builds import HOST, build_extension, build_program
 from scripts.environment import (
     PYTHON,
     ROOT,
+    NotApplicableError,
     StepError,
     need_system_package,
     run,
@@ -19,6 +20,8 @@ from scripts.environment import (
 )
 
 STAGES: dict[str, Callable[[], None]] = {}
+# Those that run only when they are named: each compiles the engine once more.
+BY_NAME: set[str] = set()
 
 # The folders whose tests reach code that differs between instruction sets.
 _KERNEL_TESTS = (
@@ -53,13 +56,14 @@ _DOT_PRODUCTS = {
 }
 
 
-class NotApplicableError(Exception):
-    """The stage has nothing to test on this machine."""
-
-
 def stage(function: Callable[[], None]) -> Callable[[], None]:
     STAGES[function.__name__] = function
     return function
+
+
+def stage_by_name(function: Callable[[], None]) -> Callable[[], None]:
+    BY_NAME.add(function.__name__)
+    return stage(function)
 
 
 def cpp_files(*suffixes: str) -> list[Path]:
@@ -86,24 +90,24 @@ def _instruction_sets() -> list[str]:
     return [name for name, features in needs.items() if features <= flags]
 
 
-def _pytest(*arguments: str | Path, cwd: Path = ROOT, **env: str) -> None:
+def run_pytest(*arguments: str | Path, cwd: Path = ROOT, **env: str) -> None:
     build_extension()
     run(PYTHON, "-m", "pytest", "-q", *arguments, env=env, cwd=cwd)
 
 
 @functools.cache
-def _replay_cases() -> Path:
+def replay_cases() -> Path:
     folder = ROOT / "build" / "replay"
     shutil.rmtree(folder, ignore_errors=True)
     run(PYTHON, "tests/replay/write_cases.py", folder, env={"PYTHONPATH": str(ROOT / "tests")})
     return folder
 
 
-def _cpp_tests(kind: str) -> list[list[str | Path]]:
+def cpp_tests(kind: str) -> list[list[str | Path]]:
     """The commands that test a build without Python."""
     return [
         [build_program(kind, "recurra_tests"), "--gtest_brief=1"],
-        [build_program(kind, "recurra_replay"), _replay_cases()],
+        [build_program(kind, "recurra_replay"), replay_cases()],
     ]
 
 
@@ -134,7 +138,7 @@ def _run_sanitized(*command: str | Path) -> None:
 @stage
 def style() -> None:
     """clang-format and ruff"""
-    run("clang-format", "--dry-run", "--Werror", *cpp_files(".h", ".cpp"))
+    run("clang-format", "--dry-run", "--Werror", *cpp_files(".h", ".c", ".cpp"))
     run("ruff", "format", "--check", "--quiet")
     run("ruff", "check", "--quiet")
 
@@ -148,7 +152,7 @@ def layers() -> None:
 @stage
 def pytest() -> None:
     """the Python tests"""
-    _pytest("--ignore=tests/docs", "--ignore=tests/shared", "--durations=5")
+    run_pytest("--ignore=tests/docs", "--ignore=tests/shared", "--durations=5")
 
 
 @stage
@@ -161,20 +165,20 @@ def types() -> None:
 @stage
 def docs() -> None:
     """the code in the README and the manual"""
-    _pytest("tests/docs")
+    run_pytest("tests/docs")
 
 
 @stage
 def shared() -> None:
     """the published models and data in ../shared"""
-    _pytest("tests/shared", RECURRA_SHARED=str(_shared()))
+    run_pytest("tests/shared", RECURRA_SHARED=str(_shared()))
 
 
 @stage
 def acceptance() -> None:
     """Graphcore's test programs in ../shared/acceptance, none skipped"""
     report = ROOT / "build" / "acceptance.xml"
-    _pytest(f"--junitxml={report}", cwd=_shared() / "acceptance", PYTHONDONTWRITEBYTECODE="1")
+    run_pytest(f"--junitxml={report}", cwd=_shared() / "acceptance", PYTHONDONTWRITEBYTECODE="1")
     cases = list(ElementTree.parse(report).iter("testcase"))
     passed = sum(case.find("skipped") is None for case in cases)
     if passed < max(len(cases), _ACCEPTANCE_TESTS):
@@ -195,14 +199,14 @@ def released() -> None:
 @stage
 def checks() -> None:
     """the outside checks in ../shared/checks of the features that are complete"""
-    _pytest(*_OUTSIDE_CHECKS, cwd=_shared() / "checks", PYTHONDONTWRITEBYTECODE="1")
+    run_pytest(*_OUTSIDE_CHECKS, cwd=_shared() / "checks", PYTHONDONTWRITEBYTECODE="1")
 
 
 @stage
 def cpp() -> None:
     """the C++ tests"""
     dots = ",".join(_DOT_PRODUCTS[flag] for flag in _cpu_flags() & _DOT_PRODUCTS.keys())
-    for command in _cpp_tests("release"):
+    for command in cpp_tests("release"):
         run(*command, env={"RECURRA_TEST_DOTS": dots})
 
 
@@ -211,9 +215,9 @@ def isa() -> None:
     """the kernels' tests under each lesser instruction set of this CPU"""
     for name in _instruction_sets()[1:]:
         print(f"RECURRA_ISA={name}")
-        for command in _cpp_tests("release"):
+        for command in cpp_tests("release"):
             run(*command, env={"RECURRA_ISA": name})
-        _pytest(*_KERNEL_TESTS, RECURRA_ISA=name)
+        run_pytest(*_KERNEL_TESTS, RECURRA_ISA=name)
 
 
 @stage
@@ -227,12 +231,12 @@ def avx512() -> None:
     """the AVX-512 kernels' tiles, tails and dot products, compiled for AVX2"""
     if "avx2" not in _instruction_sets() or "avx512_bf16" in _cpu_flags():
         raise NotApplicableError("it is for CPUs that have AVX2, and lack some of AVX-512")
-    for command in _cpp_tests("emulated"):
+    for command in cpp_tests("emulated"):
         run(*command, env={"RECURRA_TEST_DOTS": "bf16,int8"})
     builds.build("emulated", "_core")
     built = shutil.ignore_patterns("_core.*", "__pycache__")
     shutil.copytree(ROOT / "python", builds.EMULATED_PACKAGES, ignore=built, dirs_exist_ok=True)
-    _pytest(*_KERNEL_TESTS, PYTHONPATH=str(builds.EMULATED_PACKAGES))
+    run_pytest(*_KERNEL_TESTS, PYTHONPATH=str(builds.EMULATED_PACKAGES))
 
 
 @stage
@@ -251,7 +255,7 @@ def qemu() -> None:
         if architecture != HOST:
             emulator += ["-L", f"/usr/{architecture}-linux-gnu"]
         kind = "release" if architecture == HOST else "cross"
-        commands += [[*emulator, *command] for command in _cpp_tests(kind)]
+        commands += [[*emulator, *command] for command in cpp_tests(kind)]
     with ThreadPoolExecutor(builds.cores()) as pool:
         list(pool.map(lambda command: run(*command), commands))
 
@@ -259,14 +263,14 @@ def qemu() -> None:
 @stage
 def tsan() -> None:
     """the C++ tests under ThreadSanitizer"""
-    for command in _cpp_tests("tsan"):
+    for command in cpp_tests("tsan"):
         _run_sanitized(*command)
 
 
 @stage
 def fuzz() -> None:
     """a short, seeded run of the fuzzer, and the replayed models, under ASan and UBSan"""
-    _run_sanitized(build_program("asan", "recurra_replay"), _replay_cases())
+    _run_sanitized(build_program("asan", "recurra_replay"), replay_cases())
     build_extension()
     worker = build_program("asan", "recurra_fuzz")
     _run_sanitized(PYTHON, "tests/fuzz/fuzz.py", worker, "--cases", "5000")
@@ -282,18 +286,18 @@ def tidy() -> None:
 
 @stage
 def library() -> None:
-    """the CMake package, installed, then found and linked by other projects"""
-    prefix, example = ROOT / "build" / "installed", ROOT / "build" / "cpp_stream"
-    shutil.rmtree(prefix, ignore_errors=True)
-    run("cmake", "--install", builds.build("release", "recurra"), "--prefix", prefix)
+    """the libraries of C++ and C, installed, then found and linked by other projects"""
+    need_system_package("pkgconf", "pkg-config")
+    need_system_package("rustc", "rustc")
+    prefix, example = builds.install("release"), ROOT / "build" / "cpp_stream"
     found_there = f"-DCMAKE_PREFIX_PATH={prefix}"
     run("cmake", "-S", "examples/cpp_stream", "-B", example, "-G", "Ninja", found_there)
     run("cmake", "--build", example)
     variables = {"RECURRA_PREFIX": str(prefix), "RECURRA_STREAM_WAV": str(example / "stream_wav")}
-    _pytest("tests/packaging", f"--ignore={_WHEEL_TESTS}", cwd=ROOT, **variables)
+    run_pytest("tests/packaging", f"--ignore={_WHEEL_TESTS}", cwd=ROOT, **variables)
 
 
 @stage
 def wheel() -> None:
     """the wheel, the sdist and a git URL, each installed in a clean environment and run"""
-    _pytest(_WHEEL_TESTS, "--durations=5", cwd=ROOT, **builds.compiler_cache())
+    run_pytest(_WHEEL_TESTS, "--durations=5", cwd=ROOT, **builds.compiler_cache())

@@ -12,8 +12,8 @@ signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("support")
 
-# The packaging tests build the project several times, so they run only when named.
-collect_ignore = ["packaging"]
+# These tests need other builds of the project, so they run only when named.
+collect_ignore = ["packaging", "ports"]
 if not os.environ.get("RECURRA_SHARED"):
     collect_ignore.append("shared")
 

@@ -3,6 +3,9 @@
 # Every .cpp file of `folder` in one program, which may include the engine's own headers.
 function(recurra_add_test_program name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    list(FILTER sources EXCLUDE REGEX "_linux_test\\.cpp$")
+  endif()
   if(sources)
     add_executable(${name} ${sources})
     target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -31,4 +34,18 @@ else()
   if(GTest_FOUND)
     recurra_add_test_program(recurra_tests ${CMAKE_CURRENT_SOURCE_DIR} GTest::gtest_main)
   endif()
+endif()
+
+if(TARGET recurra_tests)
+  # What unload_test.cpp loads: the C library, and a plug-in that links the engine itself.
+  add_library(recurra_test_plugin MODULE plugin/plugin.cpp)
+  target_link_libraries(recurra_test_plugin PRIVATE recurra $<$<BOOL:${MINGW}>:-static>)
+  target_compile_options(recurra_test_plugin PRIVATE ${RECURRA_FLAGS} -O1)
+  add_dependencies(recurra_tests recurra_test_plugin)
+  target_link_libraries(recurra_tests PRIVATE recurra::c ${CMAKE_DL_LIBS})
+  if(MINGW)
+    target_link_options(recurra_tests PRIVATE LINKER:--wrap=malloc,--wrap=pthread_mutex_lock)
+  endif()
+  set_source_files_properties(unload_test.cpp PROPERTIES COMPILE_DEFINITIONS
+    "C_LIBRARY=\"$<TARGET_FILE:recurra_c>\";PLUGIN=\"$<TARGET_FILE:recurra_test_plugin>\"")
 endif()

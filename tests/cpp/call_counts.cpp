@@ -1,10 +1,38 @@
 #include "call_counts.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 
 #include <atomic>
 #include <cstddef>
+
+#ifdef _WIN32
+
+// The linker sends the program's calls here. MinGW's thread_local itself allocates, so these count
+// for all threads.
+namespace {
+std::atomic<std::int64_t> allocations = 0, locks = 0;
+}  // namespace
+
+extern "C" {
+void* __real_malloc(std::size_t);
+int __real_pthread_mutex_lock(pthread_mutex_t*);
+
+void* __wrap_malloc(std::size_t bytes) {
+  ++allocations;
+  return __real_malloc(bytes);
+}
+
+int __wrap_pthread_mutex_lock(pthread_mutex_t* mutex) {
+  ++locks;
+  return __real_pthread_mutex_lock(mutex);
+}
+}
+
+recurra::CallCounts recurra::call_counts() { return {allocations, locks}; }
+
+#else
+
+#include <dlfcn.h>
 
 namespace {
 thread_local recurra::CallCounts counts;
@@ -63,3 +91,5 @@ int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
 // NOLINTEND
 
 recurra::CallCounts recurra::call_counts() { return counts; }
+
+#endif

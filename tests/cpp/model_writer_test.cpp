@@ -1,9 +1,6 @@
 // Saving a model that was read, and the file that takes it.
 
 #include <gtest/gtest.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -14,6 +11,13 @@
 #include "onnx/field_numbers.h"
 #include "onnx/message_builder.h"
 #include "onnx/writer.h"
+#include "scratch_folder.h"
+
+#ifndef _WIN32
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#endif
 
 namespace recurra::onnx {
 namespace {
@@ -104,12 +108,6 @@ TEST(ModelWriter, RefusesEditsThatDoNotFit) {
 
 class SavedFile : public testing::Test {
  protected:
-  SavedFile() { fs::create_directories(folder_); }
-  ~SavedFile() override {
-    std::error_code ignored;
-    fs::remove_all(folder_, ignored);
-  }
-
   std::string contents() const {
     const InputFile file(path_);
     std::string bytes(file.size_bytes(), '\0');
@@ -123,8 +121,9 @@ class SavedFile : public testing::Test {
   }
   std::ptrdiff_t files() const { return std::distance(fs::directory_iterator(folder_), {}); }
 
-  fs::path folder_ = fs::path(testing::TempDir()) / message("recurra-saved-", getpid());
-  fs::path path_ = folder_ / "model.onnx";
+  ScratchFolder scratch_;
+  fs::path folder_ = scratch_.path();
+  fs::path path_ = folder_ / path_from("modèle-模.onnx");
 };
 
 TEST_F(SavedFile, LargeModelsGetADataFileThatIsTakenInlineLater) {
@@ -154,6 +153,33 @@ TEST_F(SavedFile, ARenamedModelKeepsItsDataFile) {
   EXPECT_TRUE(serialize_model(*best.source, {}) == model_bytes(4, 2, 3));
 }
 
+TEST_F(SavedFile, TheOldFileStaysWholeUntilTheCommit) {
+  put("old");
+  {
+    AtomicFile abandoned(path_);
+    abandoned.write(std::string(1 << 20, 'x'));
+    EXPECT_EQ(contents(), "old");
+  }
+  EXPECT_EQ(files(), 1);
+  put("new");
+  EXPECT_EQ(contents(), "new");
+  EXPECT_EQ(files(), 1);
+}
+
+#ifdef _WIN32
+TEST_F(SavedFile, AFileThatCannotBeReplacedIsLeft) {
+  put("old");
+  fs::permissions(path_, fs::perms::owner_read);
+  EXPECT_THROW(put("new"), Error);
+  fs::permissions(path_, fs::perms::owner_all);
+  {
+    const InputFile reader(path_);
+    EXPECT_THROW(put("new"), Error);
+  }
+  EXPECT_EQ(contents(), "old");
+  EXPECT_EQ(files(), 1);
+}
+#else
 TEST_F(SavedFile, AFullDiskLeavesTheOldFile) {
   put("old");
   rlimit saved = {};
@@ -198,6 +224,7 @@ TEST_F(SavedFile, KeepsLinksAndPermissions) {
   EXPECT_TRUE(fs::is_symlink(path_));
   EXPECT_EQ(fs::status(path_).permissions(), kPrivate);
 }
+#endif
 
 }  // namespace
 }  // namespace recurra::onnx

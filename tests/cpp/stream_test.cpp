@@ -1,12 +1,6 @@
 // Streams through the C++ API, and what makes a warm step safe in an audio callback.
 
 #include <gtest/gtest.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <cstddef>
 #include <mutex>
@@ -16,6 +10,15 @@
 #include "recurra/recurra.h"
 #include "ripple.h"
 #include "session/session_impl.h"
+
+#ifdef __linux__
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#endif
 
 namespace recurra {
 namespace {
@@ -104,6 +107,7 @@ TEST_P(StreamTest, AWarmStepMakesNoAllocationAndTakesNoLock) {
   EXPECT_EQ(after.locks, warm.locks);
 }
 
+#ifdef __linux__
 // Runs `body` in a child that any system call kills. Gives its status, as from waitpid.
 constexpr int kNoSeccomp = 3;
 int status_without_system_calls(FunctionRef<void()> body) {
@@ -136,6 +140,7 @@ TEST_P(StreamTest, AWarmStepMakesNoSystemCall) {
   exercise(stream);
   EXPECT_EQ(status_without_system_calls([&] { exercise(stream); }), 0);
 }
+#endif
 
 TEST_P(StreamTest, AnOutputMayBeTheNextInput) {
   Stream direct = open();

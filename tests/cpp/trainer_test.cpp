@@ -3,17 +3,16 @@
 #include "recurra/trainer.h"
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <filesystem>
 #include <thread>
 #include <vector>
 
 #include "linear_model.h"
 #include "ripple.h"
+#include "scratch_folder.h"
 #include "training/optimizer.h"
 
 namespace recurra {
@@ -194,11 +193,11 @@ TEST(Trainer, ThreadsTakeTurnsAndACheckpointGoesOnFromThem) {
     const std::jthread other(train);
     train();
   }
-  const auto path = std::filesystem::temp_directory_path() / message("trainer-", getpid(), ".onnx");
+  const ScratchFolder folder;
+  const auto path = folder.path() / "trainer.onnx";
   shared.checkpoint(path, {{"note", numbers()}});
   Feeds attachments;
   Trainer resumed = Trainer::resume(path, {}, {}, &attachments);
-  std::filesystem::remove(path);
   expect_near(attachments.at("note"), numbers(), 0);
 
   Trainer alone = make_trainer(options);

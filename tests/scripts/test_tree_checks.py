@@ -36,6 +36,15 @@ def test_layers(tmp_path, source, included, fault):
     assert (fault or "") in result.stderr
 
 
+@pytest.mark.parametrize("code", ["#include <unistd.h>", "#if defined(_WIN32)"])
+@pytest.mark.parametrize("source", ["src/base/os/a.cpp", "src/base/a.cpp"])
+def test_only_one_folder_knows_the_system(tmp_path, source, code):
+    (tmp_path / source).parent.mkdir(parents=True)
+    (tmp_path / source).write_text(code)
+    result = check("check_layers.py", tmp_path)
+    assert ("depends on the system" in result.stderr) == result.returncode == ("/os/" not in source)
+
+
 @pytest.mark.parametrize(
     ("code", "fault"),
     [

@@ -35,7 +35,7 @@ def write_wav(path, channels, rate=RATE, *, sample="i2", extensible=False, encod
     )
     if extensible:
         header += struct.pack("<HHIH14x", 22, 8 * width, 0, encoding)
-    chunks = [(b"fmt ", header), (b"LIST", b"odd"), (b"data", data)]
+    chunks = [(b"fmt ", header), (b"JUNK", b"odd"), (b"data", data)]
     body = b"".join(struct.pack("<4sI", n, len(c)) + c + b"\0" * (len(c) % 2) for n, c in chunks)
     path.write_bytes(struct.pack("<4sI4s", b"RIFF", 4 + len(body), b"WAVE") + body)
     return path
