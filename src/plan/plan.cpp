@@ -27,4 +27,12 @@ void Plan::run(const std::uintptr_t* regions, CallState& call) const {
   }
 }
 
+std::unique_ptr<Plan> Plan::twin() const {
+  auto other = std::make_unique<Plan>();
+  other->steps = steps;
+  other->locations = locations;
+  other->labels = labels;
+  return other;
+}
+
 }  // namespace recurra

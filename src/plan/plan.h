@@ -90,6 +90,9 @@ struct Plan {
   int64_t constant_bytes = 0;
 
   void run(const std::uintptr_t* regions, CallState& call) const;
+  /// The same steps, with state of their own, for another thread to run at the same time. This plan
+  /// must outlive it, and have no suspension.
+  std::unique_ptr<Plan> twin() const;
   /// About the memory that the plan itself takes, with its constants but not its arena.
   int64_t own_bytes() const { return constant_bytes + (std::ssize(steps) + 2) * int64_t{1024}; }
 };

@@ -57,5 +57,37 @@ TEST(Loop, AllocatesNothingOnceWarm) {
   EXPECT_EQ(sums.back(), 1000.0F);
 }
 
+/// Inputs: h, x and w. The loop makes h = tanh(h * w + x) for each step of x.
+Graph scanned_cell() {
+  Graph body;
+  const ValueId h = add_input(body);
+  const ValueId x = add_input(body);
+  const ValueId product = body.add_node("MatMul", {h, add_input(body)});
+  body.outputs = {body.add_node("Tanh", {body.add_node("Add", {product, x})})};
+
+  Graph graph;
+  for (int input = 0; input < 3; ++input) add_input(graph);
+  graph.outputs = {graph.add_node("Scan", graph.inputs,
+                                  {{"body", std::make_shared<const Graph>(std::move(body))},
+                                   {"num_scan_inputs", int64_t{1}},
+                                   {"captures", int64_t{1}}})};
+  return graph;
+}
+
+TEST(Loop, ThreadsThatTakeRowsShareNoStep) {
+  std::vector<Tensor> inputs;
+  for (const Shape& shape : {Shape{8, 16}, Shape{2000, 8, 16}, Shape{16, 16}}) {
+    const Tensor& tensor = inputs.emplace_back(DType::kFloat32, shape);
+    for (int64_t i = 0; i < tensor.elements(); ++i)
+      tensor.data<float>()[i] = static_cast<float>(i * 37 % 101 - 50) / 400;
+  }
+  const auto run = [&](int threads) {
+    const Program program(scanned_cell(), make_settings({.threads = threads}));
+    return to_doubles(Executor(program).run(inputs)[0]);
+  };
+  const std::vector<double> alone = run(1);
+  for (int round = 0; round < 10; ++round) ASSERT_EQ(run(2), alone);
+}
+
 }  // namespace
 }  // namespace recurra

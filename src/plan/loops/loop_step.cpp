@@ -21,6 +21,10 @@ struct Worker {
     std::uintptr_t shift;
   };
 
+  /// Steps keep state, so no two workers run the same ones.
+  Schedule::Pair restore;
+  Schedule::Pair replay;
+  Schedule::Pair core;
   std::vector<std::uintptr_t> regions;
   std::vector<Motion> motions;
 };
@@ -37,6 +41,15 @@ class LoopStep {
     for (Worker& worker : workers_) {
       worker.regions.resize(Routine::kFirstWindowRegion + windows + 8);
       worker.motions.resize(windows + 4);
+      worker.restore = loop_.restore;
+      worker.replay = loop_.replay;
+      worker.core = loop_.core;
+      if (&worker == workers_.data()) continue;
+      for (auto* pair : {&worker.restore, &worker.replay, &worker.core}) {
+        for (Routine& routine : *pair) {
+          if (routine.plan) routine.plan = routine.plan->twin();
+        }
+      }
     }
   }
 
@@ -79,9 +92,10 @@ class LoopStep {
            ++group) {
         const Place place{&args, first, group * loop_.group, worker};
         const int size = place.row + loop_.group <= loop_.rows ? 0 : 1;
-        run_once(loop_.restore[size], place, call);
-        run_trips(loop_.replay[size], place, count, false, call);
-        run_trips(loop_.core[size], place, count, loop_.backwards, call);
+        const Worker& own = workers_[worker];
+        run_once(own.restore[size], place, call);
+        run_trips(own.replay[size], place, count, false, call);
+        run_trips(own.core[size], place, count, loop_.backwards, call);
       }
     };
     if (workers == 1) {
