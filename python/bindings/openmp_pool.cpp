@@ -24,14 +24,9 @@ struct Job {
   FunctionRef<void(int)> task;
 };
 
-void run_serially(int count, FunctionRef<void(int)> task) {
-  for (int index = 0; index < count; ++index) task(index);
-}
-
 void serve(void* data) noexcept {
   const Job& job = *static_cast<Job*>(data);
   const FloatMode mode;
-  const BorrowedPool nested(&run_serially);
   for (int index = openmp.thread_number(); index < job.count; index += openmp.team_size()) {
     job.task(index);
   }

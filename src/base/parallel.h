@@ -14,10 +14,17 @@ int useful_threads(int threads, double multiply_adds);
 
 /// Runs task(0) to task(count - 1) on the process's pool, up to `count` at once, and returns when
 /// all have ended. Task i prefers thread i, so that its data stays in that core's cache, but the
-/// caller takes whatever no worker has started: tasks must not wait for each other. With a count
-/// of 1, or while the pool serves another call, the caller runs them all. An exception from a task
-/// is thrown again here.
+/// caller takes whatever no worker has started: tasks must not wait for each other. Each caller has
+/// workers of its own, until the pool holds twice the cores. A call from inside one of several
+/// tasks stays on that thread. An exception from a task is thrown again here.
 void parallel_run(int count, FunctionRef<void(int)> task);
+
+inline constexpr int kMostTeams = 128;
+inline constexpr int kLargestTeam = 64;
+
+/// As parallel_run, but each task has `team_size` threads for its own calls of that. With several
+/// teams of several threads, those past these limits go unused.
+void parallel_teams(int count, int team_size, FunctionRef<void(int)> task);
 
 /// Ends the pool's threads, unless they are at work. The next parallel_run starts new ones. This
 /// happens by itself when the library that holds the engine is unloaded.

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/recurrence/layout.h"
 #include "passes/autodiff.h"
 #include "plan/executor.h"
 
@@ -180,6 +181,75 @@ TEST(Cells, RunTinyHiddenSizesAcrossTheBatch) {
 TEST(Cells, ShareRowsAndUnitsAmongThreads) {
   check({.type = "LSTM", .hidden = 33, .lengths = {9, 4, 9, 7, 8, 1, 9, 2}, .threads = 4});
   check({.type = "GRU", .hidden = 170, .lengths = {4}, .threads = 3});
+}
+
+CellLayout layout_of(const Case& cell, int directions, int64_t lanes) {
+  const CellKind kind = cell.type == "LSTM"  ? CellKind::kLstm
+                        : cell.type == "GRU" ? CellKind::kGru
+                                             : CellKind::kRnn;
+  CellLayout layout{.rules = {{.kind = kind}, {.kind = kind}},
+                    .directions = directions,
+                    .steps = cell.steps(),
+                    .batch = cell.batch(),
+                    .inputs = cell.inputs,
+                    .hidden = cell.hidden,
+                    .state = cell.hidden};
+  layout.share_among(cell.threads, lanes);
+  return layout;
+}
+
+TEST(Cells, ShareDirectionsRowsAndUnitsAtOnce) {
+  std::vector<int64_t> lengths(17, 2);
+  lengths[3] = 1;
+  lengths[8] = 3;
+  for (const auto& [type, linear_first] : {std::pair{"LSTM", 0}, {"GRU", 0}, {"GRU", 1}}) {
+    const Case cell{type, 150, lengths, linear_first, 8};
+    const CellLayout layout = layout_of(cell, 2, 16);
+    ASSERT_EQ(layout.part_threads, 4);
+    ASSERT_EQ(layout.unit_threads, 2);
+    check(cell);
+  }
+}
+
+TEST(Cells, MoreThreadsNeverLeaveFewerWorking) {
+  for (const char* type : {"LSTM", "GRU", "RNN"}) {
+    for (const int64_t hidden : {8, 51, 128, 256, 1024}) {
+      for (const int64_t batch : {1, 3, 8, 32, 100, 1024}) {
+        for (const int directions : {1, 2}) {
+          SCOPED_TRACE(testing::Message() << type << " " << hidden << " " << batch);
+          Case cell{type, hidden, std::vector<int64_t>(batch, 100)};
+          for (int working = 1; cell.threads <= 128; ++cell.threads) {
+            const CellLayout layout = layout_of(cell, directions, 8);
+            ASSERT_GE(layout.working_threads(), working) << cell.threads;
+            working = layout.working_threads();
+            ASSERT_LE(working, cell.threads);
+            // Each has rows and units of its own, and as many parts as any other.
+            ASSERT_LE(layout.slices, batch);
+            ASSERT_LE(layout.unit_threads, ceil_div(hidden, CellLayout::kVectorsPerShare * 8));
+            ASSERT_EQ(layout.parts() % layout.part_threads, 0);
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST(Cells, LargeLayersUseAllTheirThreads) {
+  for (const int threads : {2, 16, 32}) {
+    const Case cell{.type = "LSTM",
+                    .hidden = 128,
+                    .lengths = std::vector<int64_t>(32, 100),
+                    .threads = threads};
+    EXPECT_EQ(layout_of(cell, 1, 8).working_threads(), threads);
+  }
+  for (const int threads : {2, 24, 64, 128}) {
+    const Case cell{.type = "LSTM",
+                    .hidden = 512,
+                    .lengths = std::vector<int64_t>(64, 100),
+                    .threads = threads};
+    for (const int directions : {1, 2})
+      EXPECT_EQ(layout_of(cell, directions, 8).working_threads(), threads);
+  }
 }
 
 }  // namespace

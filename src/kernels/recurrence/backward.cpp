@@ -73,18 +73,37 @@ class BackwardSweep {
   }
 
  private:
+  void share_units(int64_t units, FunctionRef<void(int64_t, int64_t)> body) const {
+    if (layout_.unit_threads == 1) {
+      body(0, units);
+    } else {
+      parallel_ranges(layout_.unit_threads, units,
+                      CellLayout::kVectorsPerShare * weights_.r.gemm->lanes, body);
+    }
+  }
+
   // to = d * weights, or to += that, over some gates.
   void pull_back(const GateWeights<T>& weights, const T* d, int64_t rows, int64_t first_gate,
                  int64_t gates, Part::Rows<T> to, bool accumulate) const {
-    const auto run = [&](int64_t begin, int64_t end) {
+    share_units(weights.features, [&](int64_t begin, int64_t end) {
       weights.apply_transposed({d, stride_, 1}, rows, {first_gate, gates, begin, end}, to.data,
                                to.stride, accumulate, steps_left_ % 2 != 0);
-    };
-    if (layout_.unit_threads == 1) {
-      run(0, weights.features);
-    } else {
-      parallel_ranges(layout_.unit_threads, weights.features, 4 * weights.gemm->lanes, run);
-    }
+    });
+  }
+
+  // Runs a kernel of elementwise work. Each thread takes the units whose dh it has just found.
+  void sweep(void (*kernel)(const CellBackStep<T>&), const CellBackStep<T>& step) const {
+    constexpr int64_t kLeastShared = 1024;
+    if (layout_.unit_threads == 1 || step.rows * step.hidden < kLeastShared) return kernel(step);
+    share_units(step.hidden, [&](int64_t begin, int64_t end) {
+      CellBackStep<T> share = step;
+      share.hidden = end - begin;
+      for (const T** read : {&share.saved, &share.peepholes, &share.dy}) {
+        if (*read != nullptr) *read += begin;
+      }
+      for (T** write : {&share.d_peepholes, &share.dh, &share.dc, &share.d_gates}) *write += begin;
+      kernel(share);
+    });
   }
 
   void retreat(int64_t t, int64_t rows, T* d_gates) {
@@ -107,10 +126,10 @@ class BackwardSweep {
         .d_gates = d_gates,
         .d_stride = stride_};
     if (layout_.projects) unproject(step);
-    cell_.advance(step);
+    sweep(cell_.advance, step);
     if (layout_.resets_first()) {
       pull_back(weights_.r, d_gates, rows, 2, 1, {scratch_.dc, padded}, false);
-      cell_.reset(step);
+      sweep(cell_.reset, step);
     }
     if (--steps_left_ == 0 && call_.d_initial_h.data == nullptr) return;
     pull_back(weights_.r, d_gates + layout_.d_recurrent_at(), rows, 0,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/pack_on_threads.h"
+
 namespace recurra {
 
 template <class T>
@@ -11,15 +13,20 @@ int64_t GateWeights<T>::packed_elements() const {
 }
 
 template <class T>
-void GateWeights<T>::pack(const T* plain, T* packed) const {
+void GateWeights<T>::pack(const T* plain, T* packed, int threads) const {
   if (form == Form::kForBackward) {
-    gemm->pack({plain, features, 1}, gates * units, features, packed);
+    pack_on_threads(*gemm, {plain, features, 1}, gates * units, features, packed, threads);
+    return;
+  }
+  if (threads > 1 && units == padded) {
+    pack_on_threads(*gemm, {plain, 1, features}, features, gates * units, packed, threads);
     return;
   }
   const int64_t filled = gemm->packed_elements(features, units);
   const int64_t per_gate = gemm->packed_elements(features, padded);
   for (int64_t gate = 0; gate < gates; ++gate, packed += per_gate) {
-    gemm->pack({plain + gate * units * features, 1, features}, features, units, packed);
+    pack_on_threads(*gemm, {plain + gate * units * features, 1, features}, features, units, packed,
+                    threads);
     std::fill(packed + filled, packed + per_gate, T{0});
   }
 }

@@ -35,8 +35,8 @@ struct GateWeights {
   const ByteGrid* grid = nullptr;
 
   int64_t packed_elements() const;
-  /// Lays out plain weights in `form`.
-  void pack(const T* plain, T* packed) const;
+  /// Lays out plain weights in `form`. `threads` is as for `pack_on_threads`.
+  void pack(const T* plain, T* packed, int threads = 1) const;
 
   /// out = x * W^T + bias, for one block of it. x is [rows, features]; out and the optional bias
   /// hold all the gates.

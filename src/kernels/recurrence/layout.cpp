@@ -1,6 +1,7 @@
 #include "kernels/recurrence/layout.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/parallel.h"
 
@@ -17,27 +18,38 @@ int64_t CellLayout::block_rows() const {
   return std::clamp(kMultiplyAdds / per_row, kLeastRows, batch);
 }
 
-void CellLayout::share_among(int threads) {
+void CellLayout::share_among(int threads, int64_t lanes) {
   const auto weights = static_cast<double>(gates() * hidden);
   // A product of few rows waits on its weights, and takes about as long as one of four rows.
-  const auto rows = static_cast<double>(std::max<int64_t>(batch, 4));
-  const double step_work = weights * static_cast<double>(state) * rows;
-  const double total_work = weights * static_cast<double>(inputs + state + 32) * rows *
+  const auto step_work = [&](int64_t rows) {
+    return weights * static_cast<double>(state) * static_cast<double>(std::max<int64_t>(rows, 4));
+  };
+  const double total_work = weights * static_cast<double>(inputs + state + 32) *
+                            static_cast<double>(std::max<int64_t>(batch, 4)) *
                             static_cast<double>(steps * directions);
   threads = useful_threads(threads, total_work);
 
   // A slice reads all the weights for itself, so it needs rows enough to be worth that.
   constexpr double kCacheWeights = 64 << 10;
   const int64_t least_rows = weights * static_cast<double>(state) <= kCacheWeights ? 2 : 8;
-  slices = static_cast<int>(
-      std::clamp<int64_t>(batch / least_rows, 1, std::max(threads / directions, 1)));
-  part_threads = std::min(threads, parts());
-  // Sharing the units costs a hand-over on every step.
-  unit_threads = useful_threads(threads, step_work);
-  if (unit_threads > part_threads) {
-    slices = part_threads = 1;
-  } else {
-    unit_threads = 1;
+  const int64_t most_slices = std::max<int64_t>(batch / least_rows, 1);
+  const int64_t unit_blocks = std::max<int64_t>(ceil_div(hidden, kVectorsPerShare * lanes), 1);
+
+  // Of the grids that fit, the one with the most threads. More threads only add grids to choose
+  // from. Sharing the units costs a hand-over on every step, so it loses a tie.
+  slices = part_threads = unit_threads = 1;
+  for (int abreast = directions; abreast >= 1; --abreast) {
+    for (int count = 1; count <= most_slices && count * abreast <= threads; ++count) {
+      const int teams = count * abreast;
+      const int64_t largest = teams == 1 ? threads : teams <= kMostTeams ? kLargestTeam : 1;
+      const int units = useful_threads(
+          static_cast<int>(std::min({int64_t{threads / teams}, largest, unit_blocks})),
+          step_work(batch / count));
+      if (std::pair(teams * units, teams) <= std::pair(working_threads(), part_threads)) continue;
+      slices = count;
+      part_threads = teams;
+      unit_threads = units;
+    }
   }
 }
 

@@ -29,7 +29,9 @@ struct CellLayout {
   int64_t padded = 0;
 
   /// The batch is cut into slices. Each slice of each direction is a part, which needs nothing from
-  /// the others. Either parts run side by side, or `unit_threads` share the hidden units of each.
+  /// the others. `part_threads` of them run side by side, and `unit_threads` share the hidden units
+  /// of each, in blocks of this many vectors.
+  static constexpr int64_t kVectorsPerShare = 4;
   int slices = 1;
   int part_threads = 1;
   int unit_threads = 1;
@@ -40,6 +42,7 @@ struct CellLayout {
   bool resets_first() const { return kind() == CellKind::kGru && !rules[0].linear_before_reset; }
   bool runs_backwards(int direction) const { return reverse || direction == 1; }
   int parts() const { return directions * slices; }
+  int working_threads() const { return part_threads * unit_threads; }
 
   // What the forward pass saves of each token: see CellStep::saved. Then come the previous h, and
   // with a projection, the new h before it.
@@ -60,8 +63,8 @@ struct CellLayout {
   /// between steps, never waits long.
   int64_t block_rows() const;
 
-  /// Chooses `slices`, `part_threads` and `unit_threads`.
-  void share_among(int threads);
+  /// Chooses `slices`, `part_threads` and `unit_threads`, for vectors of `lanes` elements.
+  void share_among(int threads, int64_t lanes);
 };
 
 }  // namespace recurra

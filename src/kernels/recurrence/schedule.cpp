@@ -97,7 +97,7 @@ void Part::for_each_chunk(bool descending, int64_t capacity,
 
 void run_parts(const CellLayout& layout, const Schedule& schedule,
                FunctionRef<void(const Part&, int thread)> run) {
-  parallel_run(layout.part_threads, [&](int thread) {
+  parallel_teams(layout.part_threads, layout.unit_threads, [&](int thread) {
     for (int index = thread; index < layout.parts(); index += layout.part_threads) {
       Part block(layout, schedule, index);
       const int64_t end = block.first + block.rows;

@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "kernels/accumulate.h"
 #include "kernels/isa.h"
+#include "kernels/pack_on_threads.h"
 
 namespace recurra {
 namespace {
@@ -98,7 +99,8 @@ void WeightGradientSums<T>::add_outer(const GateWeights<T>& weights, T* gradient
                                       int64_t first_gate, int64_t gates, Rows x,
                                       int64_t tokens) const {
   const int64_t width = weights.features;
-  gemm_.pack({x.data, x.stride, 1}, tokens, width, buffers_.packed);
+  pack_on_threads(gemm_, {x.data, x.stride, 1}, tokens, width, buffers_.packed,
+                  layout_.unit_threads);
   const int64_t run = weights.units == weights.padded ? gates : 1;
   for (int64_t gate = first_gate; gate < first_gate + gates; gate += run) {
     parallel_ranges(layout_.unit_threads, run * weights.units, 48, [&](int64_t begin, int64_t end) {
@@ -118,16 +120,21 @@ void WeightGradientSums<T>::add_outer(const GateWeights<T>& weights, T* gradient
 template <class T>
 void WeightGradientSums<T>::add_rows(T* gradient, const T* d, int64_t tokens) const {
   static constexpr T kOne = 1;
-  for (int64_t gate = 0; gradient != nullptr && gate < layout_.gates(); ++gate) {
-    T* const c = gradient + gate * layout_.hidden;
-    gemm_.multiply({.rows = 1,
-                    .columns = layout_.hidden,
-                    .depth = tokens,
-                    .a = {&kOne, 0, 0},
-                    .b = {d + gate * layout_.padded, layout_.d_stride(), gemm_.lanes},
-                    .c = c,
-                    .start = {started_ ? c : nullptr, 0, 1}});
-  }
+  if (gradient == nullptr) return;
+  const auto add_units = [&](int64_t begin, int64_t end) {
+    for (int64_t gate = 0; gate < layout_.gates(); ++gate) {
+      T* const c = gradient + gate * layout_.hidden + begin;
+      gemm_.multiply({.rows = 1,
+                      .columns = end - begin,
+                      .depth = tokens,
+                      .a = {&kOne, 0, 0},
+                      .b = {d + gate * layout_.padded + begin, layout_.d_stride(), gemm_.lanes},
+                      .c = c,
+                      .start = {started_ ? c : nullptr, 0, 1}});
+    }
+  };
+  parallel_ranges(layout_.unit_threads, layout_.hidden, CellLayout::kVectorsPerShare * gemm_.lanes,
+                  add_units);
 }
 
 template <class T>
@@ -161,7 +168,7 @@ void SliceGradients<T>::add_to(const CellWeightGradients<T>& results, int direct
         kernels<AccumulateKernels<T>>().add_scaled(more + begin, 1, end - begin, sum + begin);
       }
     };
-    parallel_ranges(layout_.part_threads, gradient_elements(layout_, index), 4096, add_slices);
+    parallel_ranges(layout_.working_threads(), gradient_elements(layout_, index), 4096, add_slices);
   }
 }
 

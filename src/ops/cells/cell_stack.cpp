@@ -41,7 +41,7 @@ bool suits_pipeline(const Layer& layer, const CellLayout& layout) {
   constexpr int64_t kLeastSteps = 16;
   return layer.x.dtype == DType::kFloat32 && !layer.lengths && layout.directions == 1 &&
          !layout.reverse && layout.steps >= kLeastSteps && layout.batch > 0 &&
-         layout.part_threads == 1 && layout.unit_threads == 1 && !runs_across_batch(layer, layout);
+         layout.working_threads() == 1 && !runs_across_batch(layer, layout);
 }
 
 // Whether `x` is `y` with nothing moved, so that each piece of it is ready when that of `y` is.

@@ -39,7 +39,7 @@ CellLayout complete_layout(const PlanContext& ctx, const Layer& layer) {
     rule.accurate = ctx.settings().accurate_activations;
     rule.plain = layer.x.dtype == DType::kFloat32 && is_plain(rule);
   }
-  layout.share_among(ctx.settings().threads);
+  layout.share_among(ctx.settings().threads, lanes);
   return layout;
 }
 

@@ -113,8 +113,11 @@ class PassPlanner {
         describe(plain, gates, form, gemm_for_weights<T>(precision, plain.shape[1]));
     const auto pack = [&] {
       const Operand packed = ctx_->allocate(plain.dtype, {weights.packed_elements()});
-      ctx_->step({plain}, {packed},
-                 [weights](const StepArgs& args) { weights.pack(args.in<T>(0), args.out<T>(0)); });
+      ctx_->step(
+          {plain}, {packed},
+          [weights, threads = constant ? 1 : ctx_->settings().threads](const StepArgs& args) {
+            weights.pack(args.in<T>(0), args.out<T>(0), threads);
+          });
       return packed;
     };
     read =

@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "kernels/isa.h"
 #include "kernels/narrow_gemm.h"
+#include "kernels/pack_on_threads.h"
 #include "ops/shapes.h"
 #include "ops/task.h"
 
@@ -68,15 +69,16 @@ Operand pack_matrices(StepContext& ctx, const GemmKernels<T>& gemm, const Operan
     Shape shape = batches.shape;
     shape.push_back(size);
     const Operand result = ctx.allocate(b.dtype, shape);
-    ctx.step(
-        {source}, {result},
-        [=, &gemm, like = matrix_of<T>(b), count = batches.shape.elements()](const StepArgs& args) {
-          for (int64_t index = 0; index < count; ++index) {
-            gemm.pack(
-                {args.in<T>(0) + batches.offset(kB, index), like.row_stride, like.column_stride},
-                depth, columns, args.out<T>(0) + index * size);
-          }
-        });
+    ctx.step({source}, {result},
+             [=, &gemm, like = matrix_of<T>(b), count = batches.shape.elements(),
+              threads = ctx.is_known(b) ? 1 : ctx.settings().threads](const StepArgs& args) {
+               for (int64_t index = 0; index < count; ++index) {
+                 pack_on_threads(gemm,
+                                 {args.in<T>(0) + batches.offset(kB, index), like.row_stride,
+                                  like.column_stride},
+                                 depth, columns, args.out<T>(0) + index * size, threads);
+               }
+             });
     return result;
   });
   Shape shape = batch_part(b.shape);
