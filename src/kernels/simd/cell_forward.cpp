@@ -32,6 +32,13 @@ struct CellRow {
   }
 
   template <Slot kSlot, class Gates>
+  [[gnu::always_inline]] auto begin_gate(const Gates& gates, int64_t at, Vec<T> x) const {
+    const auto begun = gates.template begin<kSlot>(x);
+    if (saved != nullptr) store(saved + at, gates.keep(x, begun.value()));
+    return begun;
+  }
+
+  template <Slot kSlot, class Gates>
   [[gnu::always_inline]] Vec<T> gate(const Gates& gates, int64_t at, Vec<T> x) const {
     const Vec<T> value = gates.template apply<kSlot>(x);
     save(at, gates.keep(x, value));
@@ -61,21 +68,16 @@ struct Advance<CellKind::kRnn> {
 };
 
 // An activation is a long chain of dependent instructions, and the CPU overlaps only what fits its
-// scheduler. So the GRU and the LSTM take two sweeps, each with independent chains, and pass the
-// gates between them in `recurrent`.
+// registers. So the GRU and the LSTM take two sweeps, each with independent chains.
 template <>
 struct Advance<CellKind::kGru> {
   template <class T, class Gates>
   static void run(const CellStep<T>& step, const Gates gates) {
     const GateOffsets offsets(*step.rule, step.padded);
     const auto [z_at, r_at, h_at, extra_at] = offsets.at;
-    const bool linear_first = step.rule->linear_before_reset;
-    for (int64_t index = 0; index < step.rows; ++index) {
+    for (int64_t index = 0; step.rule->linear_before_reset && index < step.rows; ++index) {
       const CellRow<T> row(step, index, 3);
       for (int64_t unit = step.begin; unit < row.end; unit += kLanesOf<T>) {
-        store(row.recurrent + z_at + unit,
-              row.template gate<kF>(gates, z_at + unit, row.sum(z_at + unit)));
-        if (!linear_first) continue;
         const Vec<T> r = row.template gate<kF>(gates, r_at + unit, row.sum(r_at + unit));
         const Vec<T> linear = load(row.recurrent + h_at + unit) + load(step.extra + unit);
         row.save(extra_at + unit, linear);
@@ -86,7 +88,8 @@ struct Advance<CellKind::kGru> {
       const CellRow<T> row(step, index, 3);
       for (int64_t unit = step.begin; unit < row.end; unit += kLanesOf<T>) {
         const Vec<T> fresh = row.template gate<kG>(gates, h_at + unit, row.sum(h_at + unit));
-        row.emit(unit, (load(row.h + unit) - fresh) * load(row.recurrent + z_at + unit) + fresh);
+        const Vec<T> z = row.template gate<kF>(gates, z_at + unit, row.sum(z_at + unit));
+        row.emit(unit, (load(row.h + unit) - fresh) * z + fresh);
       }
     }
   }
@@ -100,29 +103,29 @@ struct Advance<CellKind::kLstm> {
     const auto [i_at, o_at, f_at, c_at] = offsets.at;
     const bool peepholes = !Gates::kPlain && step.rule->peepholes;
     const bool coupled = !Gates::kPlain && step.rule->input_forget;
+    const auto gate = [&](const CellRow<T>& row, int64_t unit, int64_t at, int64_t peephole,
+                          Vec<T> c) RECURRA_INLINE_LAMBDA {
+      Vec<T> x = row.sum(at + unit);
+      if (peepholes) x += load(step.extra + peephole * step.padded + unit) * c;
+      return row.template begin_gate<kF>(gates, at + unit, x);
+    };
     for (int64_t index = 0; index < step.rows; ++index) {
       const CellRow<T> row(step, index, 4);
       for (int64_t unit = step.begin; unit < row.end; unit += kLanesOf<T>) {
-        const auto gate = [&](int64_t at, int64_t peephole, Vec<T> c) RECURRA_INLINE_LAMBDA {
-          Vec<T> x = row.sum(at + unit);
-          if (peepholes) x += load(step.extra + peephole * step.padded + unit) * c;
-          return row.template gate<kF>(gates, at + unit, x);
-        };
         const Vec<T> old = load(row.c + unit);
-        const Vec<T> i = gate(i_at, 0, old);
-        const Vec<T> f = coupled ? T{1} - i : gate(f_at, 2, old);
-        const Vec<T> c =
-            f * old + i * row.template gate<kG>(gates, c_at + unit, row.sum(c_at + unit));
+        const auto i = gate(row, unit, i_at, 0, old);
+        const Vec<T> added =
+            (i * row.template begin_gate<kG>(gates, c_at + unit, row.sum(c_at + unit))).value();
+        const Vec<T> f = coupled ? T{1} - i.value() : gate(row, unit, f_at, 2, old).value();
         row.save(4 * step.padded + unit, old);
-        store(row.c + unit, c);
-        store(row.recurrent + o_at + unit, gate(o_at, 1, c));
+        store(row.c + unit, f * old + added);
       }
     }
     for (int64_t index = 0; index < step.rows; ++index) {
       const CellRow<T> row(step, index, 4);
       for (int64_t unit = step.begin; unit < row.end; unit += kLanesOf<T>) {
-        row.emit(unit,
-                 load(row.recurrent + o_at + unit) * gates.template apply<kH>(load(row.c + unit)));
+        const Vec<T> c = load(row.c + unit);
+        row.emit(unit, (gate(row, unit, o_at, 1, c) * gates.template begin<kH>(c)).value());
       }
     }
   }

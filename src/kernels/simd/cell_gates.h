@@ -3,6 +3,7 @@
 // The two ways in which the cell kernels treat a gate. Each has, for the activation in slot kSlot:
 //   apply   the value            keep     what backward needs, given input and value
 //   value   the value again      chain    a gradient, from the value's back to the input's
+//   begin   the value but for what two can share when they are multiplied; `value()` ends it
 
 #include "kernels/cell.h"
 #include "kernels/simd/math.h"
@@ -20,6 +21,15 @@ enum Slot : std::uint8_t { kF, kG, kH };
   return accurate ? rounded_tanh(x) : tanh(x);
 }
 
+/// Stands in for a Quotient where the value is whole.
+template <class T>
+struct WholeValue {
+  Vec<T> whole;
+
+  Vec<T> value() const { return whole; }
+  WholeValue operator*(const WholeValue& other) const { return {whole * other.whole}; }
+};
+
 /// For CellRule::plain.
 template <CellKind kKind, bool kAccurate>
 struct PlainGates {
@@ -27,8 +37,16 @@ struct PlainGates {
   static constexpr bool is_sigmoid(Slot slot) { return slot == kF && kKind != CellKind::kRnn; }
 
   template <Slot kSlot>
+  [[gnu::always_inline]] auto begin(Floats x) const {
+    if constexpr (kAccurate) {
+      return WholeValue<float>{is_sigmoid(kSlot) ? sigmoid_as(true, x) : tanh_as(true, x)};
+    } else {
+      return is_sigmoid(kSlot) ? sigmoid_quotient(x) : tanh_quotient(x);
+    }
+  }
+  template <Slot kSlot>
   [[gnu::always_inline]] Floats apply(Floats x) const {
-    return is_sigmoid(kSlot) ? sigmoid_as(kAccurate, x) : tanh_as(kAccurate, x);
+    return begin<kSlot>(x).value();
   }
   Floats keep(Floats /*x*/, Floats y) const { return y; }
   template <Slot kSlot>
@@ -60,6 +78,10 @@ struct GeneralGates {
   template <Slot kSlot>
   V apply(V x) const {
     return activate(rule->activations[kSlot], clips(kSlot) ? clipped(x) : x);
+  }
+  template <Slot kSlot>
+  WholeValue<T> begin(V x) const {
+    return {apply<kSlot>(x)};
   }
   V keep(V x, V /*y*/) const { return x; }
   template <Slot kSlot>
