@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from bench import graphcore, inference, lengths, own_cells, precision, training
+from bench import graphcore, inference, lengths, ops, own_cells, precision, training
 from bench.chart import draw_speedups
 from bench.suite import Settings, WrongAnswerError
 from recurra._bench.roofline import describe_machine
@@ -27,6 +27,7 @@ PARTS = {
         own_cells.own_cells,
         lengths.lengths,
         precision.precision,
+        ops.ops,
     )
 }
 

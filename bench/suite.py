@@ -33,6 +33,10 @@ class Settings:
         ]
 
 
+def summary(speedups: list[float]) -> str:
+    return f"Geometric mean {statistics.geometric_mean(speedups):.2f}x, least {min(speedups):.2f}x."
+
+
 @dataclasses.dataclass
 class Section:
     """One table of the report."""
@@ -47,8 +51,7 @@ class Section:
     def markdown(self) -> str:
         paragraphs = [f"## {self.title}", self.method, markdown_table(self.rows)]
         if len(ratios := list(self.speedups.values())) > 1:
-            mean = statistics.geometric_mean(ratios)
-            paragraphs.append(f"Geometric mean {mean:.2f}x, least {min(ratios):.2f}x.")
+            paragraphs.append(summary(ratios))
         return "\n\n".join([*paragraphs, *self.notes])
 
 

@@ -24,6 +24,7 @@ template <class T>
 struct PoolKernels {
   using Kernel = void (*)(const PoolRun& run, const T* from, T* to);
 
+  std::int64_t lanes;
   /// From x to y. NaN wins, and no taps give minus infinity.
   Kernel maximum;
   Kernel sum;

@@ -70,12 +70,18 @@ T clip(T x, T low, T high) {
   return high < raised ? high : raised;
 }
 
+/// Apart from the comparison, which then needs no branch.
+template <class T>
+T unless_nan(T first, T extreme) {
+  return std::isnan(first) ? first : extreme;
+}
+
 template <class T>
 TileKernel find_ordering(Primitive primitive) {
   // clang-format off
   switch (primitive) {
-    case kMax: return loop<T>([](T a, T b) { return a > b || std::isnan(a) ? a : b; });
-    case kMin: return loop<T>([](T a, T b) { return a < b || std::isnan(a) ? a : b; });
+    case kMax: return loop<T>([](T a, T b) { return unless_nan(a, a > b ? a : b); });
+    case kMin: return loop<T>([](T a, T b) { return unless_nan(a, a < b ? a : b); });
     case kLess: return loop<T>([](T a, T b) { return a < b; });
     case kLessOrEqual: return loop<T>([](T a, T b) { return a <= b; });
     case kClip: return loop<T>([](T a, T b, T c) { return clip(a, b, c); });

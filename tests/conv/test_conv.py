@@ -6,7 +6,13 @@ from onnx.reference import ReferenceEvaluator
 
 import recurra
 from support.models import make_model, op_model
-from support.oracles import assert_close, check_gradients, run_onnxruntime, run_recurra
+from support.oracles import (
+    assert_close,
+    check_gradients,
+    engine_gradients,
+    run_onnxruntime,
+    run_recurra,
+)
 from support.windows import ConvCase, check_against_pytorch, random_conv
 
 SAME = (1, 1, 1, 1)
@@ -18,6 +24,9 @@ CASES = {
     "dense_3x3_deep": ConvCase((6, 41), (3, 3), batch=2, inputs=70, outputs=50, pads=SAME),
     "dense_3x3_unpadded": ConvCase((19, 36), (3, 3), inputs=48, outputs=48),
     "dense_3x3_of_one_row": ConvCase((1, 99), (3, 3), inputs=64, outputs=48, pads=SAME),
+    "dense_3x3_dilated": ConvCase((21, 38), (3, 3), inputs=40, outputs=33, dilations=(2, 3)),
+    "one_channel": ConvCase((70, 129), (3, 3), batch=3, outputs=32, pads=SAME),
+    "depthwise_of_narrow_rows": ConvCase((13, 3), (5, 5), batch=2, groups=37, pads=(2,) * 4),
     "depthwise_of_large_planes": ConvCase((90, 130), (5, 5), groups=7, pads=(2, 2, 2, 2)),
     "depthwise_of_two_rows": ConvCase((2, 165), (5, 5), groups=70, pads=(2, 2, 2, 2)),
     "depthwise_strided": ConvCase((31, 97), (3, 3), groups=40, strides=(2, 2), pads=SAME),
@@ -34,6 +43,9 @@ CASES = {
     ),
     "windows_wholly_in_padding": ConvCase((2, 9), (1, 2), inputs=2, outputs=3, pads=(3, 12, 4, 11)),
     "overlap_add": ConvCase((30,), (256,), inputs=66, strides=(64,), transposed=True),
+    "upsampling_by_phases": ConvCase(
+        (9, 14), (3, 4), inputs=17, outputs=19, strides=(2, 3), pads=(1, 4, 0, 2), transposed=True
+    ),
     "upsampling": ConvCase(
         (12, 33), (3, 3), inputs=16, outputs=9, strides=(2, 2), pads=SAME, transposed=True
     ),
@@ -177,3 +189,36 @@ def test_random_deep_convolutions_match_pytorch(seed):
         wanted = case.pytorch(*(torch.tensor(x, dtype=torch.float64) for x in arrays)).numpy()
         got = run_recurra(*case.model(arrays, constant=(1, 2)))[0]
         assert_close(got, wanted, 1e-5, str(case))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_square_filters_match_pytorch(seed):
+    """Sizes at which Winograd's method runs along both axes."""
+    rng = np.random.default_rng(seed)
+    for _ in range(6):
+        case = ConvCase(
+            size=tuple(rng.integers(14, 40, 2).tolist()),
+            kernel=(3, 3),
+            batch=int(rng.integers(1, 4)),
+            inputs=int(rng.integers(16, 70)),
+            outputs=int(rng.integers(16, 70)),
+            dilations=tuple(rng.choice([1, 1, 2, 3], 2).tolist()),
+            pads=tuple(rng.integers(0, 4, 4).tolist()),
+        )
+        arrays = case.arrays(rng, np.float32)
+        check_against_pytorch(*case.model(arrays), case.pytorch, rng, label=str(case), threads=3)
+        wanted = case.pytorch(*(torch.tensor(x, dtype=torch.float64) for x in arrays)).numpy()
+        got = run_recurra(*case.model(arrays, constant=(1, 2)))[0]
+        assert_close(got, wanted, 1e-5, str(case))
+
+
+@pytest.mark.parametrize("name", ["one_channel", "long_row", "dense_3x3"])
+def test_the_weights_gradient_does_not_depend_on_the_threads(name):
+    rng, case = np.random.default_rng(0), CASES[name]
+    model, feeds = case.model(case.arrays(rng, np.float32))
+    dy = rng.standard_normal(run_recurra(model, feeds)[0].shape, np.float32)
+    alone, shared = (
+        list(engine_gradients(model, feeds, {model.graph.output[0].name: dy}, threads=n).values())
+        for n in (1, 5)
+    )
+    np.testing.assert_array_equal(shared[1], alone[1])

@@ -15,6 +15,8 @@ CONVS = {
     "depthwise": ConvCase((4, 37), (3, 3), batch=2, groups=18, pads=(1, 1, 1, 1)),
     "depthwise_few_positions": ConvCase((3, 1), (3, 1), groups=18),
     "deep_3x3": ConvCase((8, 30), (3, 3), inputs=64, outputs=18, pads=(1, 1, 1, 1)),
+    "deep_1x3": ConvCase((8, 60), (1, 3), inputs=90, outputs=18, pads=(0, 1, 0, 1)),
+    "depthwise_narrow_rows": ConvCase((11, 2), (3, 3), groups=18, pads=(1, 1, 1, 1)),
     "transposed": ConvCase(
         (2, 9), (1, 3), inputs=2, outputs=9, groups=2, strides=(1, 2), transposed=True
     ),

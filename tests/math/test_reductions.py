@@ -163,6 +163,17 @@ def test_top_k_breaks_ties_by_position(axis, k, largest, dtype):
     assert_same(values, np.take_along_axis(x, indices, axis))
 
 
+@pytest.mark.parametrize("k", [1, 32, 33, 250, 499, 500])
+@pytest.mark.parametrize("largest", [0, 1])
+def test_top_k_of_long_lanes_with_signs_and_nan(k, largest):
+    rng = np.random.default_rng(k)
+    x = np.float32([-np.inf, -0.0, 0.0, np.inf, np.nan, *rng.standard_normal(40)])
+    x = rng.choice(x, (500, 3))
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    order = np.argsort(-ranks if largest else ranks, 0, kind="stable")
+    assert_same(run_op("TopK", x, [k], axis=0, largest=largest, outputs=2)[1], order[:k])
+
+
 def test_top_k_ranks_nan_highest_and_takes_k_as_an_attribute():
     x = np.float32([1, np.nan, np.inf, np.nan, -1])
     assert_same(run_op("TopK", x, k=4, opset=9, outputs=2)[1], [1, 3, 2, 0])
@@ -188,7 +199,7 @@ def test_running_totals_match_torch(axis, dtype):
 @pytest.mark.parametrize("reverse", [0, 1])
 @pytest.mark.parametrize("exclusive", [0, 1])
 def test_reverse_and_exclusive_totals(op, reverse, exclusive):
-    inputs = [np.random.default_rng(0).integers(-4, 5, (2, 6, 3)) / 2, np.array(1)]
+    inputs = [np.random.default_rng(0).integers(-4, 5, (2, 6, 11)) / 2, np.array(1)]
     attributes = {"reverse": reverse, "exclusive": exclusive}
     assert_same(run_op(op, *inputs, **attributes), reference_op(op, *inputs, **attributes))
     check_gradients(*op_model(op, inputs, opset=26, **attributes))

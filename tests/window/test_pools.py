@@ -1,10 +1,13 @@
+import functools
+
 import numpy as np
 import pytest
 import torch
+from onnx import helper
 from torch.nn import functional
 
 import recurra
-from support.models import op_model
+from support.models import make_model, op_model
 from support.oracles import (
     assert_close,
     check_gradients,
@@ -99,6 +102,38 @@ def test_maxima_at_wide_strides_and_their_ties_match_pytorch(kernel, stride, len
     np.testing.assert_array_equal(run_recurra(model, feeds)[0], wanted.detach())
     (got,) = engine_gradients(model, feeds, {model.graph.output[0].name: dy.numpy()}).values()
     np.testing.assert_array_equal(got, leaf.grad)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("op_type", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize(
+    "shape", [(2, 19, 9, 5), (1, 2, 101, 4), (37, 1, 6, 7), (1, 40, 5, 70), (2, 3, 4, 150)], ids=str
+)
+def test_any_axis_in_the_lanes_matches_pytorch(shape, op_type, channels_last, dtype):
+    """Few distinct values, so that most maxima are ties."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(4, size=shape).astype(dtype)
+    for kernel, stride, pad in [(2, 2, 0), (3, 1, 1), (3, 2, 1), (3, 3, 0), (4, 4, 2)]:
+        attributes = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
+        order = (0, 2, 3, 1) if channels_last else (0, 1, 2, 3)
+        back = np.argsort(order).tolist()
+        nodes = [
+            helper.make_node("Transpose", ["x"], ["t"], perm=back),
+            helper.make_node(op_type, ["t"], ["p"], **attributes),
+            helper.make_node("Transpose", ["p"], ["y"], perm=order),
+        ]
+        function = functional.max_pool2d
+        if op_type == "AveragePool":
+            function = functools.partial(functional.avg_pool2d, count_include_pad=False)
+
+        def pytorch(x, function=function, window=(kernel, stride, pad), order=order, back=back):
+            return function(x.permute(back).contiguous(), *window).permute(order)
+
+        feeds = {"x": np.ascontiguousarray(x.transpose(order))}
+        check_against_pytorch(
+            make_model(nodes, feeds, ["y"]), feeds, pytorch, rng, label=str(kernel)
+        )
 
 
 LARGE = {

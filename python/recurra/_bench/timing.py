@@ -27,13 +27,20 @@ def time_call(call: Callable[[], object]) -> float:
 
 
 def race(
-    calls: Mapping[str, Callable[[], object]], seconds: float = 0.25, rounds: int = 5
+    calls: Mapping[str, Callable[[], object]],
+    seconds: float = 0.25,
+    rounds: int = 5,
+    pauses: bool = True,
 ) -> dict[str, Timing]:
-    """Gives each about `seconds` in all, in turns, so that the machine's noise hits them alike."""
+    """Gives each about `seconds` in all, in turns, so that the machine's noise hits them alike.
+
+    Contenders that have no threads of their own need no `pauses` between turns.
+    """
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            time.sleep(_PAUSE_SECONDS)
+            if pauses:
+                time.sleep(_PAUSE_SECONDS)
             # A short call is run once more, to bring its weights back into the cache.
             if not samples[name] or samples[name][-1] < seconds:
                 call()

@@ -58,11 +58,25 @@ inline ByteGrid span_grid(const float* from, int64_t stride, int64_t count) {
   return Ints(steps + kRounder) - __builtin_bit_cast(int32_t, kRounder);
 }
 
-/// Stores each lane's low bits.
+/// Stores each lane's low bits. Lanes lie in the range of `Element`.
 template <class Element>
 [[gnu::always_inline]] inline void store_low_bits(void* to, Ints value, int64_t count = kLanes) {
+#if defined(__SSE2__) && RECURRA_VECTOR_BYTES < 64
+  // GCC would narrow them one by one.
+#if RECURRA_VECTOR_BYTES == 32
+  __m128i elements = _mm_packs_epi32(_mm256_castsi256_si128(__m256i(value)),
+                                     _mm256_extracti128_si256(__m256i(value), 1));
+#else
+  __m128i elements = _mm_packs_epi32(__m128i(value), __m128i(value));
+#endif
+  if constexpr (sizeof(Element) == 1) {
+    elements = static_cast<Element>(-1) < 0 ? _mm_packs_epi16(elements, elements)
+                                            : _mm_packus_epi16(elements, elements);
+  }
+#else
   using Elements [[gnu::vector_size(kLanes * sizeof(Element))]] = Element;
   const auto elements = __builtin_convertvector(value, Elements);
+#endif
   __builtin_memcpy(to, &elements, count * sizeof(Element));
 }
 

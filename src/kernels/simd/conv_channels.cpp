@@ -1,6 +1,7 @@
 // Convolution with neighbouring output channels in the lanes: inputs are broadcast, weights loaded.
 
 #include "kernels/simd/conv_tile.h"
+#include "kernels/simd/strided.h"
 
 namespace recurra::RECURRA_ISA {
 namespace {
@@ -107,12 +108,43 @@ void across_channels(const ConvBlock<T>& block) {
   }
 }
 
+// Whole vectors of channels, for a few spots that share each load of the weights.
+template <class T, int kSpots>
+void depthwise_tiles(const ConvBlock<T>& block, const Spot* spots) {
+  constexpr int64_t kStep = kLanesOf<T>;
+  const int64_t* taps = block.taps;
+  int64_t x_offsets[kSpots];
+  for_each_index<kSpots>([&](int row) RECURRA_INLINE_LAMBDA { x_offsets[row] = spots[row].x; });
+  const T* weights = block.weights;
+  for (int64_t m = 0; m + kStep <= block.outputs; m += kStep, weights += block.weight_stride) {
+    const Vec<T> bias = block.bias != nullptr ? load(block.bias + m) : Vec<T>{};
+    ConvTile<T, kSpots, 1> tile;
+    tile.each([&](Vec<T>& sum, int, int) RECURRA_INLINE_LAMBDA { sum = bias; });
+    for (int64_t k = 0, depth = block.depth; k < depth; ++k) {
+      const T* x = opaque(block.x + (m + taps[k]));
+      const Vec<T> weight = load(weights + k * kStep);
+      tile.each([&](Vec<T>& sum, int row, int)
+                    RECURRA_INLINE_LAMBDA { sum += load(x + x_offsets[row]) * weight; });
+    }
+    tile.finish(
+        block, [&](int row, int) RECURRA_INLINE_LAMBDA { return spots[row].y + m; },
+        [&](int, int) RECURRA_INLINE_LAMBDA { return load(block.slopes + m); });
+  }
+}
+
 template <class T>
 void depthwise(const ConvBlock<T>& block) {
   constexpr int64_t kStep = kLanesOf<T>;
-  for (const Spot* spot = block.spots; spot != block.spots + block.spot_count; ++spot) {
-    const T* weights = block.weights;
-    for (int64_t m = 0; m < block.outputs; m += kStep, weights += block.weight_stride) {
+  constexpr int kSpots = 5;
+  const Spot* end = block.spots + block.spot_count;
+  const Spot* tiled = block.spots;
+  if constexpr (sizeof(T) == 4) {
+    for (; end - tiled >= kSpots; tiled += kSpots) depthwise_tiles<T, kSpots>(block, tiled);
+  }
+  for (const Spot* spot = block.spots; spot != end; ++spot) {
+    const int64_t first = spot < tiled ? block.outputs / kStep : 0;
+    const T* weights = block.weights + first * block.weight_stride;
+    for (int64_t m = first * kStep; m < block.outputs; m += kStep, weights += block.weight_stride) {
       const int64_t count = block.outputs - m;
       const T* x = block.x + (spot->x + m);
       Vec<T> sum = per_channel(block.bias, m, block.outputs);

@@ -36,8 +36,20 @@ template <class T, int kRows, int kVectors, Source kSource>
   for_each_index<kVectors>([&](int v) RECURRA_INLINE_LAMBDA { inputs[v] = x + spots[v].x; });
   const int64_t* taps = block.taps;
   T* panel = block.panel;
+  // With a panel, x and y have more channels than the CPU can follow as streams.
+  const auto fetch_ahead = [](const T* tile_start) RECURRA_INLINE_LAMBDA {
+    for_each_index<(kVectors * kVectorBytes + 63) / 64>([&](int64_t line) RECURRA_INLINE_LAMBDA {
+      __builtin_prefetch(tile_start + (2 * kVectors * kVectorBytes + 64 * line) / sizeof(T), 0, 2);
+    });
+  };
+  if constexpr (kSource != Source::kTaps) {
+    for_each_index<kRows>([&](int row) RECURRA_INLINE_LAMBDA {
+      fetch_ahead(block.y + (channel + row) * block.y_channel_stride + spots[0].y);
+    });
+  }
   for (int64_t k = 0, depth = block.depth; k < depth; ++k) {
     const int64_t tap = kSource == Source::kPanel ? 0 : taps[k];
+    if constexpr (kSource == Source::kTapsIntoPanel) fetch_ahead(inputs[0] + tap);
     tile.add_outer_product(
         [&](int row) RECURRA_INLINE_LAMBDA { return weights[row * weight_stride + k]; },
         [&](int v) RECURRA_INLINE_LAMBDA {

@@ -129,21 +129,23 @@ struct Int8Base {
     (defined(__SSE2__) && RECURRA_VECTOR_BYTES == 16)
 /// Adds the products of each lane's two halves.
 [[gnu::always_inline]] inline Ints add_pair_products(Ints sum, Ints a, Ints b) {
-#if RECURRA_VECTOR_BYTES == 64
-  sum += Ints(_mm512_madd_epi16(__m512i(a), __m512i(b)));
-#elif RECURRA_VECTOR_BYTES == 32
-  sum += Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+  // Left to itself, the compiler regroups the additions, and runs out of registers.
+#if RECURRA_VECTOR_BYTES > 16
+  Ints products;
+  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+               : "+v"(sum), "=&v"(products)
+               : "v"(a), "v"(b));
 #else
   sum += Ints(_mm_madd_epi16(__m128i(a), __m128i(b)));
+  asm("" : "+v"(sum));
 #endif
-  asm("" : "+v"(sum));  // or the compiler regroups the additions, and runs out of registers
   return sum;
 }
 
 /// Without VNNI, x86 sums pairs of byte products in 16 bits, which saturate. So both sides are
 /// widened first: the rows as they are stored, and the weights in registers.
 struct Int8 : Int8Base<127, std::int16_t> {
-  static constexpr int kRows = kRegisters > 16 ? 6 : 4;
+  static constexpr int kRows = kLanes > 4 ? 6 : 4;
 
   static Ints prepare(Ints weights, int phase) {
     const auto halves = Vec<std::uint16_t>(weights);
@@ -163,12 +165,11 @@ struct Int7 : Int8Base<63, std::uint8_t> {
   static constexpr int kRows = Int8::kRows;
 
   static Sum multiply(Sum sum, Ints x, Ints weights) {
-#if defined(__AVX512F__)
-    const auto pairs = Ints(_mm512_maddubs_epi16(__m512i(x), __m512i(weights)));
-#else
-    const auto pairs = Ints(_mm256_maddubs_epi16(__m256i(x), __m256i(weights)));
-#endif
-    return add_pair_products(sum, pairs, splat<int32_t>(0x10001));
+    Ints pairs;
+    asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(sum), "=&v"(pairs)
+                 : "v"(x), "v"(weights), "v"(splat<int32_t>(0x10001)));
+    return sum;
   }
 };
 #else

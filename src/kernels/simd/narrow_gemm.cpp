@@ -1,6 +1,7 @@
 #include "kernels/narrow_gemm.h"
 
 #include "kernels/simd/int8_formats.h"
+#include "kernels/simd/strided.h"
 
 namespace recurra::RECURRA_ISA {
 namespace {
@@ -68,9 +69,38 @@ struct NarrowTile {
   int64_t ahead = 0;
 };
 
+// Turns sums, which lie row by row, into results. `trailer` is the first group's.
+template <class Format>
+[[gnu::noinline]] void finish_tile(const NarrowTile& tile, const Word* trailer,
+                                   const typename Format::Sum* sums, int64_t rows, int64_t groups) {
+  const RowScale* const scales = tile.scales;
+  const Matrix<float> start = tile.start;
+  const int64_t c_row_stride = tile.c_row_stride;
+  for (int64_t group = 0; group < groups; ++group, trailer += tile.group_stride) {
+    const int64_t column = group * kLanes;
+    const int64_t count = tile.columns - column;
+    float* c = tile.c + column;
+    const auto value = [&](int64_t row) RECURRA_INLINE_LAMBDA {
+      return Format::finish(sums[row * groups + group], scales[row], trailer);
+    };
+    if (count >= kLanes && start.data != nullptr && start.column_stride != 0) {
+      for (int64_t row = 0; row < rows; ++row, c += c_row_stride)
+        store(c, value(row) + load(start.data + row * start.row_stride + column));
+      continue;
+    }
+    for (int64_t row = 0; row < rows; ++row, c += c_row_stride) {
+      Floats result = value(row);
+      if (start.data != nullptr) {
+        const float* const from = start.data + row * start.row_stride;
+        result += start.column_stride == 0 ? splat(*from) : load_up_to(from + column, count);
+      }
+      store_up_to(c, result, count);
+    }
+  }
+}
+
 template <class Format, int kRows, int kGroups>
-[[gnu::noinline]] void multiply_tile(const NarrowTile& given) {
-  const NarrowTile tile = given;
+[[gnu::noinline]] void multiply_tile(const NarrowTile& tile) {
   typename Format::Sum sums[kRows][kGroups];
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
@@ -83,6 +113,8 @@ template <class Format, int kRows, int kGroups>
     if constexpr (kRows > 1) __builtin_prefetch(b + tile.ahead, 0, 2);
 #pragma GCC unroll 2
     for (int phase = 0; phase < Format::kRowWords; ++phase) {
+      // Each phase of a high tile loads the weights anew, since no register is left to keep them.
+      if constexpr (kRows > 4) b = opaque(b);
       Ints columns[kGroups];
 #pragma GCC unroll 8
       for (int group = 0; group < kGroups; ++group) {
@@ -103,19 +135,7 @@ template <class Format, int kRows, int kGroups>
 #pragma GCC unroll 8
     for (int group = 0; group < kGroups; ++group) totals[row][group] = sums[row][group];
   }
-  for (int64_t row = 0; row < kRows; ++row) {
-    for (int64_t group = 0; group < kGroups; ++group) {
-      const int64_t column = group * kLanes;
-      Floats value =
-          Format::finish(totals[row][group], tile.scales[row], b + group * tile.group_stride);
-      if (tile.start.data != nullptr) {
-        const float* const start = tile.start.data + row * tile.start.row_stride;
-        value += tile.start.column_stride == 0 ? splat(*start)
-                                               : load_up_to(start + column, tile.columns - column);
-      }
-      store_up_to(tile.c + row * tile.c_row_stride + column, value, tile.columns - column);
-    }
-  }
+  finish_tile<Format>(tile, b, &totals[0][0], kRows, kGroups);
 }
 
 constexpr int wide_groups(int64_t rows) {
@@ -153,11 +173,10 @@ void multiply_block(const NarrowTile& all, int64_t rows, bool backwards) {
     NarrowTile tile = all;
     tile.b += group * all.group_stride;
     tile.columns -= group * kLanes;
-    for (int64_t row = 0; row < rows; row += Format::kRows) {
+    for (int64_t row = 0, turn = 0; row < rows; row += Format::kRows) {
       tile.a = all.a + row * kRowStride<Format>;
       tile.scales = all.scales + row;
       // Only the first tile of these columns waits for their weights, so all fetch the next ones.
-      const int64_t turn = row / Format::kRows % width;
       const int64_t next = backwards ? -1 - turn : width + turn;
       tile.ahead = width + turn < left ? next * all.group_stride : 0;
       tile.c = all.c + row * all.c_row_stride + group * kLanes;
@@ -166,6 +185,7 @@ void multiply_block(const NarrowTile& all, int64_t rows, bool backwards) {
             all.start.data + row * all.start.row_stride + group * kLanes * all.start.column_stride;
       }
       run_tile<Format>(tile, rows - row, width);
+      if (++turn == width) turn = 0;
     }
   }
 }

@@ -16,6 +16,7 @@ struct Sum : FoldSum {
 
 // Where the windows of one plane run straight on into the next, they are all one plane.
 PoolRun joined_planes(PoolRun run) {
+  if (run.outputs == 1) run.step = run.x_plane_stride;
   if (run.x_plane_stride == run.outputs * run.step &&
       run.y_plane_stride == run.outputs * run.inner) {
     run.outputs *= run.planes;
@@ -33,31 +34,71 @@ void with_spacing(int64_t spacing, const Body& body) {
   body.template operator()<0>();
 }
 
-// At least a vector of results, whose first taps are `spacing` apart.
+// `rows` times at least a vector of results, whose first taps are `spacing` apart.
+struct PoolRows {
+  int64_t rows;
+  int64_t x_stride;
+  int64_t y_stride;
+  int64_t count;
+  int64_t spacing;
+};
+
 template <class T, class Rule, int kSpacing>
-void reduce_row(const PoolRun& run, const T* x, int64_t count, int64_t spacing, T* y) {
+[[gnu::noinline]] void reduce_rows(const PoolRun& run, const PoolRows rows, const T* x, T* y) {
+  // More vectors share the cost of the loop over the taps.
+  constexpr int kMost = kSpacing == 1 ? 4 : kSpacing == 2 ? 2 : 1;
   const auto scale = static_cast<T>(run.scale);
-  for (int64_t next = 0; next < count; next += kLanesOf<T>) {
-    const int64_t i = at_most(next, count - kLanesOf<T>);
-    Vec<T> result = splat<T>(Rule::kStart);
-    for (int64_t tap = 0; tap < run.taps; ++tap) {
-      result =
-          Rule{}(result, load_spaced<kSpacing>(x + i * spacing + tap * run.tap_stride, spacing));
+  const int64_t spacing = kSpacing > 0 ? kSpacing : rows.spacing;
+  const int64_t taps = run.taps;
+  const int64_t tap_stride = run.tap_stride;
+  const auto reduce_at = [&]<int kVectors>(int64_t i) RECURRA_INLINE_LAMBDA {
+    const T* from = x + i * spacing;
+    const auto read = [&](int64_t v) RECURRA_INLINE_LAMBDA {
+      return load_spaced<kSpacing>(from + v * kLanesOf<T> * spacing, spacing);
+    };
+    Vec<T> results[kVectors];
+    for_each_index<kVectors>([&](int v) RECURRA_INLINE_LAMBDA { results[v] = read(v); });
+    for (int64_t tap = 1; tap < taps; ++tap) {
+      from += tap_stride;
+      for_each_index<kVectors>(
+          [&](int v) RECURRA_INLINE_LAMBDA { results[v] = Rule{}(results[v], read(v)); });
     }
-    store(y + i, result * scale);
+    for_each_index<kVectors>([&](int64_t v) RECURRA_INLINE_LAMBDA {
+      store(y + i + v * kLanesOf<T>, results[v] * scale);
+    });
+  };
+  for (int64_t row = 0; row < rows.rows; ++row, x += rows.x_stride, y += rows.y_stride) {
+    int64_t i = 0;
+    for (; kMost > 1 && i + kMost * kLanesOf<T> <= rows.count; i += kMost * kLanesOf<T>) {
+      reduce_at.template operator()<kMost>(i);
+    }
+    for (; i < rows.count; i += kLanesOf<T>) {
+      reduce_at.template operator()<1>(at_most(i, rows.count - kLanesOf<T>));
+    }
   }
 }
 
+// The planes come innermost, since this is mostly for the few windows at the ends of each.
 template <class T, class Rule>
-void reduce_one_by_one(const PoolRun& run, const T* x, T* y) {
+void reduce_one_by_one(const PoolRun run, const T* from, T* to) {
   const bool adjacent = run.tap_stride == 1 && run.taps >= kLanesOf<T>;
-  for (int64_t i = 0; i < run.inner; ++i) {
-    T result =
-        adjacent ? fold_run<T>(x + i, run.taps, Rule::kStart, Rule{}, Unchanged{}) : Rule::kStart;
-    for (int64_t tap = 0; !adjacent && tap < run.taps; ++tap) {
-      result = Rule{}(result, x[i + tap * run.tap_stride]);
+  const auto scale = static_cast<T>(run.scale);
+  for (int64_t o = 0; o < run.outputs; ++o) {
+    for (int64_t i = 0; i < run.inner; ++i) {
+      const T* x = from + o * run.step + i;
+      T* y = to + o * run.inner + i;
+      for (int64_t plane = 0; plane < run.planes; ++plane, x += run.x_plane_stride) {
+        T result = Rule::kStart;
+        if (adjacent) {
+          result = fold_run<T>(x, run.taps, Rule::kStart, Rule{}, Unchanged{});
+        } else {
+          for (int64_t tap = 0; tap < run.taps; ++tap) {
+            result = Rule{}(result, x[tap * run.tap_stride]);
+          }
+        }
+        y[plane * run.y_plane_stride] = result * scale;
+      }
     }
-    y[i] = result * static_cast<T>(run.scale);
   }
 }
 
@@ -65,26 +106,23 @@ template <class T, class Rule>
 void reduce(const PoolRun& given, const T* from, T* to) {
   const PoolRun run = joined_planes(given);
   // A long window of adjacent taps fills the vectors by itself.
-  const bool is_long = run.step > 2 && run.tap_stride == 1 && run.taps >= kLanesOf<T>;
+  const bool is_long = run.step > 2 && run.tap_stride == 1 && run.taps >= 2 * kLanesOf<T>;
   const int64_t count = run.outputs * run.inner;
-  for (int64_t plane = 0; plane < run.planes; ++plane) {
-    const T* x = from + plane * run.x_plane_stride;
-    T* y = to + plane * run.y_plane_stride;
-    if (run.step == run.inner && count >= kLanesOf<T>) {
-      reduce_row<T, Rule, 1>(run, x, count, 1, y);
-    } else if (run.inner == 1 && count >= kLanesOf<T> && !is_long) {
-      with_spacing(run.step, [&]<int kSpacing>() {
-        reduce_row<T, Rule, kSpacing>(run, x, count, run.step, y);
-      });
-    } else {
-      for (int64_t o = 0; o < run.outputs; ++o) {
-        if (run.inner >= kLanesOf<T>) {
-          reduce_row<T, Rule, 1>(run, x + o * run.step, run.inner, 1, y + o * run.inner);
-        } else {
-          reduce_one_by_one<T, Rule>(run, x + o * run.step, y + o * run.inner);
-        }
-      }
+  if (run.taps == 0 || count < kLanesOf<T> || is_long) {
+    reduce_one_by_one<T, Rule>(run, from, to);
+  } else if (run.inner == 1 || run.step == run.inner || run.outputs == 1) {
+    const int64_t spacing = run.inner == 1 ? run.step : 1;
+    with_spacing(spacing, [&]<int kSpacing>() {
+      reduce_rows<T, Rule, kSpacing>(
+          run, {run.planes, run.x_plane_stride, run.y_plane_stride, count, spacing}, from, to);
+    });
+  } else if (run.inner >= kLanesOf<T>) {
+    for (int64_t plane = 0; plane < run.planes; ++plane) {
+      reduce_rows<T, Rule, 1>(run, {run.outputs, run.step, run.inner, run.inner, 1},
+                              from + plane * run.x_plane_stride, to + plane * run.y_plane_stride);
     }
+  } else {
+    reduce_one_by_one<T, Rule>(run, from, to);
   }
 }
 
@@ -135,6 +173,15 @@ void route_row(const PoolRun& run, const T* x, const T* dy, int64_t count, int64
     const auto chosen = first_maximum<Vec<T>>(run.taps, [&](int64_t tap) {
       return load_spaced<kSpacing>(x + i * spacing + tap * tap_stride, spacing);
     });
+    if (kSpacing == 1 && tap_stride >= kLanesOf<T>) {
+      const Vec<T> gradient = load(dy + i);
+      auto left = chosen;
+      for (int64_t tap = 0; tap < run.taps; ++tap, left -= 1) {
+        T* to = dx + i + tap * tap_stride;
+        store(to, load(to) + (left == 0 ? gradient : Vec<T>{}));
+      }
+      continue;
+    }
     for (int lane = 0; lane < kLanesOf<T>; ++lane) {
       dx[(i + lane) * spacing + chosen[lane] * tap_stride] += dy[i + lane];
     }
@@ -164,7 +211,8 @@ void route(const PoolRun& given, const T* x, const T* dy, T* dx) {
 }
 
 template <class T>
-constexpr PoolKernels<T> kPoolKernels = {reduce<T, Maximum>, reduce<T, Sum>, spread<T>, route<T>};
+constexpr PoolKernels<T> kPoolKernels = {kLanesOf<T>, reduce<T, Maximum>, reduce<T, Sum>, spread<T>,
+                                         route<T>};
 
 }  // namespace
 }  // namespace recurra::RECURRA_ISA

@@ -96,11 +96,95 @@ void from_tiles(const WinogradRow& row, const float* tiles, const ConvBlock<floa
   kBySteps[row.step - 4](row, tiles, block);
 }
 
+constexpr auto kNear = static_cast<float>(kSquarePoints[1]);
+constexpr auto kFar = static_cast<float>(kSquarePoints[3]);
+
+// As `transform_inputs`, for one line of a square.
+template <class Read, class Write>
+[[gnu::always_inline]] inline void spread_line(const Read& read, const Write& write) {
+  Floats d[kSquareInputs];
+  for_each_index<kSquareInputs>([&](int i) RECURRA_INLINE_LAMBDA { d[i] = read(i); });
+  const auto pair = [&](int j, float point, float other) RECURRA_INLINE_LAMBDA {
+    const Floats even = d[4] - other * other * d[2];
+    const Floats odd = d[3] - other * other * d[1];
+    write(j, even + point * odd);
+    write(j + 1, even - point * odd);
+  };
+  constexpr float kSum = kNear * kNear + kFar * kFar;
+  constexpr float kProduct = kNear * kNear * kFar * kFar;
+  write(0, d[4] - kSum * d[2] + kProduct * d[0]);
+  pair(1, kNear, kFar);
+  pair(3, kFar, kNear);
+  write(5, d[5] - kSum * d[3] + kProduct * d[1]);
+}
+
+// As `transform_outputs`, for one line of a square.
+template <class Read, class Write>
+[[gnu::always_inline]] inline void gather_line(const Read& read, const Write& write) {
+  Floats p[kSquareInputs];
+  for_each_index<kSquareInputs>([&](int i) RECURRA_INLINE_LAMBDA { p[i] = read(i); });
+  const Floats even[] = {p[1] + p[2], p[3] + p[4]};
+  const Floats odd[] = {p[1] - p[2], p[3] - p[4]};
+  write(0, p[0] + even[0] + even[1]);
+  write(1, kNear * odd[0] + kFar * odd[1]);
+  write(2, kNear * kNear * even[0] + kFar * kFar * even[1]);
+  write(3, p[5] + kNear * kNear * kNear * odd[0] + kFar * kFar * kFar * odd[1]);
+}
+
+void to_square(const float* const* inputs, int64_t channels, float* products, int64_t stride) {
+  for (int64_t next = 0; next < channels; next += kLanes) {
+    const int64_t c = at_most(next, channels - kLanes);
+    Floats lines[kSquareInputs][kSquareInputs];
+    for (int64_t j = 0; j < kSquareInputs; ++j) {
+      spread_line([&](int64_t i)
+                      RECURRA_INLINE_LAMBDA { return load(inputs[i * kSquareInputs + j] + c); },
+                  [&](int i, Floats value) RECURRA_INLINE_LAMBDA { lines[i][j] = value; });
+    }
+    for (int64_t i = 0; i < kSquareInputs; ++i) {
+      float* const to = products + i * kSquareInputs * stride + c;
+      spread_line([&](int j) RECURRA_INLINE_LAMBDA { return lines[i][j]; },
+                  [&](int j, Floats value)
+                      RECURRA_INLINE_LAMBDA { store(to + j * stride, value); });
+    }
+  }
+}
+
+void from_square(const float* products, int64_t stride, const WinogradSquare& square,
+                 const ConvBlock<float>& block) {
+  // A row is stored from its end. Columns outside y go to the last one inside, which comes after.
+  int64_t offsets[kSquareOutputs];
+  for (int64_t j = 0; j < kSquareOutputs; ++j) {
+    offsets[j] = at_most(kSquareOutputs - 1 - j, square.columns - 1) * square.column_stride;
+  }
+  for (int64_t next = 0; next < block.outputs; next += kLanes) {
+    const int64_t c = at_most(next, block.outputs - kLanes);
+    Floats lines[kSquareOutputs][kSquareInputs];
+    for (int64_t j = 0; j < kSquareInputs; ++j) {
+      const float* const from = products + j * stride + c;
+      gather_line([&](int64_t i)
+                      RECURRA_INLINE_LAMBDA { return load(from + i * kSquareInputs * stride); },
+                  [&](int i, Floats value) RECURRA_INLINE_LAMBDA { lines[i][j] = value; });
+    }
+    const Floats bias = block.bias != nullptr ? load(block.bias + c) : Floats{};
+    for (int64_t i = 0; i < square.rows; ++i) {
+      ConvTile<float, kSquareOutputs, 1> y;
+      gather_line([&](int j) RECURRA_INLINE_LAMBDA { return lines[i][j]; },
+                  [&](int j, Floats value)
+                      RECURRA_INLINE_LAMBDA { y.sums[kSquareOutputs - 1 - j][0] = value + bias; });
+      const int64_t first = square.offset + i * square.row_stride + c;
+      y.finish(
+          block, [&](int j, int) RECURRA_INLINE_LAMBDA { return first + offsets[j]; },
+          [&](int, int) RECURRA_INLINE_LAMBDA { return load(block.slopes + c); });
+    }
+  }
+}
+
 }  // namespace
 }  // namespace recurra::RECURRA_ISA
 
 namespace recurra {
 
-RECURRA_KERNEL_TABLE(WinogradKernels, {simd::to_tiles, simd::from_tiles})
+RECURRA_KERNEL_TABLE(WinogradKernels,
+                     {simd::to_tiles, simd::from_tiles, simd::to_square, simd::from_square})
 
 }  // namespace recurra

@@ -144,9 +144,12 @@ Operand plan_packed_channels(PlanContext& ctx, Convolution& conv, const Operand&
   const WindowAxis rows = conv.window[0];
   const bool stores_rows = !depthwise && rows.output > 1 && y.shape[0] * y.shape[3] < kShortRow;
   const TapRange used{rows.taps(rows.output - 1).begin, rows.taps(0).end};
+  // Otherwise a window takes a cache line from each channel, and many evict each other.
+  const bool gathers_channels = depthwise || (conv.w.shape[1] >= 64 && conv.w.shape[0] >= 64 &&
+                                              conv.x.strides[1] > 16 && conv.groups == 1);
   Operand x = store_padding(ctx, conv.x, conv.window, stores_rows ? 0 : 1,
-                            depthwise || is_channels_last(conv.x));
-  if (depthwise && !is_channels_last(x)) x = with_channels_last(ctx, x);
+                            gathers_channels || is_channels_last(conv.x));
+  if (gathers_channels && !is_channels_last(x)) x = with_channels_last(ctx, x);
   const Operand residual = with_channels_last(ctx, conv.residual);
   const int64_t groups = depthwise ? 1 : conv.groups;
 

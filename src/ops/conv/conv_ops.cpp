@@ -144,7 +144,7 @@ class FusedConv final : public Conv<kTransposed> {
     Convolution conv = this->describe(x, w, ctx.view(kConvBias));
     conv.gate = gate;
     const Operand residual = ctx.view(kConvResidual);
-    Operand slopes = ctx.view(kConvSlopes);
+    const Operand slopes = ctx.view(kConvSlopes);
     require_same_dtype(x.dtype, slopes.dtype);
     require_same_dtype(x.dtype, residual.dtype);
     const int64_t outputs = kTransposed ? w.shape[1] * conv.groups : w.shape[0];
@@ -160,9 +160,8 @@ class FusedConv final : public Conv<kTransposed> {
       ctx.set_output(0, this->run(ctx, conv));
       return;
     }
-    while (slopes && slopes.rank() < x.rank() - 1) slopes = slopes.unsqueezed(1);
     const Operand sum = ctx.apply("Add", {this->run(ctx, conv), residual});
-    ctx.set_output(0, activate(ctx, sum, slopes));
+    ctx.set_output(0, plan_activation(ctx, sum, activation_, slopes, x.rank() - 2));
   }
 
   int follow_axis(const AxisQuery& query) const override {
@@ -175,18 +174,6 @@ class FusedConv final : public Conv<kTransposed> {
   bool stream(StreamContext& /*ctx*/, const Node& /*node*/) const override { return false; }
 
  private:
-  Operand activate(PlanContext& ctx, const Operand& x, const Operand& slopes) const {
-    const double a = activation_.a;
-    const double b = activation_.b;
-    if (activation_.kind == ConvActivation::kNone) return x;
-    if (activation_.kind == ConvActivation::kLeaky) return ctx.apply("PRelu", {x, slopes});
-    if (activation_.kind == ConvActivation::kClamp) {
-      return ctx.apply("Clip", {x, ctx.scalar(a, x.dtype), ctx.scalar(b, x.dtype)});
-    }
-    const Operand gate = ctx.apply("HardSigmoid", {x}, {{"alpha", a}, {"beta", b}});
-    return activation_.kind == ConvActivation::kHardSwish ? ctx.apply("Mul", {x, gate}) : gate;
-  }
-
   ConvActivation activation_;
 };
 

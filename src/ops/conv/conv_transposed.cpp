@@ -60,6 +60,38 @@ Operand per_phase(PlanContext& ctx, const Operand& values, int64_t phases) {
   });
 }
 
+// Phases that have fewer taps than others are filled up with zeros. Whether those would cost more
+// than planning each phase of this axis by itself does.
+bool splits_phases(const Convolution& conv, const WindowAxis& axis) {
+  const int64_t filled = round_up(axis.kernel, axis.stride);
+  return axis.dilation == 1 && axis.stride <= 3 && axis.kernel > axis.stride &&
+         5 * filled >= 6 * axis.kernel && axis.input >= 4 * axis.stride && conv.w.shape[1] >= 16 &&
+         conv.w.shape[0] / conv.groups >= 16;
+}
+
+Operand plan_each_phase(PlanContext& ctx, const Convolution& conv, int at, const Shape& result) {
+  const WindowAxis axis = conv.window[at - 2];
+  Operand y;
+  for (int64_t first = 0; first < axis.stride; ++first) {
+    const int64_t lag = floor_div(first + axis.pad, axis.stride);
+    const int64_t tap = first + axis.pad - lag * axis.stride;
+    Convolution phase = conv;
+    const WindowAxis along =
+        phase.window[at - 2] = {.input = ceil_div(axis.input - first, axis.stride),
+                                .output = axis.output,
+                                .kernel = ceil_div(axis.kernel - tap, axis.stride),
+                                .pad = lag};
+    phase.w = conv.w.sliced(at, tap, along.kernel, axis.stride);
+    const Operand part = plan_transposed_convolution(ctx, phase);
+    if (!y) {
+      y = is_channels_last(part) ? allocate_channels_last(ctx, part.dtype, result)
+                                 : ctx.allocate(part.dtype, result);
+    }
+    ctx.copy(part, y.sliced(at, first, along.input, axis.stride));
+  }
+  return y;
+}
+
 }  // namespace
 
 Operand plan_transposed_convolution(PlanContext& ctx, Convolution& conv) {
@@ -74,6 +106,9 @@ Operand plan_transposed_convolution(PlanContext& ctx, Convolution& conv) {
     return plan_convolution(ctx, conv);
   }
 
+  for (int at = 2; at < result.rank(); ++at) {
+    if (splits_phases(conv, window[at - 2])) return plan_each_phase(ctx, conv, at, result);
+  }
   conv.w = phase_weights(ctx, conv);
   const int64_t phases = conv.w.shape[0] / channels;
   conv.bias = per_phase(ctx, conv.bias, phases);

@@ -135,25 +135,24 @@ Operand plan_outputs(PlanContext& ctx, const Convolution& conv, const Tiling& ti
 
 }  // namespace
 
-bool winograd_pays(PlanContext& ctx, const Convolution& conv) {
+double winograd_cost(PlanContext& ctx, const Convolution& conv) {
   const WindowAxis& columns = conv.window[1];
   const int64_t outputs = conv.w.shape[0];
   if (columns.kernel < 3 || columns.kernel > 64 || columns.stride != 1 || columns.dilation != 1 ||
       conv.groups != 1 || conv.x.dtype != DType::kFloat32 || outputs < 16 || conv.w.shape[1] < 16) {
-    return false;
+    return HUGE_VAL;
   }
   const Tiling tiling(columns);
   const double lines = static_cast<double>(conv.x.shape[0] * conv.window[0].output);
   const auto tiles = static_cast<double>(tiling.tiles);
-  // Multiply-adds per line and pair of channels. An element's transforms and changes of layout cost
-  // as much as 20, reading a weight as much as 4, and transforming one on every call as much as 40.
+  // An element's transforms and changes of layout cost as much as 20 multiply-adds, reading a
+  // weight as much as 4, and transforming one on every call as much as 40.
   const auto rows = static_cast<double>(std::min(conv.window[0].kernel, conv.window[0].input));
   const double products = rows * static_cast<double>(kWinogradProducts * tiling.pieces);
   const double passes =
       20 / static_cast<double>(outputs) + 20 / static_cast<double>(conv.w.shape[1]);
   const auto width = static_cast<double>(columns.output);
-  const double cost = products * (tiles + (ctx.is_known(conv.w) ? 4 : 40) / lines) + passes * width;
-  return 1.15 * cost < rows * static_cast<double>(columns.kernel) * width;
+  return products * (lines * tiles + (ctx.is_known(conv.w) ? 4 : 40)) + passes * lines * width;
 }
 
 Operand plan_winograd(PlanContext& ctx, const Convolution& conv) {

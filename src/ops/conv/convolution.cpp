@@ -80,7 +80,7 @@ bool prefers_channels(const Convolution& conv) {
   const double channel_vectors = depthwise
                                      ? real(ceil_div(conv.groups, lanes))
                                      : real(conv.groups * ceil_div(conv.group_outputs(), lanes));
-  double across_channels = channel_vectors * positions * (depthwise ? 3 * depth + 8 : depth + 4);
+  double across_channels = channel_vectors * positions * (depthwise ? 2 * depth + 6 : depth + 4);
   if (!depthwise) across_channels += real(conv.groups) * 100;
   if (depthwise && !channels_last) across_channels += inputs;
   if (!channels_last && outputs > 1 && positions > batch) across_channels += outputs * positions;
@@ -102,11 +102,25 @@ Convolution with_axes_swapped(Convolution conv) {
   return conv;
 }
 
+// Whether a cost of Winograd's is clearly below that of the plain sums.
+bool beats_plain_sums(const Convolution& conv, double cost) {
+  const WindowAxis& rows = conv.window[0];
+  const WindowAxis& columns = conv.window[1];
+  return 1.15 * cost < static_cast<double>(conv.x.shape[0] * rows.output * columns.output) *
+                           static_cast<double>(std::min(rows.kernel, rows.input) * columns.kernel);
+}
+
 Operand plan_two_axes(PlanContext& ctx, Convolution& conv) {
-  if (winograd_pays(ctx, conv)) return plan_winograd(ctx, conv);
+  const double along_rows = winograd_cost(ctx, conv);
+  const double in_squares = winograd_squares_cost(ctx, conv);
+  if (beats_plain_sums(conv, std::min(along_rows, in_squares))) {
+    return in_squares < along_rows ? plan_winograd_squares(ctx, conv) : plan_winograd(ctx, conv);
+  }
   if (conv.window[1].output == 1 && conv.window[0].kernel >= 3 && conv.groups == 1) {
     const Convolution swapped = with_axes_swapped(conv);
-    if (winograd_pays(ctx, swapped)) return plan_winograd(ctx, swapped).swapped(2, 3);
+    if (beats_plain_sums(swapped, winograd_cost(ctx, swapped))) {
+      return plan_winograd(ctx, swapped).swapped(2, 3);
+    }
   }
   const auto plan = prefers_channels(conv) ? plan_across_channels : plan_across_positions;
   return plan(ctx, conv);
@@ -119,16 +133,33 @@ int64_t lanes_of(DType dtype) {
   return dtype == DType::kFloat32 ? floats : floats / 2;
 }
 
+Operand plan_activation(PlanContext& ctx, const Operand& x, const ConvActivation& activation,
+                        Operand slopes, int spatial_axes) {
+  const double a = activation.a;
+  const double b = activation.b;
+  if (activation.kind == ConvActivation::kNone) return x;
+  if (activation.kind == ConvActivation::kLeaky) {
+    while (slopes.rank() <= spatial_axes) slopes = slopes.unsqueezed(1);
+    return ctx.apply("PRelu", {x, slopes});
+  }
+  if (activation.kind == ConvActivation::kClamp) {
+    return ctx.apply("Clip", {x, ctx.scalar(a, x.dtype), ctx.scalar(b, x.dtype)});
+  }
+  const Operand gate = ctx.apply("HardSigmoid", {x}, {{"alpha", a}, {"beta", b}});
+  return activation.kind == ConvActivation::kHardSwish ? ctx.apply("Mul", {x, gate}) : gate;
+}
+
 Operand plan_convolution(PlanContext& ctx, Convolution& conv) {
   const Shape result = conv.result_shape();
   if (result.elements() == 0) return ctx.allocate(conv.x.dtype, result);
   conv.bias = ctx.dense(conv.bias);
   conv.slopes = ctx.dense(conv.slopes);
   if (conv.gate) {
-    if (gate_fits_weights(conv)) return plan_across_positions(ctx, conv);
+    if (gate_fits_weights(conv) && !int8_pays(ctx, conv)) return plan_across_positions(ctx, conv);
     conv.x = ctx.apply("Mul", {conv.x, std::exchange(conv.gate, {})});
   }
   if (conv.x.elements() == 0) replace_empty_input(ctx, conv);
+  if (int8_pays(ctx, conv)) return plan_int8_convolution(ctx, conv);
   if (conv.window.size() > 2) return plan_with_one_axis_less(ctx, conv);
 
   const bool one_axis = conv.window.size() == 1;

@@ -39,12 +39,24 @@ Operand plan_transposed_convolution(PlanContext& ctx, Convolution& conv);
 /// The gradient of `conv.w`, given that of the result.
 Operand plan_weight_gradient(PlanContext& ctx, Convolution conv, const Operand& dy);
 
+/// An activation as an op of its own. `slopes` is absent, or [channels].
+Operand plan_activation(PlanContext& ctx, const Operand& x, const ConvActivation& activation,
+                        Operand slopes, int spatial_axes);
+
+/// Whether to round the factors to 8 bits. The size of x has no say, so that a stream's chunks are
+/// treated as the whole is.
+bool int8_pays(PlanContext& ctx, const Convolution& conv);
+Operand plan_int8_convolution(PlanContext& ctx, Convolution& conv);
+
 // The kernels, for two spatial axes, no empty operand, and a dense bias and slopes.
 
 Operand plan_across_positions(PlanContext& ctx, Convolution& conv);
 Operand plan_across_channels(PlanContext& ctx, Convolution& conv);
-bool winograd_pays(PlanContext& ctx, const Convolution& conv);
 Operand plan_winograd(PlanContext& ctx, const Convolution& conv);
+Operand plan_winograd_squares(PlanContext& ctx, const Convolution& conv);
+/// What those two take for each pair of channels, in multiply-adds; infinity if they do not apply.
+double winograd_cost(PlanContext& ctx, const Convolution& conv);
+double winograd_squares_cost(PlanContext& ctx, const Convolution& conv);
 
 /// Weights as [groups, vectors of outputs, rows, columns, channels, lanes].
 Operand pack_across_channels(PlanContext& ctx, const Operand& w, int64_t groups);

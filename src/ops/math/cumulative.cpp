@@ -1,6 +1,7 @@
 // Running totals along one axis.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <type_traits>
@@ -20,6 +21,44 @@ struct Direction {
   bool exclusive = false;
 };
 
+constexpr int kWideWalk = 8;
+
+template <class T>
+struct Walk {
+  using Total = std::conditional_t<std::is_integral_v<T>, T, double>;
+
+  const T* x;
+  const T* weights;
+  T* y;
+  int64_t length;
+  int64_t step;
+  bool exclusive;
+  double identity;
+
+  /// Walks neighbouring lanes together, in loops that the compiler vectorises.
+  template <int kWidth, class Next>
+  void run(int64_t at, Next next) const {
+    std::array<Total, kWidth> totals;
+    totals.fill(static_cast<Total>(identity));
+    const auto each = [](const auto& body) {
+#pragma GCC unroll 8
+      for (int lane = 0; lane < kWidth; ++lane) body(lane);
+    };
+    const Walk walk = *this;
+    for (int64_t i = 0; i < walk.length; ++i, at += walk.step) {
+      std::array<T, kWidth> in;
+      each([&](int lane) { in[lane] = walk.x[at + lane]; });
+      const auto write = [&](int lane) { walk.y[at + lane] = static_cast<T>(totals[lane]); };
+      if (walk.exclusive) each(write);
+      each([&](int lane) {
+        totals[lane] = static_cast<Total>(next(totals[lane], static_cast<Total>(in[lane])));
+      });
+      if (!walk.exclusive) each(write);
+      if (walk.weights != nullptr) each([&](int lane) { totals[lane] *= walk.weights[at + lane]; });
+    }
+  }
+};
+
 /// Walks each lane with a total, which starts as `identity` and becomes next(total, x) or, given
 /// weights, next(total, x) * weight. Floats are totalled in double; integers wrap around.
 template <class Next>
@@ -32,19 +71,19 @@ Term scan(Term x, Direction direction, double identity, Next next, Term weights 
   const Lanes lanes(in.shape, direction.axis);
   const DType stored = is_integer(in.dtype) ? DType::kUint64 : in.dtype;
   dispatch<float, double, std::uint64_t>(stored, [&]<class T>() {
-    using Total = std::conditional_t<std::is_integral_v<T>, T, double>;
-    plan_lanes(ctx, lanes, {in, factors}, {out}, [=](const StepArgs& args, int64_t lane) {
-      const int64_t step = direction.reverse ? -lanes.stride : lanes.stride;
-      int64_t at = lanes.start(lane) + (direction.reverse ? (lanes.length - 1) * lanes.stride : 0);
-      const T* weight = args.in<T>(1);
-      auto total = static_cast<Total>(identity);
-      for (int64_t i = 0; i < lanes.length; ++i, at += step) {
-        const Total before = total;
-        total = static_cast<Total>(next(total, static_cast<Total>(args.in<T>(0)[at])));
-        args.out<T>(0)[at] = static_cast<T>(direction.exclusive ? before : total);
-        if (weight != nullptr) total *= weight[at];
-      }
-    });
+    plan_lane_runs(
+        ctx, lanes, {in, factors}, {out},
+        [=](const StepArgs& args, int64_t /*lane*/, int64_t start, int64_t count) {
+          const int64_t step = direction.reverse ? -lanes.stride : lanes.stride;
+          int64_t at = start + (direction.reverse ? (lanes.length - 1) * lanes.stride : 0);
+          const int64_t end = at + count;
+          const Walk<T> walk{args.in<T>(0), args.in<T>(1),       args.out<T>(0), lanes.length,
+                             step,          direction.exclusive, identity};
+          if constexpr (std::is_same_v<Next, std::plus<>>) {
+            for (; at + kWideWalk <= end; at += kWideWalk) walk.template run<kWideWalk>(at, next);
+          }
+          for (; at < end; ++at) walk.template run<1>(at, next);
+        });
   });
   return formula.load(out, x.dtype());
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "ops/math/element_types.h"
@@ -26,14 +27,30 @@ struct Lanes {
   int64_t stride;
 };
 
+inline constexpr double kWorkPerLaneElement = 48;
+
 /// Adds a step that calls body(args, lane) for each lane, on the thread pool.
 template <class Body>
 void plan_lanes(PlanContext& ctx, const Lanes& lanes, Operands reads, Operands writes, Body body) {
-  constexpr double kWorkPerElement = 48;
-  const SplitWork work(ctx, lanes.count, kWorkPerElement * static_cast<double>(lanes.length));
+  const SplitWork work(ctx, lanes.count, kWorkPerLaneElement * static_cast<double>(lanes.length));
   ctx.step(reads, writes, [work, body](const StepArgs& args) {
     work.run([&](int64_t begin, int64_t end) {
       for (int64_t lane = begin; lane < end; ++lane) body(args, lane);
+    });
+  });
+}
+
+/// The same, but calls body(args, lane, start, count) for `count` lanes that lie side by side.
+template <class Body>
+void plan_lane_runs(PlanContext& ctx, const Lanes& lanes, Operands reads, Operands writes,
+                    Body body) {
+  const SplitWork work(ctx, lanes.count, kWorkPerLaneElement * static_cast<double>(lanes.length));
+  ctx.step(reads, writes, [work, lanes, body](const StepArgs& args) {
+    work.run([&](int64_t lane, int64_t end) {
+      for (int64_t count = 1; lane < end; lane += count) {
+        if (lanes.stride > 1) count = std::min(end - lane, lanes.stride - lane % lanes.stride);
+        body(args, lane, lanes.start(lane), count);
+      }
     });
   });
 }

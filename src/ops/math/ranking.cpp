@@ -1,8 +1,8 @@
 // Ops that find where the largest or smallest elements are.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "base/interrupt.h"
 #include "ops/math/elementwise.h"
@@ -15,6 +15,30 @@ namespace {
 template <class Body>
 void dispatch_working(DType dtype, const Body& body) {
   dispatch<float, double, int64_t, std::uint64_t>(dtype, body);
+}
+
+template <class T>
+int64_t find_extreme(const T* values, const Lanes lanes, T extreme, bool last) {
+  const int64_t step = last ? -1 : 1;
+  const int64_t begin = last ? lanes.length - 1 : 0;
+  const int64_t end = last ? 0 : lanes.length - 1;
+  const auto differs = [&](int64_t i) {
+    const T value = values[i * lanes.stride];
+    return static_cast<int64_t>(value < extreme) | static_cast<int64_t>(value > extreme);
+  };
+  if (std::isnan(extreme)) {
+    int64_t i = begin;
+    while (i != end && !std::isnan(values[i * lanes.stride])) i += step;
+    return i;
+  }
+  int64_t passed = 0;
+  // A short lane is read to its end, which costs less than a mispredicted branch.
+  if (lanes.length <= 16) {
+    for (int64_t i = begin, searching = 1; i != end; i += step) passed += searching &= differs(i);
+  } else {
+    for (int64_t i = begin; i != end && values[i * lanes.stride] != extreme; i += step) ++passed;
+  }
+  return begin + passed * step;
 }
 
 /// Looks for the extreme that a vectorised reduction has found. If there is a NaN, that is NaN.
@@ -39,18 +63,16 @@ class ArgExtreme final : public Op {
         ctx.dense(formula.result(reduce(kReduction, formula.load(x), 1U << axis)));
     const Operand y = ctx.allocate(DType::kInt64, extremes.shape);
     dispatch_working(x.dtype, [&]<class T>() {
-      plan_lanes(ctx, lanes, {x, extremes}, {y},
-                 [lanes, last = last_](const StepArgs& args, int64_t lane) {
-                   const T* values = args.in<T>(0) + lanes.start(lane);
-                   const T extreme = args.in<T>(1)[lane];
-                   const int64_t end = last ? 0 : lanes.length - 1;
-                   int64_t i = last ? lanes.length - 1 : 0;
-                   for (; i != end; i += last ? -1 : 1) {
-                     const T value = values[i * lanes.stride];
-                     if (value == extreme || std::isnan(value)) break;
-                   }
-                   args.out<int64_t>(0)[lane] = i;
-                 });
+      plan_lane_runs(
+          ctx, lanes, {x, extremes}, {y},
+          [lanes, last = last_](const StepArgs& args, int64_t first, int64_t start, int64_t count) {
+            const T* values = args.in<T>(0) + start;
+            const T* wanted = args.in<T>(1) + first;
+            int64_t* found = args.out<int64_t>(0) + first;
+            for (int64_t i = 0; i < count; ++i) {
+              found[i] = find_extreme(values + i, lanes, wanted[i], last);
+            }
+          });
     });
     ctx.set_output(0, keep_axis_ ? y : y.indexed(axis, 0));
   }
@@ -66,22 +88,89 @@ class ArgExtreme final : public Op {
   bool last_;
 };
 
-/// Whether one position of a lane ranks before another. NaN is largest, and ties go by position.
-template <class T>
-struct RanksBefore {
-  const T* values;
-  int64_t stride;
-  bool largest;
-
-  T at(int64_t i) const { return values[i * stride]; }
-  bool operator()(int64_t i, int64_t j) const {
-    const T a = at(largest ? i : j);
-    const T b = at(largest ? j : i);
-    if (a < b) return false;
-    if (a > b) return true;
-    return std::isnan(a) != std::isnan(b) ? std::isnan(a) : i < j;
-  }
+/// An element of a lane. Those with larger keys rank first, and ties go by position.
+struct Ranked {
+  std::uint64_t key;
+  int64_t index;
 };
+
+/// Keys are in the order of the numbers, with NaN largest.
+template <class T>
+std::uint64_t key_of(T value) {
+  constexpr std::uint64_t kSign = std::uint64_t{1} << 63U;
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<std::uint64_t>(value) ^ (std::is_signed_v<T> ? kSign : 0);
+  } else {
+    if (std::isnan(value)) return ~std::uint64_t{0};
+    const auto bits = std::bit_cast<std::uint64_t>(static_cast<double>(value));
+    return bits >= kSign ? -bits : bits + kSign;  // Both zeros give kSign.
+  }
+}
+
+/// Keeps the best k of the elements that it is given in order of position, in room for 2 * k, or
+/// for one more than there are.
+class BestElements {
+ public:
+  BestElements(Ranked* room, int64_t k) : room_(room), k_(k) {}
+
+  /// Gives the position of an element that later ones have to beat, or -1 if there is no new one.
+  int64_t add(Ranked element) {
+    if (k_ > kFew) {
+      room_[count_++] = element;
+      if (count_ < 2 * k_) return -1;
+      keep_best();
+    } else {
+      int64_t at = count_;
+      for (; at > 0 && room_[at - 1].key < element.key; --at) room_[at] = room_[at - 1];
+      room_[at] = element;
+      count_ = std::min(count_ + 1, k_);
+      if (count_ < k_) return -1;
+    }
+    return room_[k_ - 1].index;
+  }
+
+  std::span<const Ranked> sorted() {
+    if (k_ > kFew) {
+      keep_best();
+      std::sort(room_, room_ + k_, Before{&meter_});
+    }
+    return {room_, room_ + k_};
+  }
+
+ private:
+  /// Up to this many are kept sorted.
+  static constexpr int64_t kFew = 32;
+
+  struct Before {
+    InterruptMeter* meter;
+
+    bool operator()(const Ranked& a, const Ranked& b) const {
+      meter->count(4);
+      return a.key != b.key ? a.key > b.key : a.index < b.index;
+    }
+  };
+
+  void keep_best() {
+    std::nth_element(room_, room_ + k_ - 1, room_ + count_, Before{&meter_});
+    count_ = k_;
+  }
+
+  Ranked* room_;
+  int64_t k_;
+  int64_t count_ = 0;
+  InterruptMeter meter_;
+};
+
+template <class T>
+void find_best(const T* values, const Lanes lanes, bool largest, BestElements& best) {
+  const T* bar = nullptr;
+  for (int64_t i = 0; i < lanes.length; ++i) {
+    const T value = values[i * lanes.stride];
+    if (bar != nullptr && (largest ? value <= *bar : value >= *bar)) continue;
+    const int64_t worst = best.add({largest ? key_of(value) : ~key_of(value), i});
+    if (worst >= 0) bar = values + worst * lanes.stride;
+  }
+}
 
 class TopK final : public Op {
  public:
@@ -137,15 +226,16 @@ class TopK final : public Op {
     shape[axis] = k;
     const Operand values = ctx.allocate(x.dtype, shape);
     const Operand indices = ctx.allocate(DType::kInt64, shape);
-    const Operand heaps = ctx.allocate(DType::kInt64, shape);
+    const int64_t room = std::min(2 * k, lanes.length + 1);
+    const Operand rooms = ctx.allocate(DType::kInt64, {k > 0 ? lanes.count : 0, room, 2});
     dispatch_working(x.dtype, [&]<class T>() {
-      plan_lanes(ctx, lanes, {x}, {values, indices, heaps},
+      plan_lanes(ctx, lanes, {x}, {values, indices, rooms},
                  [=, largest = largest_](const StepArgs& args, int64_t lane) {
                    const T* from = args.in<T>(0) + lanes.start(lane);
-                   const std::span best(args.out<int64_t>(2) + lane * k, k);
-                   find_best(best, lanes.length, RanksBefore<T>{from, lanes.stride, largest});
+                   BestElements best(args.out<Ranked>(2) + lane * room, k);
+                   find_best(from, lanes, largest, best);
                    int64_t at = lanes.start(lane, k);
-                   for (const int64_t index : best) {
+                   for (const auto [key, index] : best.sorted()) {
                      args.out<T>(0)[at] = from[index * lanes.stride];
                      args.out<int64_t>(1)[at] = index;
                      at += lanes.stride;
@@ -153,29 +243,6 @@ class TopK final : public Op {
                  });
     });
     return {values, indices};
-  }
-
-  /// Keeps the best positions so far in a heap, with the worst of them on top.
-  template <class T>
-  static void find_best(std::span<int64_t> best, int64_t length, RanksBefore<T> before) {
-    std::iota(best.begin(), best.end(), 0);
-    std::make_heap(best.begin(), best.end(), before);
-    constexpr int64_t kStepsPerHeapChange = 64;
-    InterruptMeter meter;
-    T worst = before.at(best.front());
-    for (int64_t i = std::ssize(best); i < length; ++i) {
-      const T value = before.at(i);
-      if ((before.largest ? value <= worst : value >= worst) || !before(i, best.front())) continue;
-      std::pop_heap(best.begin(), best.end(), before);
-      best.back() = i;
-      std::push_heap(best.begin(), best.end(), before);
-      worst = before.at(best.front());
-      meter.count(kStepsPerHeapChange);
-    }
-    for (auto end = best.end(); end != best.begin(); --end) {
-      std::pop_heap(best.begin(), end, before);
-      meter.count(kStepsPerHeapChange);
-    }
   }
 
   int64_t axis_;

@@ -1,6 +1,7 @@
 #include "ops/window/separable_pool.h"
 
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "base/interrupt.h"
@@ -64,6 +65,41 @@ void for_each_run(const AxisPass& pass, const WindowAxis& axis, Pooling pooling,
     }
   });
 }
+
+// The axis that is last in memory while a pool works, and so fills the vectors.
+struct LaneAxis {
+  // `lying` is the pool's input or its result.
+  LaneAxis(const Operand& lying, const Window& window) : last(lying.rank() - 1), axis(last) {
+    const int64_t lanes = kernels<PoolKernels<float>>().lanes * 4 / size_of(lying.dtype);
+    const WindowAxis& row = window.back();
+    const bool rows_join =
+        !row.meets_padding() && (row.output * row.stride == row.input || row.output == 1);
+    const int64_t whole_windows = row.output - (row.meets_padding() ? 2 : 0);
+    const bool pools_columns =
+        !std::all_of(window.begin(), window.end() - 1, std::mem_fn(&WindowAxis::is_pointwise));
+    const bool is_narrow = (pools_columns && row.input < lanes) ||
+                           (!rows_join && whole_windows < lanes && row.kernel < 2 * lanes);
+    if (is_channels_last(lying) || (is_narrow && lying.shape[1] >= lanes)) {
+      axis = 1;
+    } else if (is_narrow) {
+      int64_t longest = 2 * lanes - 1;
+      for (int at = 0; at < last; ++at) {
+        const int64_t size = at < 2 ? lying.shape[at] : window[at - 2].output;
+        if (size <= longest) continue;
+        longest = size;
+        axis = at;
+      }
+    }
+  }
+
+  Operand moved(const Operand& x) const { return move_axis(x, axis, last); }
+  Operand restored(const Operand& y) const { return move_axis(y, last, axis); }
+  // Where an axis is after the move.
+  int place(int at) const { return at == axis ? last : at > axis ? at - 1 : at; }
+
+  int last;
+  int axis;
+};
 
 Operand pool_axis(PlanContext& ctx, const Operand& x, int at, const WindowAxis& axis,
                   Pooling pooling) {
@@ -132,20 +168,21 @@ void first_maxima(const T* x, const int64_t* x_indices, const WindowAxis& axis, 
 }  // namespace
 
 Operand plan_pool(PlanContext& ctx, Operand x, const Window& window, Pooling pooling) {
-  // Channels that come last stay there, where they fill the vectors.
-  const int moved = is_channels_last(x) ? x.rank() - 2 : 0;
-  for (int at = 1; at <= moved; ++at) x = x.swapped(at, at + 1);
-  int at = moved > 0 ? 0 : 1;
-  for (const WindowAxis& axis : window) x = pool_axis(ctx, x, ++at, axis, pooling);
-  for (at = moved; at >= 1; --at) x = x.swapped(at, at + 1);
-  return x;
+  const LaneAxis lanes(x, window);
+  x = lanes.moved(x);
+  for (int at = 2; at < x.rank(); ++at) {
+    x = pool_axis(ctx, x, lanes.place(at), window[at - 2], pooling);
+  }
+  return lanes.restored(x);
 }
 
 Operand plan_pool_gradient(PlanContext& ctx, Operand dy, const Window& window, Pooling pooling) {
+  const LaneAxis lanes(dy, window);
+  dy = lanes.moved(dy);
   for (int at = dy.rank() - 1; at >= 2; --at) {
-    dy = pool_axis_gradient(ctx, {}, dy, at, window[at - 2], pooling);
+    dy = pool_axis_gradient(ctx, {}, dy, lanes.place(at), window[at - 2], pooling);
   }
-  return dy;
+  return lanes.restored(dy);
 }
 
 // The last axis goes first, so that ties fall to the first element in row-major order. Each pass
@@ -192,14 +229,18 @@ Maxima plan_maxima(PlanContext& ctx, const Operand& x, const Window& window, boo
 
 // Ties fall as they do in `plan_maxima`.
 Operand plan_maxima_gradient(PlanContext& ctx, const Operand& x, Operand dy, const Window& window) {
-  std::vector<Operand> inputs{ctx.dense(x)};
+  const LaneAxis lanes(x, window);
+  std::vector<Operand> inputs{ctx.dense(lanes.moved(x))};
+  dy = lanes.moved(dy);
   for (int at = x.rank() - 1; at > 2; --at) {
-    inputs.push_back(pool_axis(ctx, inputs.back(), at, window[at - 2], Pooling::kMaximum));
+    inputs.push_back(
+        pool_axis(ctx, inputs.back(), lanes.place(at), window[at - 2], Pooling::kMaximum));
   }
   for (int at = 2; at < x.rank(); ++at, inputs.pop_back()) {
-    dy = pool_axis_gradient(ctx, inputs.back(), dy, at, window[at - 2], Pooling::kMaximum);
+    dy = pool_axis_gradient(ctx, inputs.back(), dy, lanes.place(at), window[at - 2],
+                            Pooling::kMaximum);
   }
-  return dy;
+  return lanes.restored(dy);
 }
 
 }  // namespace recurra
