@@ -118,6 +118,8 @@ def test_weights_that_a_loop_hands_on_are_found(quantize):
     assert "u32x32" not in [tensor.name for tensor in small.graph.initializer]
     wanted = run_onnxruntime(model, feeds)[0]
     assert_close(run_recurra(small, feeds)[0], wanted, TOLERANCE)
+    # Without VNNI, ONNX Runtime's own sums saturate on weights of 8 bits.
+    _, small = quantize(model, feeds, "feeds.npz --reduce-range")
     assert_close(run_onnxruntime(small, feeds)[0], wanted, TOLERANCE)
 
 
