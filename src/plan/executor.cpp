@@ -61,6 +61,7 @@ struct Executor::State {
   int64_t arena_bytes = 0;
   /// The last call's, if it took only one.
   const Plan* only_plan = nullptr;
+  std::function<std::unique_ptr<Plan>(std::span<const TensorType>)> preferred = {};
 
   // Makes the plans that branches lead to from `entry`, which is at this depth of its chain, and
   // their memory. With `prepared` it pins them, and says there what it found.
@@ -104,7 +105,22 @@ struct Executor::State {
   Entry& first_plan(std::span<const Tensor> inputs) {
     Entry& root = cache.begin_call();
     if (Entry* entry = cache.find(root, inputs)) return *entry;
-    return add_plan(root, inputs, Planner::start(*program, types_of(inputs)), 0);
+    const std::vector<TensorType> types = types_of(inputs);
+    std::unique_ptr<Plan> plan = preferred ? preferred(types) : nullptr;
+    return add_plan(root, inputs, plan ? std::move(plan) : Planner::start(*program, types), 0);
+  }
+
+  void run_phases(const Plan& plan, std::span<const Tensor> inputs, CallState& call) {
+    CallState again = call;
+    try {
+      plan.run_phases(regions.data(), call);
+    } catch (const Error&) {
+      // A band's message has its own shapes and positions. The usual plan's has the caller's.
+      const std::unique_ptr<Plan> usual = Planner::start(*program, types_of(inputs));
+      regions.back() = address(stages[0].arena.reserve(usual->arena_bytes));
+      usual->run(regions.data(), again);
+      throw;
+    }
   }
 
   void run_dynamic_step(const Plan& plan, Stage& stage, CallState& call) {
@@ -160,7 +176,7 @@ struct Executor::State {
         regions[kFirstInputRegion + inputs.size() + index] =
             address(sink(index, plan.outputs[index]));
       }
-      plan.run(regions.data(), call);
+      plan.phases.empty() ? plan.run(regions.data(), call) : run_phases(plan, inputs, call);
       if (!plan.suspension) {
         only_plan = depth == 0 ? &plan : nullptr;
         return;
@@ -173,6 +189,10 @@ struct Executor::State {
 Executor::Executor(const Program& program, Planning planning)
     : state_(new State{.program = &program, .planning = planning}) {}
 Executor::~Executor() = default;
+
+void Executor::prefer(std::function<std::unique_ptr<Plan>(std::span<const TensorType>)> planner) {
+  state_->preferred = std::move(planner);
+}
 
 void Executor::run(std::span<const Tensor> inputs, OutputSink sink, CallState& call) {
   call_within_limits(state_->program->settings(), [&] { state_->run(inputs, sink, call); });

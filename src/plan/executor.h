@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <set>
 #include <span>
@@ -13,6 +14,7 @@
 namespace recurra {
 
 class Replay;
+struct Plan;
 
 /// Runs a program, for one thread at a time. It keeps a bounded cache of plans, and the arena. A
 /// call with shapes that it has seen makes no allocation, lock or system call of its own on one
@@ -28,6 +30,9 @@ class Executor final : public Runnable {
 
   explicit Executor(const Program& program, Planning planning = Planning::kOnDemand);
   ~Executor() override;
+
+  /// Has `planner` asked first for each new plan. It gives one that never suspends, or null.
+  void prefer(std::function<std::unique_ptr<Plan>(std::span<const TensorType>)> planner);
 
   /// `inputs` follow the graph's. Sets the engine's floating-point mode for the length of the
   /// call, and holds it to the limits on memory and time.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -78,6 +79,11 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Location> locations;
   std::vector<StepLabel> labels;
+  /// Empty unless the plan shares a batch's rows among threads. Each phase follows the last, and
+  /// lists where its steps end: once, or for each of the bands that run side by side.
+  std::vector<std::vector<std::uint32_t>> phases;
+  /// The threads that each band has.
+  int band_threads = 1;
   int32_t arena_region = 0;
   int64_t arena_bytes = 0;
   std::vector<TensorType> outputs;
@@ -89,7 +95,10 @@ struct Plan {
   /// The part of `storage` that this plan alone keeps alive.
   int64_t constant_bytes = 0;
 
-  void run(const std::uintptr_t* regions, CallState& call) const;
+  /// Runs the steps one after another.
+  void run(const std::uintptr_t* regions, CallState& call) const { run(steps, regions, call); }
+  void run(std::span<const Step> some, const std::uintptr_t* regions, CallState& call) const;
+  void run_phases(const std::uintptr_t* regions, CallState& call) const;
   /// The same steps, with state of their own, for another thread to run at the same time. This plan
   /// must outlive it, and have no suspension.
   std::unique_ptr<Plan> twin() const;

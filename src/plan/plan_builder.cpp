@@ -36,6 +36,17 @@ PlanBuilder::PlanBuilder(const Program& program, int32_t arena_region)
   uses_.reserve(4 * nodes);
 }
 
+void PlanBuilder::use_bands(int bands) {
+  bands_ = bands;
+  plan_->band_threads = program_->settings().threads / bands;
+}
+
+void PlanBuilder::enter(int phase, int band) {
+  phase_ = phase;
+  band_ = band;
+  use_threads(band == kWhole ? program_->settings().threads : plan_->band_threads);
+}
+
 void PlanBuilder::adopt(const Suspension& suspension) {
   buffers_.assign(suspension.buffers.begin(), suspension.buffers.end());
   storage_.assign(suspension.storage.begin(), suspension.storage.end());
@@ -128,6 +139,8 @@ PlanBuilder::Draft* PlanBuilder::add_draft(Operands reads, Operands writes) {
   };
   Draft& draft = drafts_.emplace_back();
   draft.origin = origin;
+  draft.phase = phase_;
+  draft.band = band_;
   draft.reads = static_cast<std::uint32_t>(uses_.size());
   draft.writes = record(reads);
   draft.end = record(writes);

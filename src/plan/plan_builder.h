@@ -17,7 +17,15 @@ class PlanBuilder final : public StepContext {
   const Program& program() const { return *program_; }
   const Settings& settings() const override { return settings_; }
   /// For a plan that several threads run at once.
-  void use_one_thread() { settings_.threads = 1; }
+  void use_one_thread() { use_threads(1); }
+  void use_threads(int threads) { settings_.threads = threads; }
+
+  /// In place of a band, for steps that work on all rows.
+  static constexpr int kWhole = -1;
+  /// Makes the plan one of phases, with this many bands, which share the threads.
+  void use_bands(int bands);
+  /// Says where the next steps belong. They must come in the order of phases, then of bands.
+  void enter(int phase, int band);
 
   /// While one lives with `fold` set, new buffers are constants and new steps run at once.
   class Folding {
@@ -98,6 +106,8 @@ class PlanBuilder final : public StepContext {
     std::uint32_t end = 0;
     /// Into `copies_`, for a copy. Its function is made last, as many copies vanish.
     int32_t copy = -1;
+    int32_t phase = 0;
+    int32_t band = kWhole;
     bool live = true;
     Shape output_shape;
   };
@@ -110,6 +120,8 @@ class PlanBuilder final : public StepContext {
   struct Extent {
     int first_step = -1;
     int last_step = -1;
+    /// The band that has it to itself, if any.
+    int32_t band = kWhole;
     int32_t host = -1;
     int64_t offset_in_host_bytes = 0;
   };
@@ -124,6 +136,7 @@ class PlanBuilder final : public StepContext {
   void drop_dead_steps(Operands results);
   std::vector<Extent> measure_extents(Operands results) const;
   void merge_copies(std::vector<Extent>& extents);
+  void cover_phases(Extent& extent) const;
   void place_buffers(std::vector<Extent>& extents);
   void emit_steps();
 
@@ -136,6 +149,9 @@ class PlanBuilder final : public StepContext {
   std::vector<Use> uses_;
   std::vector<Copy> copies_;
   std::vector<Task> tasks_;
+  int bands_ = 0;
+  int phase_ = 0;
+  int band_ = kWhole;
   bool folding_ = false;
   bool recording_ = false;
 };

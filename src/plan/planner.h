@@ -31,6 +31,7 @@ class Planner {
                     FunctionRef<void(PlanBuilder&, Operands)> take, AddedAxis* axis = nullptr);
 
  private:
+  friend class BandPlanner;
   friend class NodeContext;
 
   /// A graph that is being planned.

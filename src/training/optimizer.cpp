@@ -35,30 +35,24 @@ std::pair<int64_t, int64_t> share_of(const Tensor& tensor, int part, int parts) 
   return {std::min(part * share, count), std::min((part + 1) * share, count)};
 }
 
-/// Block by block, so that the rounding does not depend on how many blocks of zeros are left out.
-double sum_of_squares(const Tensor& flat, const BlockSet& blocks, int threads) {
-  constexpr int kMostParts = 64;
-  const int parts = std::min(
-      kMostParts, useful_threads(threads, kSumCost * static_cast<double>(flat.elements())));
-  std::array<double, kMostParts> sums;
-  parallel_run(parts, [&](int part) {
-    const FloatMode mode;
-    const auto range = share_of(flat, part, parts);
-    dispatch_float(flat.dtype(), [&]<class T>() {
-      const auto sum_squares = kernels<OptimizerKernels<T>>().sum_squares;
-      const T* values = flat.data<T>();
-      double sum = 0;
-      blocks.for_each_run(range.first, range.second, [&](int64_t begin, int64_t end) {
-        while (begin < end) {
-          const int64_t next = std::min(end, round_up(begin + 1, BlockSet::kBlockElements));
-          sum += sum_squares(values + begin, next - begin);
-          begin = next;
-        }
-      });
-      sums[part] = sum;
+/// Of one thread's share. Block by block, so that the rounding does not depend on how many blocks
+/// of zeros are left out.
+double sum_of_squares(const Tensor& flat, const BlockSet& blocks, int part, int parts) {
+  const FloatMode mode;
+  const auto range = share_of(flat, part, parts);
+  double sum = 0;
+  dispatch_float(flat.dtype(), [&]<class T>() {
+    const auto sum_squares = kernels<OptimizerKernels<T>>().sum_squares;
+    const T* values = flat.data<T>();
+    blocks.for_each_run(range.first, range.second, [&](int64_t begin, int64_t end) {
+      while (begin < end) {
+        const int64_t next = std::min(end, round_up(begin + 1, BlockSet::kBlockElements));
+        sum += sum_squares(values + begin, next - begin);
+        begin = next;
+      }
     });
   });
-  return std::accumulate(sums.begin(), sums.begin() + parts, 0.0);
+  return sum;
 }
 
 void fill_with_zeros(const Tensor& tensor, const BlockSet& blocks, int64_t begin, int64_t end) {
@@ -222,15 +216,25 @@ const BlockSet& Optimizer::blocks_in(std::span<const Tensor> flats, const Slot& 
 bool Optimizer::passes_by(std::span<const Tensor> flats, const Slot& slot) const {
   // An earlier run of the same update may have reached it.
   return !slot.is_reached && (flats.data() == gradients_.data() ||
-                              sum_of_squares(part_of(flats, slot), slot.in_sum, threads_) == 0);
+                              sum_of_squares(part_of(flats, slot), slot.in_sum, 0, 1) == 0);
+}
+
+int Optimizer::update_threads() const {
+  return useful_threads(threads_, kUpdateCost * static_cast<double>(elements_));
 }
 
 std::vector<double> Optimizer::measure(std::span<const Tensor> flats) const {
+  // Each thread reads what it is about to update.
+  const int parts = update_threads();
+  std::vector<double> sums(slots_.size() * parts);
+  parallel_run(parts, [&](int part) {
+    double* sum = sums.data() + slots_.size() * part;
+    for (const Slot& slot : slots_)
+      *sum++ = sum_of_squares(part_of(flats, slot), blocks_in(flats, slot), part, parts);
+  });
   std::vector<double> squares(sets_);
-  for (const Slot& slot : slots_) {
-    squares[set_of_flat_[slot.flat]] +=
-        sum_of_squares(part_of(flats, slot), blocks_in(flats, slot), threads_);
-  }
+  for (std::size_t index = 0; index < sums.size(); ++index)
+    squares[set_of_flat_[slots_[index % slots_.size()].flat]] += sums[index];
   return squares;
 }
 
@@ -323,7 +327,7 @@ Optimizer::Outcome Optimizer::update(std::span<const Tensor> flats, double scale
 
 void Optimizer::apply_rules(std::span<const Tensor> flats, std::span<const double> scales) {
   // All that can fail comes before the first change.
-  const int parts = useful_threads(threads_, kUpdateCost * static_cast<double>(elements_));
+  const int parts = update_threads();
   const bool has_lamb =
       std::ranges::count(plan_.rules, OptimizerKind::kLamb, &UpdateRule::kind) > 0;
   std::vector<TrustNorms> norms(has_lamb ? slots_.size() * parts : 0);

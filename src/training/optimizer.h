@@ -137,6 +137,7 @@ class Optimizer {
   /// Whether these gradients hold none for the weight.
   bool passes_by(std::span<const Tensor> flats, const Slot& slot) const;
   void make_sums();
+  int update_threads() const;
   /// The squared norm of each clip set.
   std::vector<double> measure(std::span<const Tensor> flats) const;
   Outcome update(std::span<const Tensor> flats, double scale);

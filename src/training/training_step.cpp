@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/interrupt.h"
+#include "training/bands/band_planner.h"
 #include "training/table_gradients.h"
 
 namespace recurra {
@@ -41,6 +42,9 @@ TrainingStep::TrainingStep(Graph graph, std::vector<Tensor> carried,
       carried_(std::move(carried)),
       is_fed_(program_.graph().inputs.size()),
       copies_(is_fed_.size()) {
+  executor_.prefer([this](std::span<const TensorType> inputs) {
+    return plan_in_bands(program_, inputs, is_fed_);
+  });
   for (const Tensor& tensor : carried_) next_.push_back(tensor.clone());
   for (int index = 0; index < std::ssize(weights); ++index) {
     for (int output = 0; output < std::max(1, 2 * lookups_[index]); ++output) {

@@ -26,6 +26,7 @@ class TrainingStep {
 
   /// Another thread may write to the caller's arrays, after an op has checked an index or counted
   /// what it will find. So a run reads copies: of this input, and of all that are not floats.
+  /// These inputs are also where the rows of the batch are looked for, which threads share.
   void mark_as_fed(int input) { is_fed_.at(input) = true; }
 
   /// Changes no weight, carried tensor or sum of gradients, so it may be given up at any point.

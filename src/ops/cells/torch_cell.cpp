@@ -103,7 +103,29 @@ class TorchCell final : public Op {
     for (int input = 0; input < kTorchInputs; ++input) gradients.set(input, d[input]);
   }
 
-  int follow_axis(const AxisQuery& /*query*/) const override { return kUntracedAxis; }
+  int follow_axis(const AxisQuery& query) const override {
+    if (query.node.has_input(kBatchSizes)) return kUntracedAxis;
+    const int batch = batch_first_ ? 0 : 1;
+    const bool has_batch =
+        query.input < kFirstWeight && query.axis == (query.input == kTorchX ? batch : 1);
+    return keep_if(has_batch && query.output != kSaved, query.output == kTorchY ? batch : 1);
+  }
+
+  std::optional<std::vector<ProductWork>> products(const TypedNode& node) const override {
+    const Shape& x = node.input(kTorchX).shape;
+    const bool packed = node.has_input(kBatchSizes);
+    const int64_t steps = packed ? node.input(kBatchSizes).shape[0] : x[batch_first_ ? 1 : 0];
+    std::vector<ProductWork> all;
+    for (int input = kFirstWeight; input < kTorchInputs; ++input) {
+      const int weight = (input - kFirstWeight) % kWeights;
+      if (!node.has_input(input) || weight == kBiasIh || weight == kBiasHh) continue;
+      const auto size = static_cast<double>(node.input(input).shape.elements());
+      all.push_back({static_cast<double>(packed ? x[0] : x[0] * x[1]) * size,
+                     size * static_cast<double>(size_of(node.input(input).dtype)),
+                     weight == kIh ? 1 : steps});
+    }
+    return all;
+  }
 
  private:
   bool is_lstm() const { return layout_.kind() == CellKind::kLstm; }

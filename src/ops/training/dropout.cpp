@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "ops/arguments.h"
+#include "ops/math/split_work.h"
 #include "ops/training/registry.h"
 
 namespace recurra {
@@ -14,6 +15,8 @@ using std::uint64_t;
 
 /// The engine's own attribute: what an omitted `training_mode` input means.
 constexpr const char* kTraining = "recurra_training";
+/// The multiply-adds that take as long as masking one element.
+constexpr double kMaskWork = 16;
 
 /// Tells apart the nodes that have no seed: by their names, or for lack of one, by their outputs.
 uint64_t default_seed(const Node& node) {
@@ -26,7 +29,9 @@ struct MaskSource {
   uint64_t seed;
   bool has_own_seed;
 
-  void fill(uint64_t random_key, double ratio, bool* keep, int64_t count) const {
+  /// `pairs` shares out the elements, two at a time.
+  void fill(uint64_t random_key, double ratio, bool* keep, int64_t count,
+            const math::SplitWork& pairs) const {
     if (has_own_seed && random_key == 0) {
       // Outside training, a seed means the sequence that ONNX's reference implementation draws.
       std::mt19937 generator(static_cast<uint32_t>(seed));
@@ -38,30 +43,34 @@ struct MaskSource {
     }
     const uint64_t key = mix_key(random_key, seed);
     const auto threshold = static_cast<uint32_t>(ratio * 0x1p32);
-    for (int64_t i = 0; i < count; i += 2) {
-      const uint64_t bits = mix_key(key, i);
-      keep[i] = static_cast<uint32_t>(bits) >= threshold;
-      if (i + 1 < count) keep[i + 1] = (bits >> 32) >= threshold;
-    }
+    pairs.run([=](int64_t begin, int64_t end) {
+      for (int64_t i = 2 * begin; i < 2 * end; i += 2) {
+        const uint64_t bits = mix_key(key, i);
+        keep[i] = static_cast<uint32_t>(bits) >= threshold;
+        if (i + 1 < count) keep[i + 1] = (bits >> 32) >= threshold;
+      }
+    });
   }
 };
 
 /// Reads the input, the mask and the scale.
 template <class T>
-void apply_mask(const StepArgs& args, int64_t count) {
+void apply_mask(const StepArgs& args, int64_t begin, int64_t end) {
   const T* x = args.in<T>(0);
   const auto* keep = args.in<std::uint8_t>(1);
   // A table, as a branch on a random mask would be mispredicted half of the time.
   const T factors[2] = {0, static_cast<T>(*args.in<double>(2))};
   T* y = args.out<T>(0);
-  for (int64_t i = 0; i < count; ++i) y[i] = x[i] * factors[keep[i]];
+  for (int64_t i = begin; i < end; ++i) y[i] = x[i] * factors[keep[i]];
 }
 
 Operand plan_masked(PlanContext& ctx, const Operand& x, const Operand& keep, const Operand& scale) {
   const Operand y = ctx.allocate(x.dtype, x.shape);
   const auto loop = x.dtype == DType::kFloat32 ? apply_mask<float> : apply_mask<double>;
   ctx.step({ctx.dense(x), ctx.dense(keep), scale}, {y},
-           [loop, count = x.elements()](const StepArgs& args) { loop(args, count); });
+           [loop, work = math::SplitWork(ctx, x.elements(), kMaskWork)](const StepArgs& args) {
+             work.run([&](int64_t begin, int64_t end) { loop(args, begin, end); });
+           });
   return y;
 }
 
@@ -130,12 +139,14 @@ class Dropout final : public Op {
                  const Operand& keep, const Operand& scale) const {
     // x is named so that the step is not taken for one of constants, and run while planning.
     ctx.step({ratio, training, x}, {keep, scale},
-             [source = source_, count = x.elements()](const StepArgs& args) {
+             [source = source_, count = x.elements(),
+              pairs = math::SplitWork(ctx, ceil_div(x.elements(), 2), 4 * kMaskWork)](
+                 const StepArgs& args) {
                const double dropped = *args.in<std::uint8_t>(1) != 0 ? *args.in<double>(0) : 0;
                if (!(dropped >= 0 && dropped < 1)) {
                  fail("the ratio is ", dropped, ". Make it at least 0 and below 1.");
                }
-               source.fill(args.call().random_key, dropped, args.out<bool>(0), count);
+               source.fill(args.call().random_key, dropped, args.out<bool>(0), count, pairs);
                *args.out<double>(1) = 1 / (1 - dropped);
              });
   }

@@ -13,7 +13,9 @@ namespace recurra {
 class LoopMemory::Draft {
  public:
   explicit Draft(LoopMemory& memory)
-      : builder(memory.outer_->program(), Routine::kArenaRegion), memory_(&memory) {}
+      : builder(memory.outer_->program(), Routine::kArenaRegion), memory_(&memory) {
+    builder.use_threads(memory.outer_->settings().threads);
+  }
 
   /// The routine's buffer for one of the trip's, of `bytes` here. Rows lie `row_bytes` apart.
   int32_t buffer_for(int32_t buffer, int64_t bytes, int64_t row_bytes, bool is_written) {
@@ -151,7 +153,7 @@ Routine LoopMemory::compile_trip(const std::vector<Task>& tasks, int64_t group, 
   return draft.finish();
 }
 
-void LoopMemory::add_step(Schedule schedule) {
+void LoopMemory::add_step(LoopSchedule schedule) {
   std::vector<Operand> reads;
   std::vector<Operand> writes;
   std::vector<int> numbers;

@@ -49,7 +49,7 @@ class LoopMemory {
   Routine compile_trip(const std::vector<Task>& tasks, int64_t group, int64_t rows, bool alone);
 
   /// Adds the step that runs `schedule`, whose routines were compiled here.
-  void add_step(Schedule schedule);
+  void add_step(LoopSchedule schedule);
 
  private:
   class Draft;

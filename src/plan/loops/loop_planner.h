@@ -56,7 +56,7 @@ class LoopPlanner {
   PlanBuilder* outer_;
   const Trip* trip_;
   LoopMemory memory_;
-  Schedule schedule_;
+  LoopSchedule schedule_;
   std::vector<Carried> replayed_;
   /// Copies at the start of each chunk and at its end, for the first and the last trip made.
   std::vector<std::pair<Operand, Operand>> entries_;

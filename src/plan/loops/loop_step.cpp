@@ -22,16 +22,16 @@ struct Worker {
   };
 
   /// Steps keep state, so no two workers run the same ones.
-  Schedule::Pair restore;
-  Schedule::Pair replay;
-  Schedule::Pair core;
+  LoopSchedule::Pair restore;
+  LoopSchedule::Pair replay;
+  LoopSchedule::Pair core;
   std::vector<std::uintptr_t> regions;
   std::vector<Motion> motions;
 };
 
 class LoopStep {
  public:
-  explicit LoopStep(Schedule schedule) : loop_(std::move(schedule)), workers_(loop_.workers) {
+  explicit LoopStep(LoopSchedule schedule) : loop_(std::move(schedule)), workers_(loop_.workers) {
     std::size_t windows = 0;
     for (const auto* pair :
          {&loop_.before, &loop_.restore, &loop_.replay, &loop_.core, &loop_.after}) {
@@ -185,12 +185,12 @@ class LoopStep {
     call.random_key = key;
   }
 
-  Schedule loop_;
+  LoopSchedule loop_;
   std::vector<Worker> workers_;
 };
 
 }  // namespace
 
-StepFunction make_loop_step(Schedule schedule) { return LoopStep(std::move(schedule)); }
+StepFunction make_loop_step(LoopSchedule schedule) { return LoopStep(std::move(schedule)); }
 
 }  // namespace recurra

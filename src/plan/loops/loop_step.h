@@ -43,7 +43,7 @@ struct Routine {
 /// A counted loop, in chunks of trips. For each chunk, `before` runs once. Then for each group of
 /// the batch's rows `restore` runs once, `replay` for each trip in ascending order, and `core` for
 /// each trip. Then `after` runs once.
-struct Schedule {
+struct LoopSchedule {
   /// For a chunk or a group of the full size, and for a shorter last one.
   using Pair = std::array<Routine, 2>;
 
@@ -65,6 +65,6 @@ struct Schedule {
   int64_t most_trips = -1;
 };
 
-StepFunction make_loop_step(Schedule schedule);
+StepFunction make_loop_step(LoopSchedule schedule);
 
 }  // namespace recurra

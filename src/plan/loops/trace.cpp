@@ -56,6 +56,7 @@ std::optional<Trace> trace_body(PlanBuilder& outer, const ScanCall& call, const 
   Trace trace;
   AddedAxis axis(call.slices);
   const auto make_inputs = [&](PlanBuilder& inner) {
+    inner.use_threads(outer.settings().threads);
     for (int index = 0; index < std::ssize(call.inputs); ++index) {
       trace.inputs.push_back(make_input(outer, inner, call, index));
     }
