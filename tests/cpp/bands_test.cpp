@@ -142,6 +142,7 @@ TEST(Bands, MeetWhereRowsAreMixedOrDropped) {
   net.lstm();
   net.then("Dropout");
   net.linear();
+  net.then("Tanh");  // or the mean would cancel the bias, and leave its gradient only rounding
   net.then("Sub", {net.graph.add_node("ReduceMean", {net.y, net.ints({1})})});
   net.lstm();
   net.then("Softmax", {}, {{"axis", int64_t{1}}});

@@ -88,7 +88,7 @@ TEST(Optimizer, AdamFollowsItsDefinitionInEveryElementType) {
       const Tensor gradient = convert(ripple({kClasses}, 1, 0.01 * step), dtype);
       Optimizer::Outcome outcome;
       for (const bool is_last : {false, true}) {
-        std::memcpy(optimizer.inbox(0).raw(), gradient.raw(), gradient.bytes());
+        std::memcpy(optimizer.writable_inbox(0).raw(), gradient.raw(), gradient.bytes());
         outcome = optimizer.step({.scale = 0.5, .is_last = is_last});
         EXPECT_EQ(outcome.updated, is_last);
       }
