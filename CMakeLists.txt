@@ -5,6 +5,8 @@ option(RECURRA_PYTHON "Build the Python extension, as a wheel's build always doe
 include(CMakeDependentOption)
 cmake_dependent_option(RECURRA_TRAINING "Off gives a small library, for inference alone" ON
   "NOT EMSCRIPTEN" OFF)
+cmake_dependent_option(RECURRA_AVX512 "Keep the AVX-512 kernels in the library for inference" OFF
+  "NOT RECURRA_TRAINING" ON)
 option(RECURRA_EMULATE_AVX512 "For tests: run the AVX-512 kernels' code on an AVX2 CPU" OFF)
 set(RECURRA_SANITIZE "" CACHE STRING "For tests: address (with undefined behaviour) or thread")
 

@@ -26,8 +26,11 @@ recurra_compile_in_units(recurra_c 13)
 if(EMSCRIPTEN)
   include(cmake/webassembly.cmake)
 elseif(APPLE)
-  target_link_options(recurra_c PRIVATE
-    LINKER:-dead_strip LINKER:-exported_symbols_list,${PROJECT_SOURCE_DIR}/cmake/exports.txt)
+  target_link_options(recurra_c PRIVATE LINKER:-dead_strip)
+  if(NOT RECURRA_LINKER_TAKES_NO_EXPORT_LIST)
+    target_link_options(recurra_c PRIVATE
+      LINKER:-exported_symbols_list,${PROJECT_SOURCE_DIR}/cmake/exports.txt)
+  endif()
 elseif(WIN32)
   # The compiler's runtime goes inside, so that the DLL needs only Windows.
   target_link_options(recurra_c PRIVATE -static LINKER:--gc-sections)

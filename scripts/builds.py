@@ -36,11 +36,17 @@ _OPTIONS = {
     "asan": ("-DRECURRA_SANITIZE=address",),
     "tsan": ("-DRECURRA_SANITIZE=thread",),
     "inference": ("-DRECURRA_TRAINING=OFF",),
+    "clang": (f"-DCMAKE_CXX_COMPILER={toolchains.CLANG}",),
     "wasm": (),
+    "windows": (),
+    "macos": (),
 }
 # Each installs a build's compiler, and gives the folders to add to the PATH.
 _TOOLS: dict[str, Callable[[], list[Path]]] = {
+    "clang": toolchains.clang,
     "wasm": toolchains.emscripten,
+    "windows": toolchains.mingw,
+    "macos": toolchains.zig,
 }
 
 

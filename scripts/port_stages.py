@@ -7,16 +7,21 @@ import subprocess
 from pathlib import Path
 
 from scripts import builds
+from scripts.builds import HOST, build_program
 from scripts.environment import (
     PYTHON,
     ROOT,
+    NotApplicableError,
     StepError,
+    install_system_packages,
     need_python_packages,
     need_system_package,
     run,
     shared_folder,
 )
-from scripts.stages import run_pytest, stage, stage_by_name
+from scripts.stages import cpp_tests, replay_cases, run_pytest, stage, stage_by_name
+
+_MOST_INFERENCE_BYTES = 2_500_000
 
 
 def _shared_variable() -> dict[str, str]:
@@ -74,7 +79,7 @@ def c() -> None:
 
 @stage
 def wasm() -> None:
-    """WebAssembly under Node: its answers, the module and its types"""
+    """WebAssembly under Node: its answers, its size, the module and its types"""
     package = builds.build("wasm", "recurra_c") / "recurra"
     run_pytest("tests/ports/test_module.py", RECURRA_PACKAGE=str(package))
     runner = ("node", ROOT / "tests/ports/run_cases.mjs", package)
@@ -93,7 +98,59 @@ def web() -> None:
 
 @stage_by_name
 def inference() -> None:
-    """the library for inference alone: its answers"""
+    """the library for inference alone: its answers and its size"""
     runner = _c_runner("inference")
     _check_answers(runner)
+    _check_answers("env", "RECURRA_ISA=baseline", runner)
     _print_speed(runner)
+    stripped = runner.with_name("stripped.so")
+    run("strip", "-o", stripped, ROOT / "build/inference/librecurra_c.so")
+    print(f"Stripped, it has {(size := stripped.stat().st_size):,} bytes.")
+    if size > _MOST_INFERENCE_BYTES:
+        raise StepError(f"The library has {size:,} bytes, and may have {_MOST_INFERENCE_BYTES:,}.")
+
+
+@stage_by_name
+def windows() -> None:
+    """the C library, the C++ tests and the replayed models, for Windows, under Wine"""
+    if HOST != "x86_64":
+        raise NotApplicableError("Wine needs an x86-64 machine")
+    if not shutil.which("wine"):
+        install_system_packages("wine", "wine64")
+    runner, folder = _c_runner("windows"), ROOT / "build" / "windows"
+    tables = _output_of("x86_64-w64-mingw32-objdump", "-p", folder / "recurra_c.dll")
+    _check_exports(re.findall(r"^\t\[ *\d+\] ([\w?@$]+)$", tables, re.MULTILINE))
+    variables = {
+        "WINEPREFIX": str(folder / "wine"),
+        "WINEPATH": str(folder),
+        "WINEDEBUG": "-all",
+        "WINEDLLOVERRIDES": "mscoree,mshtml=",  # or Wine offers to download them
+        "LC_ALL": "C.UTF-8",  # how Wine spells the names of files
+    }
+    run(
+        "wine", f"{build_program('windows', 'recurra_tests')}.exe", "--gtest_brief=1", env=variables
+    )
+    run("wine", f"{build_program('windows', 'recurra_replay')}.exe", replay_cases(), env=variables)
+    _check_answers("wine", f"{runner}.exe", **variables)
+
+
+@stage_by_name
+def clang() -> None:
+    """the C++ tests and the replayed models, built by clang"""
+    for command in cpp_tests("clang"):
+        run(*command)
+    run(PYTHON, "scripts/check_symbols.py", ROOT / "build" / "clang")
+
+
+@stage_by_name
+def macos() -> None:
+    """the C library for macOS on Apple silicon: built and read, but not run"""
+    library = builds.build("macos", "recurra_c") / "librecurra_c.dylib"
+    need_system_package("llvm", "llvm-objdump")
+    trie = _output_of("llvm-objdump", "--macho", "--exports-trie", library)
+    # Zig's linker takes no list of exports, and adds its own two, and libc++'s new and delete.
+    names = re.findall(r"^0x\w+ +_(\S+)", trie, re.MULTILINE)
+    added = ("_mh_dylib_header", "__dso_handle", "_Znw", "_Zna", "_Zdl", "_Zda")
+    _check_exports([name for name in names if not name.startswith(added)])
+    if "\tsdot" not in _output_of("llvm-objdump", "--disassemble", library):
+        raise StepError(f"{library} lacks the dot-product kernels.")

@@ -5,13 +5,16 @@ import shutil
 from pathlib import Path
 
 from scripts.environment import (
+    VENV,
     NotApplicableError,
+    need_python_packages,
     need_system_package,
     run,
 )
 
 # Debian's has no C++20 library.
 _EMSCRIPTEN = "4.0.9"
+CLANG = "clang++-19"
 
 
 def _tools() -> Path:
@@ -36,3 +39,20 @@ def emscripten() -> list[Path]:
     need_system_package("nodejs", "node")
     need_system_package("node-typescript", "tsc")
     return folders
+
+
+def zig() -> list[Path]:
+    if shutil.which("zig"):
+        return []
+    need_python_packages("macos")
+    return list(VENV.glob("lib/python*/site-packages/ziglang"))
+
+
+def mingw() -> list[Path]:
+    need_system_package("g++-mingw-w64-x86-64-posix", "x86_64-w64-mingw32-g++-posix")
+    return []
+
+
+def clang() -> list[Path]:
+    need_system_package("clang-19", CLANG)
+    return []

@@ -22,7 +22,9 @@ Isa best_isa() {
       !__builtin_cpu_supports("f16c")) {
     return Isa::kBaseline;
   }
-#ifdef RECURRA_EMULATE_AVX512
+#if defined(RECURRA_WITHOUT_AVX512)
+  return Isa::kAvx2;
+#elif defined(RECURRA_EMULATE_AVX512)
   // A test build, in which the 16-lane kernels are compiled to AVX2 instructions.
   return Isa::kAvx512;
 #else

@@ -61,6 +61,7 @@ void NodeContext::plan(const OpDef& def, const Op& op) {
 
 void NodeContext::run_op(const Op& op) {
   if (node_ != nullptr && node_->gradient_of) {
+    require_training_build();
     op.plan_gradient(*this, Gradients(*this, *node_->gradient_of));
   } else {
     op.plan(*this);

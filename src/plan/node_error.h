@@ -10,10 +10,16 @@ class NodeError : public Error {
   using Error::Error;
 };
 
-/// Throws `error` again with the node in front, unless it names one inside this node already.
+/// Throws `error`, which is being handled, again with the node in front, unless it names one inside
+/// this node already. The build for inference has no dynamic_cast to tell that by.
 [[noreturn]] inline void throw_at(const Graph& graph, const Node& node, const Error& error) {
-  if (dynamic_cast<const NodeError*>(&error) != nullptr) throw NodeError(error.what());
-  throw NodeError(message(describe(graph, node), ": ", error.what()));
+  try {
+    throw;
+  } catch (const NodeError&) {
+    throw;
+  } catch (const Error&) {
+    throw NodeError(message(describe(graph, node), ": ", error.what()));
+  }
 }
 
 [[noreturn]] inline void fail_omitted_input(int index) {

@@ -1,5 +1,6 @@
 """The JavaScript package in the folder that RECURRA_PACKAGE names, under Node."""
 
+import gzip
 import os
 import subprocess
 from pathlib import Path
@@ -44,3 +45,7 @@ def test_the_manuals_example_runs_and_has_its_types(tmp_path):
         (tmp_path / "main.ts").write_text(text)
         result = subprocess.run([*check, "main.ts"], cwd=tmp_path, capture_output=True, check=False)
         assert (result.returncode == 0) == is_right, result.stdout
+
+
+def test_the_module_is_small():
+    assert len(gzip.compress((PACKAGE / "recurra.wasm").read_bytes())) <= 700_000

@@ -72,7 +72,7 @@ int main(int count, char** arguments) {
       recurra::replay(file.path());
       ++passed;
     } catch (const recurra::Error& error) {
-      std::printf("%s: %s\n", file.path().stem().c_str(), error.what());
+      std::printf("%s: %s\n", file.path().stem().string().c_str(), error.what());
       ++failed;
     }
   }

@@ -172,7 +172,7 @@ struct GeneralGates {
         return gradient * (alpha * beta) * (T{1} - inner * inner);
       }
       case Kind::kHardSigmoid:
-        return (y <= zero) | (y >= T{1}) ? zero : gradient * alpha;
+        return ((y <= zero) | (y >= T{1})) ? zero : gradient * alpha;
       case Kind::kElu:
         return x <= zero ? gradient * (y + alpha) : gradient;
       case Kind::kSoftsign: {

@@ -146,6 +146,8 @@ void across_positions(const ConvBlock<T>& block) {
   };
   if constexpr (sizeof(T) == 8) {
     run({all_channels<T, 1>});
+  } else if constexpr (kIsCompact) {
+    run({all_channels<T, 1>, all_channels<T, 2>});
   } else if (block.outputs == 1) {
     // With no inputs to share, more positions hide the latency.
     run({lone_channels<T, 1>, lone_channels<T, 2>, lone_channels<T, 3>, lone_channels<T, 4>,

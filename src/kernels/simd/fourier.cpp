@@ -212,7 +212,9 @@ class FrameBlock {
   }
 
   void transform() {
-    for (int64_t done = 1, left = job_.padded; left > 1;) {
+    int64_t done = 1;
+    int64_t left = job_.padded;
+    while (left > 1) {
       const auto pass = [&]<int kRadix>() {
         if (left % kRadix != 0) return false;
         left /= kRadix;

@@ -8,10 +8,12 @@
 namespace recurra::RECURRA_ISA {
 
 inline constexpr int kTileRows = 6;
+inline constexpr int kDepthUnroll = kIsCompact ? 1 : 4;
 
 /// How many vectors wide the tiles of a product with this many rows are: enough sums to hide the
 /// FMA's latency, and few enough to stay in registers.
 constexpr int tile_groups(int64_t rows) {
+  if (kIsCompact) return rows == 1 ? 4 : 2;
   if (rows == 1) return 8;
   if (kRegisters > 16) return rows == 2 ? 8 : 4;
   if (rows <= 3) return 4;
@@ -72,7 +74,7 @@ template <bool kPartial, class T, int kRows, int kGroups>
 /// instructions, which count when another hardware thread shares the core's front end.
 template <class T, int kRows, int kGroups, bool kPartial, bool kUsual = false>
 [[gnu::noinline]] void multiply_tile(const GemmTile<T>& tile) {
-  if constexpr (!kUsual && !kPartial && kRows > 3 && sizeof(T) == 4) {
+  if constexpr (!kIsCompact && !kUsual && !kPartial && kRows > 3 && sizeof(T) == 4) {
     if (tile.a.column_stride == 1 && tile.b.row_stride == kLanesOf<T>) {
       multiply_tile<T, kRows, kGroups, false, true>(tile);
       return;
@@ -91,7 +93,7 @@ template <class T, int kRows, int kGroups, bool kPartial, bool kUsual = false>
   const int64_t b_group = tile.b.group_stride;
   const int64_t a_step = kUsual ? 1 : tile.a.column_stride;
   const int64_t b_step = kUsual ? kLanesOf<T> : tile.b.row_stride;
-#pragma GCC unroll 4
+#pragma GCC unroll kDepthUnroll
   for (int64_t left = tile.depth; left > 0; --left, a += a_step, b += b_step) {
     if constexpr (kRows > 3) __builtin_prefetch(b + tile.prefetch_offset);
     // The shorter side of the tile is held in registers, and the longer streams past it.

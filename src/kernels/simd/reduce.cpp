@@ -118,7 +118,8 @@ void reduce(const ReduceJob& job, T identity) {
   constexpr int64_t kPanelColumns = int64_t{kPanelVectors} * kLanesOf<T>;
   const auto* x = static_cast<const T*>(job.in);
   auto* out = static_cast<T*>(job.out);
-  const auto finish = [divisor = static_cast<T>(job.divisor)](auto total) {
+  [[maybe_unused]] const auto divisor = static_cast<T>(job.divisor);
+  const auto finish = [=](auto total) {
     if constexpr (static_cast<T>(0.5) != 0) total /= divisor;
     return total;
   };

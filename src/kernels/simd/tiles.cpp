@@ -9,6 +9,9 @@ using math::Primitive;
 using math::TileKernel;
 
 constexpr bool kHasMaskedStores = kVectorBytes == 64;
+/// Whether functions of this many arguments have one loop for all shapes.
+template <int kArity>
+constexpr bool kIsPlain = kIsCompact || (kSavesRoom && kArity != 2);
 
 /// One argument's current row.
 template <bool kRepeated>
@@ -31,6 +34,9 @@ struct Row {
   }
   [[gnu::always_inline]] Floats first(int64_t count) const {
     return kRepeated ? held : load_first(data, count);
+  }
+  [[gnu::always_inline]] Floats up_to(int64_t column, int64_t count) const {
+    return kRepeated ? held : load_up_to(data + column, count);
   }
   /// This row and the next, of half a vector each.
   [[gnu::always_inline]] Floats pair() const {
@@ -80,7 +86,13 @@ template <class Function, class... Rows>
   const auto map = [&](int64_t column)
                        RECURRA_INLINE_LAMBDA { store(out + column, kFunction(in.at(column)...)); };
   constexpr bool kIsShort = sizeof...(in) > 1;
-  if (kIsShort && columns == kLanes) {
+  if constexpr (kIsPlain<sizeof...(in)>) {
+    for_each_row(1, [&](int64_t /*left*/) RECURRA_INLINE_LAMBDA {
+      for (int64_t i = 0; i < columns; i += kLanes) {
+        store_up_to(out + i, kFunction(in.up_to(i, columns - i)...), columns - i);
+      }
+    });
+  } else if (kIsShort && columns == kLanes) {
     for_each_row(1, [&](int64_t /*left*/) RECURRA_INLINE_LAMBDA { map(0); });
   } else if (kIsShort && columns == 2 * kLanes) {
     for_each_row(1, [&](int64_t /*left*/) RECURRA_INLINE_LAMBDA {
@@ -133,7 +145,8 @@ template <class Function, bool... kRepeated>
 template <class Function, bool... kRepeated>
 [[gnu::flatten]] void map_tile(const ElementTile& tile, const void* a, const void* b, const void* c,
                                void* out) {
-  if (sizeof...(kRepeated) == 1 || (tile.planes | tile.rows) != 1 || tile.columns < kLanes) {
+  if (kIsPlain<sizeof...(kRepeated)> || sizeof...(kRepeated) == 1 ||
+      (tile.planes | tile.rows) != 1 || tile.columns < kLanes) {
     return map_any_tile<Function, kRepeated...>(tile, a, b, c, out);
   }
   with_rows<kRepeated...>(tile, a, b, c, [&](auto... in) {

@@ -32,6 +32,14 @@ using std::int64_t;
 
 inline constexpr int kVectorBytes = RECURRA_VECTOR_BYTES;
 inline constexpr int kRegisters = RECURRA_VECTOR_REGISTERS;
+/// The small library for x86-64 holds several sets of kernels, and so leaves out rare shortcuts.
+#if defined(RECURRA_INFERENCE_ONLY) && defined(__x86_64__)
+inline constexpr bool kSavesRoom = true;
+#else
+inline constexpr bool kSavesRoom = false;
+#endif
+/// Its baseline, which few CPUs run, leaves out all that take much code.
+inline constexpr bool kIsCompact = kSavesRoom && kVectorBytes == 16;
 
 template <class T>
 struct VectorOf {

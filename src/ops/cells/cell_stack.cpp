@@ -101,8 +101,9 @@ class CellStack final : public Op {
     for (std::size_t index = 0; index < ops_.size(); ++index) {
       const Node& node = body_->nodes[index];
       Operand results[3];
-      if (const auto* cell = dynamic_cast<const OnnxCell*>(ops_[index].get())) {
-        const Layer layer = cell->layer_of(ctx, read(node.inputs));
+      if (is_cell(node)) {
+        const auto& cell = static_cast<const OnnxCell&>(*ops_[index]);
+        const Layer layer = cell.layer_of(ctx, read(node.inputs));
         const CellLayout layout = complete_layout(ctx, layer);
         if (!suits_pipeline(layer, layout) || (below.y && !reads_in_step(layer.x, below.y)))
           return {};

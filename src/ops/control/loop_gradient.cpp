@@ -257,6 +257,7 @@ void separate_lookups(LoopForm& form) {
 }
 
 void plan_loop_gradient(PlanContext& ctx, const Gradients& gradients, const LoopForm& form) {
+  require_training_build();
   const auto unwinding = std::make_shared<Unwinding>(ctx, gradients, form);
   std::vector<Operand> totals(form.values());
   for (int value = 0; value < form.values(); ++value) {

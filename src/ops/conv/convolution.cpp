@@ -129,8 +129,8 @@ Operand plan_two_axes(PlanContext& ctx, Convolution& conv) {
 }  // namespace
 
 int64_t lanes_of(DType dtype) {
-  const int64_t floats = kernels<ConvPositionKernels<float>>().lanes;
-  return dtype == DType::kFloat32 ? floats : floats / 2;
+  return dtype == DType::kFloat32 ? kernels<ConvPositionKernels<float>>().lanes
+                                  : kernels<ConvPositionKernels<double>>().lanes;
 }
 
 Operand plan_activation(PlanContext& ctx, const Operand& x, const ConvActivation& activation,

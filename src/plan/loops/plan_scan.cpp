@@ -129,6 +129,7 @@ std::optional<std::vector<Operand>> plan_scan(PlanBuilder& builder, const ScanCa
 
 std::optional<std::vector<Operand>> plan_scan_gradient(PlanBuilder& builder, const ScanCall& call,
                                                        Operand tape, Operands gradients) {
+  require_training_build();
   const PlanBuilder::Folding never(builder, false);
   std::shared_ptr<const Trip> trip = tape ? builder.buffer(tape.buffer).trip : nullptr;
   if (!trip) {
