@@ -24,8 +24,8 @@ execute_process(COMMAND ${EMSCRIPTEN_ROOT_PATH}/em-config BINARYEN_ROOT
 set(features bulk-memory exception-handling multivalue nontrapping-float-to-int reference-types simd)
 list(TRANSFORM features PREPEND --enable-)
 add_custom_command(TARGET recurra_c POST_BUILD VERBATIM
-  COMMAND ${binaryen}/bin/wasm-opt -Os --zero-filled-memory ${features} $<TARGET_FILE:recurra_c>
-    -o $<TARGET_FILE:recurra_c>)
+  COMMAND ${binaryen}/bin/wasm-opt -Os --gufa -Os --merge-similar-functions --zero-filled-memory
+    ${features} $<TARGET_FILE:recurra_c> -o $<TARGET_FILE:recurra_c>)
 
 configure_file(${wrapper} ${package}/recurra.js COPYONLY)
 configure_file(js/package.json ${package}/package.json @ONLY)

@@ -152,5 +152,5 @@ def macos() -> None:
     names = re.findall(r"^0x\w+ +_(\S+)", trie, re.MULTILINE)
     added = ("_mh_dylib_header", "__dso_handle", "_Znw", "_Zna", "_Zdl", "_Zda")
     _check_exports([name for name in names if not name.startswith(added)])
-    if "\tsdot" not in _output_of("llvm-objdump", "--disassemble", library):
+    if "\tsdot" not in _output_of("llvm-objdump", "-d", "--mattr=+dotprod", library):
         raise StepError(f"{library} lacks the dot-product kernels.")
