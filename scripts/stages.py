@@ -37,6 +37,16 @@ _KERNEL_TESTS = (
     "tests/training/test_optimizers.py",
     "tests/nn/test_nn_answers.py",
 )
+# Those that watch the clock or the process, and so have the machine to themselves.
+_SOLITARY_TESTS = (
+    "tests/process",
+    "tests/control/test_control_flow.py",
+    "tests/onnx_io/test_hostile_models.py",
+    "tests/properties/test_linear_growth.py",
+    "tests/session/test_bounds.py",
+    "tests/stream/test_stream_pool.py",
+)
+_IN_PARALLEL = (f"--numprocesses={min(builds.cores(), 8)}", "--dist=worksteal")
 _WHEEL_TESTS = "tests/packaging/test_python_packages.py"
 _ACCEPTANCE_TESTS = 55
 _OUTSIDE_CHECKS = (
@@ -152,7 +162,9 @@ def layers() -> None:
 @stage
 def pytest() -> None:
     """the Python tests"""
-    run_pytest("--ignore=tests/docs", "--ignore=tests/shared", "--durations=5")
+    elsewhere = ("tests/docs", "tests/shared", *_SOLITARY_TESTS)
+    run_pytest(*_IN_PARALLEL, *(f"--ignore={path}" for path in elsewhere), "--durations=5")
+    run_pytest(*_SOLITARY_TESTS)
 
 
 @stage
@@ -217,7 +229,7 @@ def isa() -> None:
         print(f"RECURRA_ISA={name}")
         for command in cpp_tests("release"):
             run(*command, env={"RECURRA_ISA": name})
-        run_pytest(*_KERNEL_TESTS, RECURRA_ISA=name)
+        run_pytest(*_IN_PARALLEL, *_KERNEL_TESTS, RECURRA_ISA=name)
 
 
 @stage
@@ -236,7 +248,7 @@ def avx512() -> None:
     builds.build("emulated", "_core")
     built = shutil.ignore_patterns("_core.*", "__pycache__")
     shutil.copytree(ROOT / "python", builds.EMULATED_PACKAGES, ignore=built, dirs_exist_ok=True)
-    run_pytest(*_KERNEL_TESTS, PYTHONPATH=str(builds.EMULATED_PACKAGES))
+    run_pytest(*_IN_PARALLEL, *_KERNEL_TESTS, PYTHONPATH=str(builds.EMULATED_PACKAGES))
 
 
 @stage

@@ -5,8 +5,6 @@
 #include <atomic>
 #include <optional>
 
-#include <optional>
-
 #include "arrays.h"
 #include "base/error.h"
 #include "bindings.h"
