@@ -1,6 +1,5 @@
 #ifndef _WIN32
 
-#include <cstdlib>
 #include <thread>
 
 #include "base/os/threads.h"
@@ -16,8 +15,20 @@ Thread::Thread(void (*body)(void*), void* argument)
 
 Thread::~Thread() { native_->thread.join(); }
 
-// What a shared library gives to atexit runs when that library is unloaded.
-void at_unload(void (*end_threads)()) { std::atexit(end_threads); }
+namespace {
+
+// A library's statics end when it is unloaded. What it gives to atexit may run later, as it does
+// under ThreadSanitizer.
+constinit struct Farewell {
+  ~Farewell() {
+    if (end_threads != nullptr) end_threads();
+  }
+  void (*end_threads)() = nullptr;
+} farewell;
+
+}  // namespace
+
+void at_unload(void (*end_threads)()) { farewell.end_threads = end_threads; }
 
 }  // namespace recurra::os
 
