@@ -8,7 +8,7 @@ namespace recurra {
 /// Some of a tensor's elements, rounded out to whole blocks: those that may not be zero.
 class BlockSet {
  public:
-  static constexpr int64_t kBlockElements = 256;
+  static constexpr int64_t kBlockElements = 64;
 
   BlockSet() = default;
   /// It starts empty.

@@ -35,20 +35,22 @@ std::pair<int64_t, int64_t> share_of(const Tensor& tensor, int part, int parts) 
   return {std::min(part * share, count), std::min((part + 1) * share, count)};
 }
 
-/// Of one thread's share. Block by block, so that the rounding does not depend on how many blocks
-/// of zeros are left out.
+/// Of one thread's share. It goes by fixed groups of elements, so that the rounding does not depend
+/// on how many blocks of zeros are left out.
 double sum_of_squares(const Tensor& flat, const BlockSet& blocks, int part, int parts) {
   const FloatMode mode;
   const auto range = share_of(flat, part, parts);
   double sum = 0;
   dispatch_float(flat.dtype(), [&]<class T>() {
     const auto sum_squares = kernels<OptimizerKernels<T>>().sum_squares;
+    constexpr int64_t kGroup = 256;
     const T* values = flat.data<T>();
+    int64_t at = range.first;
     blocks.for_each_run(range.first, range.second, [&](int64_t begin, int64_t end) {
-      while (begin < end) {
-        const int64_t next = std::min(end, round_up(begin + 1, BlockSet::kBlockElements));
-        sum += sum_squares(values + begin, next - begin);
-        begin = next;
+      for (at = std::max(at, begin / kGroup * kGroup); at < end;) {
+        const int64_t next = std::min(range.second, round_up(at + 1, kGroup));
+        sum += sum_squares(values + at, next - at);
+        at = next;
       }
     });
   });

@@ -24,6 +24,8 @@ struct BackRow {
   T* dc;
   T* d_gates;
   int64_t hidden;
+  int64_t saved_stride;
+  int64_t d_stride;
 
   BackRow(const CellBackStep<T>& step, int64_t row)
       : saved(step.saved + row * step.saved_stride),
@@ -31,7 +33,16 @@ struct BackRow {
         dh(step.dh + row * step.padded),
         dc(step.dc + row * step.padded),
         d_gates(step.d_gates + row * step.d_stride),
-        hidden(step.hidden) {}
+        hidden(step.hidden),
+        saved_stride(step.saved_stride),
+        d_stride(step.d_stride) {}
+
+  // What was saved has left the cache, and a row's gates are too short for the CPU to fetch ahead.
+  [[gnu::always_inline]] Vec<T> recall(int64_t at) const {
+    __builtin_prefetch(saved + saved_stride + at);
+    __builtin_prefetch(d_gates + d_stride + at);
+    return load(saved + at);
+  }
 
   [[gnu::always_inline]] Vec<T> output_gradient(int64_t unit) const {
     return dy == nullptr ? load(dh + unit) : load(dh + unit) + load_up_to(dy + unit, hidden - unit);
@@ -39,7 +50,7 @@ struct BackRow {
 
   template <Slot kSlot, class Gates>
   [[gnu::always_inline]] Gate<T, kSlot, Gates> gate(const Gates& gates, int64_t at) const {
-    const Vec<T> kept = load(saved + at);
+    const Vec<T> kept = recall(at);
     return {&gates, kept, gates.template value<kSlot>(kept)};
   }
 };
@@ -75,8 +86,7 @@ struct Retreat<CellKind::kGru> {
         const auto fresh = row.template gate<kG>(gates, h_at + unit);
         const Vec<T> gradient = row.output_gradient(unit);
         const Vec<T> carried = gradient * z.value;
-        const Vec<T> dz =
-            z.chain(gradient * (load(row.saved + 4 * step.padded + unit) - fresh.value));
+        const Vec<T> dz = z.chain(gradient * (row.recall(4 * step.padded + unit) - fresh.value));
         const Vec<T> d_fresh = fresh.chain(gradient - carried);
         store(row.dh + unit, carried);
         store(row.d_gates + z_at + unit, dz);
@@ -116,7 +126,7 @@ struct Retreat<CellKind::kLstm> {
         const auto f = row.template gate<kF>(gates, (coupled ? i_at : f_at) + unit);
         const auto fresh = row.template gate<kG>(gates, c_at + unit);
         const Vec<T> forget = coupled ? T{1} - i.value : f.value;
-        const Vec<T> old = load(row.saved + 4 * step.padded + unit);
+        const Vec<T> old = row.recall(4 * step.padded + unit);
         const Vec<T> c = forget * old + i.value * fresh.value;
         const Vec<T> squashed = gates.template apply<kH>(c);
 

@@ -14,6 +14,7 @@ struct CellRow {
   T* saved;
   T* y;
   int64_t end;
+  int64_t saved_stride;
 
   CellRow(const CellStep<T>& step, int64_t row, int64_t gates)
       : projected(step.projected + row * gates * step.padded),
@@ -23,18 +24,21 @@ struct CellRow {
         c(step.c + row * step.padded),
         saved(step.saved == nullptr ? nullptr : step.saved + row * step.saved_stride),
         y(step.y == nullptr ? nullptr : step.y + step.order[row] * step.y_stride),
-        end(step.end) {}
+        end(step.end),
+        saved_stride(step.saved_stride) {}
 
   Vec<T> sum(int64_t at) const { return load(projected + at) + load(recurrent + at); }
 
   void save(int64_t at, Vec<T> value) const {
-    if (saved != nullptr) store(saved + at, value);
+    if (saved == nullptr) return;
+    __builtin_prefetch(saved + saved_stride + at);
+    store(saved + at, value);
   }
 
   template <Slot kSlot, class Gates>
   [[gnu::always_inline]] auto begin_gate(const Gates& gates, int64_t at, Vec<T> x) const {
     const auto begun = gates.template begin<kSlot>(x);
-    if (saved != nullptr) store(saved + at, gates.keep(x, begun.value()));
+    if (saved != nullptr) save(at, gates.keep(x, begun.value()));
     return begun;
   }
 
