@@ -106,7 +106,7 @@ def test_float32_gradients_on_threads_match_float64(case, batch, hidden):
 def activate(name, x):
     """An activation alone: an RNN of one step and one unit whose W is 1."""
     case = CellCase("RNN", hidden=1, attributes={"activations": [name]})
-    one = np.ones((1, 1, 1), np.float32)
+    one = np.ones((1, 1, 1), x.dtype)
     return run_recurra(*case.model({"X": x.reshape(1, -1, 1), "W": one, "R": 0 * one}))[0].ravel()
 
 
@@ -128,3 +128,15 @@ def test_activations_saturate_and_pass_nan(name, low):
     huge = np.array([1e9, 3e38, np.inf], np.float32)
     got = activate(name, np.concatenate([huge, -huge, np.float32([np.nan])]))
     np.testing.assert_array_equal(got, [1, 1, 1, low, low, low, np.nan])
+
+
+@pytest.mark.parametrize("name", ["Tanh", "Sigmoid"])
+def test_float64_activations_are_within_four_ulp(name):
+    sizes = np.concatenate([np.geomspace(1e-300, 700, 3000), np.linspace(0, 40, 7001)])
+    x = np.concatenate([sizes, -sizes])
+    wide = x.astype(np.longdouble)
+    wanted = np.tanh(wide) if name == "Tanh" else 1 / (1 + np.exp(-wide))
+    assert np.all(abs(activate(name, x) - wanted) <= 4 * np.spacing(abs(wanted).astype(float)))
+    low = -1 if name == "Tanh" else 0
+    got = activate(name, np.array([1e3, np.inf, -1e3, -np.inf, np.nan]))
+    np.testing.assert_array_equal(got, [1, 1, low, low, np.nan])

@@ -6,6 +6,7 @@
 //   begin   the value but for what two can share when they are multiplied; `value()` ends it
 
 #include "kernels/cell.h"
+#include "kernels/simd/double_math.h"
 #include "kernels/simd/math.h"
 #include "kernels/simd/rounded_math.h"
 
@@ -105,14 +106,16 @@ struct GeneralGates {
   V logistic(V x) const {
     if constexpr (sizeof(T) == 4) {
       return sigmoid_as(rule->accurate, x);
+    } else {
+      return double_sigmoid(x);
     }
-    return T{1} / (T{1} + each_lane<T>([](double v) { return __builtin_exp(v); }, -x));
   }
   V hyperbolic(V x) const {
     if constexpr (sizeof(T) == 4) {
       return tanh_as(rule->accurate, x);
+    } else {
+      return double_tanh(x);
     }
-    return each_lane<T>([](double v) { return __builtin_tanh(v); }, x);
   }
 
   [[gnu::noinline]] V activate(const CellActivation& activation, V x) const {
