@@ -1,5 +1,5 @@
-# The build for inference alone. All but the kernels is compiled for size, since it plans, or calls
-# kernels. The linker drops the writers of files, and the gradients: see src/base/training_build.h.
+# The build for inference alone. It is compiled for size, the kernels less so than the code that
+# plans. The linker drops the writers of files, and the gradients: see src/base/training_build.h.
 
 if(RECURRA_PYTHON OR SKBUILD)
   message(FATAL_ERROR "The Python package trains. Build it with RECURRA_TRAINING=ON.")
