@@ -87,6 +87,9 @@ bool is_small_cell(const PlanContext& ctx, const Layer& layer, const CellLayout&
       if (!ctx.is_known(weight) || (weight && weight.dtype != DType::kFloat32)) return false;
     }
   }
+  // Its sums round otherwise than a ForwardPass's. Longer ones would part a row alone from the same
+  // row in a batch by over 1e-6, and sooner where no gate damps the difference.
+  if (layout.inputs + layout.hidden > (layout.kind() == CellKind::kRnn ? 48 : 112)) return false;
   const bool narrows =
       &gemm_for_weights<float>(ctx.settings().precision, std::max(layout.inputs, layout.hidden)) !=
       &kernels<GemmKernels<float>>();
