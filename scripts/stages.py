@@ -251,7 +251,7 @@ def avx512() -> None:
     run_pytest(*_IN_PARALLEL, *_KERNEL_TESTS, PYTHONPATH=str(builds.EMULATED_PACKAGES))
 
 
-@stage
+@stage_by_name
 def qemu() -> None:
     """the C++ tests on x86-64 with AVX2 only and without AVX, and aarch64 with and without sdot"""
     need_system_package("qemu-user", "qemu-aarch64")
