@@ -47,13 +47,8 @@ bool follow_through_scan(const Node& node, std::span<const TensorType> types, in
   };
   if (!node.is("Scan") || node.opset < 9 || std::ranges::any_of(node.inputs, lacks_type))
     return false;
-  AttributeReader attributes(node);
-  const Graph& body = *attributes.require<Subgraph>("body");
-  const auto scanned = attributes.require<int64_t>("num_scan_inputs");
-  const int64_t states = std::ssize(node.inputs) - count_captures(node) - scanned;
-  const auto input_axes = attributes.get("scan_input_axes", std::vector<int64_t>(scanned));
-  const auto output_axes =
-      attributes.get("scan_output_axes", std::vector<int64_t>(body.outputs.size()));
+  const Graph& body = *AttributeReader(node).require<Subgraph>("body");
+  const auto [states, scanned, input_axes, output_axes] = read_scan_axes(node, body);
   std::vector<TensorType> given;
   Trails start{std::vector<Trail>(body.values.size())};
   for (int64_t input = 0; input < std::ssize(node.inputs); ++input) {
@@ -124,6 +119,14 @@ void follow_trails(const Graph& graph, std::span<const TensorType> types, int64_
 }
 
 }  // namespace
+
+ScanAxes read_scan_axes(const Node& scan, const Graph& body) {
+  AttributeReader attributes(scan);
+  const auto scanned = attributes.require<int64_t>("num_scan_inputs");
+  return {std::ssize(scan.inputs) - count_captures(scan) - scanned, scanned,
+          attributes.get("scan_input_axes", std::vector<int64_t>(scanned)),
+          attributes.get("scan_output_axes", std::vector<int64_t>(body.outputs.size()))};
+}
 
 int output_axis(const Op& op, const AxisQuery& query) {
   if (query.node.input(query.input).dtype == DType::kUndefined) return kUntracedAxis;

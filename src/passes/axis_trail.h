@@ -14,6 +14,15 @@ namespace recurra {
 /// Op::follow_axis, for an input or output that may have no type.
 int output_axis(const Op& op, const AxisQuery& query);
 
+/// How many of a Scan's inputs are states and are scanned, and the axes that it steps along.
+struct ScanAxes {
+  int64_t states;
+  int64_t scanned;
+  std::vector<int64_t> input_axes;
+  std::vector<int64_t> output_axes;
+};
+ScanAxes read_scan_axes(const Node& scan, const Graph& body);
+
 /// What is known of the index in one value.
 struct Trail {
   /// From the least to the most decisive.

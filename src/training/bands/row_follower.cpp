@@ -198,14 +198,9 @@ std::optional<bool> RowFollower::pass_body(std::vector<RowPlace>& inputs, int64_
 
 std::optional<RowPassage> RowFollower::pass_scan(const Node& node) {
   if (node.opset < 9 || std::ranges::count(node.inputs, kNoValue) != 0) return std::nullopt;
-  AttributeReader attributes(node);
-  const Program& program = program_->nested(attributes.require<Subgraph>("body"));
+  const Program& program = program_->nested(AttributeReader(node).require<Subgraph>("body"));
   const Graph& body = program.graph();
-  const auto scanned = attributes.require<int64_t>("num_scan_inputs");
-  const int64_t states = std::ssize(node.inputs) - count_captures(node) - scanned;
-  const auto input_axes = attributes.get("scan_input_axes", std::vector<int64_t>(scanned));
-  const auto output_axes =
-      attributes.get("scan_output_axes", std::vector<int64_t>(body.outputs.size()));
+  const auto [states, scanned, input_axes, output_axes] = read_scan_axes(node, body);
 
   std::vector<TensorType> given;
   std::vector<RowPlace> inputs;
