@@ -17,6 +17,7 @@
 #include "files.h"
 #include "optimizer.h"
 #include "training/graphcore/batch_loop.h"
+#include "training/graphcore/inlined_call.h"
 #include "training/graphcore/listing.h"
 
 namespace recurra::python {
@@ -154,6 +155,13 @@ void bind_batch_loop(nb::module_& module) {
           types.emplace_back(name, plain(type));
         }
         return types;
+      },
+      "model"_a);
+  module.def(
+      "inline_call",
+      [](const nb::bytes& model) {
+        const std::string graph = inline_call({model.c_str(), model.size()});
+        return nb::bytes(graph.data(), graph.size());
       },
       "model"_a);
 }

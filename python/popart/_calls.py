@@ -1,4 +1,4 @@
-"""The graphs that nodes call: those of `call`, and the replacements of custom ops."""
+"""The graphs that nodes call: those of `call`, functions, and the replacements of custom ops."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from collections.abc import Callable, Container
 
 import onnx
 
-from popart._errors import popart_exception
-from popart._protos import RECOMPUTE, describe, subgraphs
+from popart._errors import engine_errors, popart_exception
+from popart._protos import ENGINE, RECOMPUTE, describe, is_graphcore, onnx_opset, reads, subgraphs
 from popart._scope import Scope
+from popart._tensors import TensorInfo, value_info
+from recurra import _core
 
+_ANY = TensorInfo("FLOAT", [])
 # By domain and type, what gives the graph that stands for a custom op's node.
 CUSTOM_OPS: dict[tuple[str, str], Callable[[onnx.NodeProto, Scope], onnx.GraphProto]] = {}
 
@@ -25,39 +28,59 @@ def drop_outer_inputs(node: onnx.NodeProto, outer: Container[str]) -> None:
             graph.input.extend(own)
 
 
-def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
-    for node in graph.node:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        node.output[:] = [names.get(name, name) for name in node.output]
-        for inner in subgraphs(node):
-            _rename(inner, names)
-    for value in (*graph.input, *graph.output):
-        value.name = names.get(value.name, value.name)
+def own_function(node: onnx.NodeProto, model: onnx.ModelProto) -> onnx.FunctionProto | None:
+    """The function of the model that the node calls."""
+    called = node.domain, node.op_type, node.overload
+    return next((f for f in model.functions if (f.domain, f.name, f.overload) == called), None)
 
 
-def inlined(call: onnx.NodeProto, bodies: list[onnx.GraphProto]) -> list[onnx.NodeProto]:
-    """The nodes of the one body, for this call.
+def inlined(call: onnx.NodeProto, scope: Scope) -> list[onnx.NodeProto] | None:
+    """The nodes that a call stands for, from the engine's inliner. None for any other node.
 
-    They are lowered anew for each, as their expansions follow the shapes that it passes. Outlining
-    finds the repeats again, after autodiff.
-
-    An ONNX function, which the engine would inline, does not serve: lowering must see through the
-    call to the softmax before a loss, and name the values in it that are printed, recomputed or
-    carried into a weight.
+    Each call's are lowered anew, as their expansions follow the shapes that it passes, and a loss
+    must see the softmax before it. Outlining finds the repeats again, after autodiff. A function
+    with an opset of its own stays whole until the engine reads the model.
     """
+    custom = CUSTOM_OPS.get((call.domain, call.op_type))
+    if custom or is_graphcore(call, "Call"):
+        node, *functions = _as_function(
+            call, [custom(call, scope)] if custom else subgraphs(call), scope
+        )
+    elif (own := own_function(call, scope.model)) and onnx_opset(own) in (None, scope.opset):
+        node, functions = call, []
+    else:
+        return None
+    model = onnx.ModelProto(
+        opset_import=scope.model.opset_import, functions=[*scope.model.functions, *functions]
+    )
+    model.graph.node.append(node)
+    # The inliner reads no types.
+    model.graph.input.extend(value_info(name, _ANY) for name in {*node.input} - {""})
+    with engine_errors():
+        nodes = list(onnx.GraphProto.FromString(_core.inline_call(model.SerializeToString())).node)
+    for node in nodes:
+        node.attribute.extend(mark for mark in call.attribute if mark.name == RECOMPUTE)
+    return nodes
+
+
+def _as_function(
+    call: onnx.NodeProto, bodies: list[onnx.GraphProto], scope: Scope
+) -> tuple[onnx.NodeProto, onnx.FunctionProto]:
+    """The same call of a function, which is passed what the body reads from around it."""
     sizes = [(len(body.input), len(body.output), len(body.initializer)) for body in bodies]
     if sizes != [(len(call.input), len(call.output), 0)] or not call.output:
         raise popart_exception(
             f"{describe(call)}: it has {len(call.input)} inputs and {len(call.output)} outputs. "
             "Give it a callee with as many, and no initializers."
         )
-    body = copy.deepcopy(bodies[0])
-    names = {name: f"{call.output[0]}/{name}" for node in body.node for name in node.output if name}
-    names |= {formal.name: actual for formal, actual in zip(body.input, call.input, strict=True)}
-    _rename(body, names)
-    nodes = list(body.node)
-    for result, output in zip(body.output, call.output, strict=True):
-        nodes.append(onnx.helper.make_node("Identity", [result.name], [output]))
-    for node in nodes:
-        node.attribute.extend(mark for mark in call.attribute if mark.name == RECOMPUTE)
-    return nodes
+    (body,) = bodies
+    inputs, outputs = ([value.name for value in values] for values in (body.input, body.output))
+    read = {*outputs, *(name for node in body.node for name in reads(node))}
+    own = {*inputs, *(name for node in body.node for name in node.output)}
+    outer = sorted(name for name in read - own if name in scope)
+    return (
+        onnx.helper.make_node(
+            "Callee", [*call.input, *outer], call.output, call.name, domain=ENGINE
+        ),
+        onnx.helper.make_function(ENGINE, "Callee", [*inputs, *outer], outputs, body.node, []),
+    )

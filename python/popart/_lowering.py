@@ -8,7 +8,7 @@ from collections.abc import Callable, Container
 
 import onnx
 
-from popart._calls import CUSTOM_OPS, drop_outer_inputs, inlined
+from popart._calls import drop_outer_inputs, inlined, own_function
 from popart._enums import RecomputeType
 from popart._errors import popart_exception
 from popart._expansions.dialect import find_difference
@@ -76,10 +76,8 @@ class Lowering:
     def add(self, node: onnx.NodeProto) -> None:
         node = copy.deepcopy(node)
         drop_outer_inputs(node, self.scope)
-        custom = CUSTOM_OPS.get((node.domain, node.op_type))
-        if custom or is_graphcore(node, "Call"):
-            for inner in inlined(node, [custom(node, self.scope)] if custom else subgraphs(node)):
-                self.add(inner)
+        if (nodes := inlined(node, self.scope)) is not None:
+            self._add_inlined(node, nodes)
             return
         if self._check is not None and node.domain in ONNX_DOMAINS:
             self._check(node, self.scope)
@@ -104,6 +102,14 @@ class Lowering:
         if is_graphcore(node, "CheckpointOutput"):
             self.checkpoints += [*node.input, *node.output]
 
+    def _add_inlined(self, call: onnx.NodeProto, nodes: list[onnx.NodeProto]) -> None:
+        # PopART has no functions, so its limits do not bind one.
+        check = self._check
+        self._check = None if own_function(call, self.scope.model) else check
+        for node in nodes:
+            self.add(node)
+        self._check = check
+
     def values(self) -> list[str]:
         """All that the nodes make."""
         return [name for node in self.scope.nodes for name in node.output if name]
@@ -119,11 +125,8 @@ class Lowering:
             found := self._own_expansions.get(node.op_type) or EXPANSIONS.get(node.op_type)
         ):
             return found
-        functions = {(function.domain, function.name) for function in self.scope.model.functions}
-        if (
-            not node.domain.startswith((ENGINE, "ai.onnx"))
-            and (node.domain, node.op_type) not in functions
-        ):
+        is_known = node.domain.startswith((ENGINE, "ai.onnx"))
+        if not is_known and own_function(node, self.scope.model) is None:
             raise popart_exception(missing_op(node.domain, node.op_type))
         return None
 
@@ -131,8 +134,8 @@ class Lowering:
         (self.add if node.domain == GRAPHCORE else self._add_plain)(node)
 
     def _add_plain(self, node: onnx.NodeProto) -> None:
-        for graph in subgraphs(node):
-            self._lower_subgraph(node, graph)
+        bodies = [(graph, self._lower_subgraph(node, graph)) for graph in subgraphs(node)]
+        self.scope.sources |= _sources(node, bodies, self.scope)
         if is_onnx(node, "If") and node.input and node.output:
             # PopART takes a condition of any type.
             given, node.input[0] = node.input[0], f"{node.output[0]}/condition"
@@ -140,7 +143,7 @@ class Lowering:
             self.scope.add(onnx.helper.make_node("Cast", [given], node.input[:1], to=to))
         self.scope.add(node)
 
-    def _lower_subgraph(self, node: onnx.NodeProto, graph: onnx.GraphProto) -> None:
+    def _lower_subgraph(self, node: onnx.NodeProto, graph: onnx.GraphProto) -> Scope:
         inner = Lowering(body_scope(node, graph, self.scope), self._check, self._conventions)
         for part in graph.node:
             inner.add(part)
@@ -155,6 +158,7 @@ class Lowering:
         self.collectives += inner.collectives
         del graph.node[:]
         graph.node.extend(inner.scope.nodes)
+        return inner.scope
 
     def _follow_statistics(self, node: onnx.NodeProto) -> None:
         for slot, name in enumerate(node.input[3:5]):
@@ -188,6 +192,18 @@ class Lowering:
         (x,) = w.inputs(1)
         is_whole = w.node.op_type == "ReplicatedAllReduce"
         w.finish(w.op("Identity", x) if is_whole else w.reshape(x, [-1]))
+
+
+def _sources(
+    node: onnx.NodeProto, bodies: list[tuple[onnx.GraphProto, Scope]], outer: Scope
+) -> dict[str, list[tuple[Scope, str]]]:
+    """For the results of an If, and what a Loop carries: the values that each may become."""
+    ends = [[(scope, value.name) for value in graph.output] for graph, scope in bodies]
+    if is_onnx(node, "Loop") and ends:
+        ends = [ends[0][1:], [(outer, name) for name in node.input[2:]]]
+    elif not is_onnx(node, "If"):
+        return {}
+    return {name: values for name, *values in zip(node.output, *ends, strict=False) if name}
 
 
 def body_scope(node: onnx.NodeProto, graph: onnx.GraphProto, outer: Scope) -> Scope:

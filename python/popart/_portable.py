@@ -6,7 +6,7 @@ import copy
 
 import onnx
 
-from popart._calls import drop_outer_inputs
+from popart._calls import drop_outer_inputs, own_function
 from popart._lowering import Lowering, body_scope
 from popart._protos import ONNX_DOMAINS, RECOMPUTE, attributes, is_onnx, subgraphs
 from popart._refusals import CELLS
@@ -46,6 +46,7 @@ def _spell_out_graph(graph: onnx.GraphProto, scope: Scope, conventions: Conventi
         lossless = (
             node.op_type not in (*_KEPT, "BatchNormalization")
             and not subgraphs(node)
+            and own_function(node, scope.model) is None
             and collectives == len(lowering.collectives)
             and RECOMPUTE not in attributes(node)
             and all(part.domain in ONNX_DOMAINS for part in new)

@@ -102,7 +102,7 @@ def save_model(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:
         _core.write_file(path, model.SerializeToString())
 
 
-def onnx_opset(model: onnx.ModelProto) -> int | None:
+def onnx_opset(model: onnx.ModelProto | onnx.FunctionProto) -> int | None:
     versions = (entry.version for entry in model.opset_import if entry.domain in ONNX_DOMAINS)
     return next(versions, None)
 

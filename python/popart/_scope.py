@@ -30,6 +30,8 @@ class Scope:
         # Whether any value is float16.
         self.has_half = False
         self.nodes: list[onnx.NodeProto] = []
+        # For a result of control flow, the values that it may turn out to be.
+        self.sources: dict[str, list[tuple[Scope, str]]] = {}
         self._inputs: dict[str, onnx.ValueInfoProto] = {}
         self._initializers: dict[str, onnx.TensorProto] = {}
         self._producers: dict[str, tuple[int, onnx.NodeProto]] = {}
@@ -38,6 +40,7 @@ class Scope:
     def nested(self) -> Scope:
         """The scope of a subgraph."""
         inner = Scope(self.model)
+        inner.sources = dict(self.sources)
         inner._inputs = dict(self._inputs)
         inner._initializers = dict(self._initializers)
         inner._producers = dict(self._producers)
@@ -91,25 +94,36 @@ class Scope:
             raise popart_exception(f"The tensor {name!r} is not in the model. Check its spelling.")
         if name in self._infos:
             return self._infos[name]
-        query = self._ancestry(name)
-        if all(declared_info(value) for value in query.graph.input):
-            with engine_errors():
-                for found, (dtype, shape) in _core.tensor_types(query.SerializeToString()):
-                    if found in self:
-                        self._infos[found] = TensorInfo(dtype, shape)
-        return self._infos.get(name) or self._inferred_by_onnx(query, name)
+        # The engine plans up to the first branch that data decides, and again from its results.
+        for from_results in (False, True):
+            query = self._ancestry(name, from_results)
+            if all(declared_info(value) for value in query.graph.input):
+                with engine_errors():
+                    for found, (dtype, shape) in _core.tensor_types(query.SerializeToString()):
+                        if found in self:
+                            self._infos[found] = TensorInfo(dtype, shape)
+            if name in self._infos:
+                return self._infos[name]
+        return self._with_open_sizes(query, name)
 
-    def _ancestry(self, name: str) -> onnx.ModelProto:
+    def _agreed_info(self, name: str) -> TensorInfo | None:
+        """The type of a result of control flow, if it is the same whichever way that goes."""
+        first, *others = [scope.find(value) for scope, value in self.sources.get(name, ())] or [
+            None
+        ]
+        return first if first and all(first == other for other in others) else None
+
+    def _ancestry(self, name: str, from_results: bool) -> onnx.ModelProto:
         """The least model that decides the type of `name`."""
         graph = onnx.GraphProto()
-        nodes = {}
+        nodes, stand_ins = {}, {}
         pending, seen = [name], {name}
         while pending:
             value = pending.pop()
             info = self._infos.get(value)
             order, node = self._producers.get(value, (0, None))
-            if info is not None and _is_data(info) and (node is None or len(node.output) == 1):
-                graph.input.append(value_info(value, info))
+            if (info and _is_data(info)) or (from_results and (info := self._agreed_info(value))):
+                stand_ins[value] = info
             elif node is not None:
                 nodes[order] = node
                 new = {read for read in reads(node) if read in self} - seen
@@ -119,14 +133,18 @@ class Scope:
                 graph.initializer.append(self._initializers[value])
             else:
                 graph.input.append(self._inputs[value])
+        made = {output for node in nodes.values() for output in node.output}
+        graph.input.extend(
+            value_info(*entry) for entry in stand_ins.items() if entry[0] not in made
+        )
         graph.output.add(name=name)
         query = for_engine(self.model, (nodes[order] for order in sorted(nodes)))
         query.graph.MergeFrom(graph)
         return query
 
     @staticmethod
-    def _inferred_by_onnx(query: onnx.ModelProto, name: str) -> TensorInfo:
-        """For a size that is open or that data decides: the engine's types have fixed sizes."""
+    def _with_open_sizes(query: onnx.ModelProto, name: str) -> TensorInfo:
+        """For a size that is open or that data decides, which PopART and plans cannot have."""
         graph = onnx.shape_inference.infer_shapes(query, data_prop=True).graph
         for value in (*graph.input, *graph.value_info, *graph.output):
             if value.name == name and (info := ranked_info(value)):

@@ -122,9 +122,7 @@ std::string extract_model(std::string_view model, std::span<const KeptOutput> ou
     if (field.number != onnx::model_field::kGraph) out.borrow(field.whole);
   }
   out.add_message(onnx::model_field::kGraph, onnx::Extractor(model, outputs).graph());
-  std::string bytes;
-  for (const onnx::Bytes piece : out.pieces()) bytes += piece;
-  return bytes;
+  return out.joined();
 }
 
 }  // namespace recurra

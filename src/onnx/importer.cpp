@@ -240,43 +240,18 @@ class Importer {
   }
 
   void add_call(const NodeProto& node, const FunctionProto& function, Scope& outer) {
-    for (const Call* call = outer.call; call != nullptr; call = call->caller) {
-      if (call->function == &function) {
-        fail("the function ", quote(node.op_type),
-             " calls itself, in a cycle. Express recursion with Loop.");
-      }
-    }
-    if (node.inputs.size() > function.inputs.size() ||
-        node.outputs.size() > function.outputs.size()) {
-      fail(describe(node), ": it has ", node.inputs.size(), " inputs and ", node.outputs.size(),
-           " outputs, but its function has ", function.inputs.size(), " and ",
-           function.outputs.size(), ". Export the model again.");
-    }
     constexpr std::size_t kLongestPrefix = 80;
     const Bytes label = (node.name.empty() ? node.op_type : node.name).substr(0, kLongestPrefix);
-    Call call{&function, outer.call, {}, message(label, "#", ++calls_, "/")};
-    for (const AttributeProto& written : node.attributes) {
-      if (const AttributeProto* given = outer.resolve(written, node)) {
-        call.attributes[written.name] = given;
-      }
-    }
-    Scope scope{outer.graph, &call, outer.depth + 1};
+    const Call call = outer.begin_call(node, function, message(label, "#", ++calls_, "/"));
+    Scope scope = outer.enter(call, node);
     check_nesting(scope.depth, limits_);
     charge(scope, 1, (function.inputs.size() + node.attributes.size()) * sizeof(Bytes));
-    for (std::size_t i = 0; i < function.inputs.size(); ++i) {
-      scope.bind(function.inputs[i],
-                 i < node.inputs.size() ? outer.read(node.inputs[i], node) : kNoValue);
-    }
     for (const NodeProto& inner : function.nodes) add_node(inner, scope);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
-      const ValueId result = scope.find(function.outputs[i]);
-      if (result == kNoValue) {
-        fail(describe(node), ": its function does not make the output ", quote(function.outputs[i]),
-             ". Export the model again.");
-      }
-      outer.graph->nodes.push_back(
-          {.type = "Identity", .inputs = {result}, .outputs = {outer.define(node.outputs[i])}});
+      outer.graph->nodes.push_back({.type = "Identity",
+                                    .inputs = {scope.result(node, i)},
+                                    .outputs = {outer.define(node.outputs[i])}});
     }
   }
 

@@ -23,6 +23,13 @@ void MessageBuilder::add_header(int number, WireType type, std::uint64_t value) 
   borrow(header);
 }
 
+std::string MessageBuilder::joined() const {
+  std::string bytes;
+  bytes.reserve(size_bytes_);
+  for (const Bytes piece : pieces_) bytes += piece;
+  return bytes;
+}
+
 void MessageBuilder::add_integer(int number, int64_t value) {
   add_header(number, WireType::kVarint, value);
 }

@@ -21,6 +21,7 @@ class MessageBuilder {
   void add_message(int number, MessageBuilder message);
 
   int64_t size_bytes() const { return size_bytes_; }
+  std::string joined() const;
   const std::vector<Bytes>& pieces() const { return pieces_; }
 
  private:

@@ -148,7 +148,7 @@ class Parser {
 
   NodeProto node(Bytes message, int depth) const {
     check_interrupt();
-    NodeProto node;
+    NodeProto node{.message = message};
     for (const Field& field : Fields(message)) {
       switch (field.number) {
         case node_field::kInput:

@@ -26,6 +26,7 @@ struct AttributeProto {
 };
 
 struct NodeProto {
+  Bytes message;
   Bytes op_type;
   Bytes domain;
   Bytes overload;

@@ -1,6 +1,7 @@
 #include "onnx/scope.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace recurra::onnx {
 namespace {
@@ -8,6 +9,48 @@ namespace {
 constexpr int kOldestOpset = 7;
 
 }  // namespace
+
+Call Scope::begin_call(const NodeProto& node, const FunctionProto& function,
+                       std::string prefix) const {
+  for (const Call* open = call; open != nullptr; open = open->caller) {
+    if (open->function == &function) {
+      fail("the function ", quote(node.op_type),
+           " calls itself, in a cycle. Express recursion with Loop.");
+    }
+  }
+  if (node.inputs.size() > function.inputs.size() ||
+      node.outputs.size() > function.outputs.size()) {
+    fail(describe(node), ": it has ", node.inputs.size(), " inputs and ", node.outputs.size(),
+         " outputs, but its function has ", function.inputs.size(), " and ",
+         function.outputs.size(), ". Export the model again.");
+  }
+  Call callee{&function, call, {}, std::move(prefix)};
+  for (const AttributeProto& written : node.attributes) {
+    if (const AttributeProto* given = resolve(written, node)) {
+      callee.attributes[written.name] = given;
+    }
+  }
+  return callee;
+}
+
+Scope Scope::enter(const Call& callee, const NodeProto& node) const {
+  Scope inner{graph, &callee, depth + 1};
+  const std::vector<Bytes>& inputs = callee.function->inputs;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    inner.bind(inputs[i], i < node.inputs.size() ? read(node.inputs[i], node) : kNoValue);
+  }
+  return inner;
+}
+
+ValueId Scope::result(const NodeProto& node, std::size_t output) const {
+  const Bytes name = call->function->outputs[output];
+  const ValueId value = find(name);
+  if (value == kNoValue) {
+    fail(describe(node), ": its function does not make the output ", quote(name),
+         ". Export the model again.");
+  }
+  return value;
+}
 
 std::string Scope::full_name(Bytes name) const {
   return call == nullptr ? std::string(name) : message(call->prefix, name);

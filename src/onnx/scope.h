@@ -26,6 +26,13 @@ struct Scope {
   int depth;
   std::unordered_map<Bytes, ValueId> values = {};
 
+  /// Checks a node of this scope against the function that it calls.
+  Call begin_call(const NodeProto& node, const FunctionProto& function, std::string prefix) const;
+  /// The scope of that function's nodes, with its inputs bound to the node's.
+  Scope enter(const Call& callee, const NodeProto& node) const;
+  /// In that scope, once the nodes are added: the value of the node's output.
+  ValueId result(const NodeProto& node, std::size_t output) const;
+
   /// The name in the graph.
   std::string full_name(Bytes name) const;
   /// Throws if the name is taken.

@@ -99,10 +99,7 @@ std::string serialize_model(const ModelSource& source, const ModelEdits& edits) 
     fail("the model takes ", model.size_bytes(),
          " bytes, and a serialized one ends at 2 GiB. Save it to a path instead.");
   }
-  std::string bytes;
-  bytes.reserve(model.size_bytes());
-  for (const onnx::Bytes piece : model.pieces()) bytes += piece;
-  return bytes;
+  return model.joined();
 }
 
 void write_model(const ModelSource& source, const ModelEdits& edits, const fs::path& path,

@@ -170,6 +170,74 @@ def test_each_call_prints_and_moves_the_running_mean(capsys):
     assert capsys.readouterr().err.count("seen: ") == 2
 
 
+def test_a_callee_may_give_back_its_input_or_its_callers_tensor():
+    builder, x = with_input(3)
+    doubled = builder.aiGraphcore.scale([x], 2)
+    body = builder.createSubgraphBuilder()
+    body.addOutputTensor(body.addUntypedInputTensor())
+    body.addOutputTensor(doubled)
+    same, outer = builder.aiGraphcore.call([x], 2, body)
+    got = step(open_session(builder, [same, outer]), {x: uniform(3)})
+    np.testing.assert_array_equal([got[same], got[outer]], [uniform(3), 2 * uniform(3)])
+
+
+def with_functions(text):
+    header = '<ir_version: 8, opset_import: ["": 13, "own": 1]>'
+    return popart.Builder(onnx.parser.parse_model(header + text).SerializeToString())
+
+
+FUNCTION = '<domain: "own", opset_import: ["": 13, "own": 1]>'
+
+
+def test_a_loss_finds_the_softmax_in_a_function(tmp_path):
+    builder = with_functions(f"""
+        net (bool flag) => (float[1, 2] p) <float[1, 2] w = {{100, 0}}> {{
+            p = own.Head <along = 1, by = 2.0> (w, flag)
+        }}
+        {FUNCTION} Head <along, by> (x, c) => (y) {{
+            z = If (c) <
+                then_branch = yes () => (a) {{
+                    k = Constant <value_float: float = @by> ()
+                    a = Mul (x, k)
+                }},
+                else_branch = no () => (b) {{ b = Neg (x) }}>
+            y = own.Normalize <axis: int = @along> (z)
+        }}
+        {FUNCTION} Normalize <axis> (x) => (y) {{ y = Softmax <axis: int = @axis> (x) }}""")
+    label = builder.addInputTensor("INT32", [1])
+    loss = builder.aiGraphcore.nllloss(["p", label])
+    session = open_session(builder, [GRADIENT + "w"], loss=loss)
+    got = step(session, {label: np.int32([1]), "flag": np.array(True)})
+    assert got[GRADIENT + "w"].tolist() == [[2, -2]]
+    session.modelToHost(tmp_path / "saved.onnx")
+    assert onnx.load(tmp_path / "saved.onnx").graph.node[0].op_type == "Head"
+
+
+def test_functions_that_call_each_other_are_refused():
+    builder = with_functions(f"""
+        net (float[1] x) => (float[1] y) {{ y = own.A (x) }}
+        {FUNCTION} A (x) => (y) {{ y = own.B (x) }}
+        {FUNCTION} B (x) => (y) {{ y = own.A (x) }}""")
+    with pytest.raises(popart.popart_exception, match="calls itself"):
+        open_session(builder, ["y"])
+
+
+def test_a_loss_follows_a_loop_whose_trips_are_fed():
+    builder = popart.Builder(opsets={"ai.onnx": 11, "ai.graphcore": 1})
+    w = builder.addInitializedInputTensor(np.float32([1, -2, 3]))
+    trips = builder.addInputTensor("INT64", [])
+    body = builder.createSubgraphBuilder()
+    body.addInputTensor("INT64", [])
+    body.addOutputTensor(body.addInputTensor("BOOL", []))
+    body.addOutputTensor(body.aiGraphcore.scale([body.addUntypedInputTensor()], 2))
+    (y,) = builder.aiOnnx.loop([trips, builder.aiOnnx.constant(np.array(True)), w], 1, body)
+    wide = builder.aiOnnx.concat([y, y], 0)
+    assert builder.getTensorShape(wide) == [6]
+    loss = builder.aiGraphcore.l1loss([wide], 1, popart.ReductionType.Sum)
+    got = step(open_session(builder, [GRADIENT + w], loss=loss), {trips: np.array(3)})
+    assert got[GRADIENT + w].tolist() == [16, -16, 16]
+
+
 def test_a_size_that_the_data_decides_is_open():
     builder, x = with_input(2, 3)
     places = builder.aiOnnx.nonzero([x])
