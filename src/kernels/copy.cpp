@@ -97,6 +97,10 @@ StridedCopy::Block StridedCopy::choose_block(int64_t element_bytes) {
     if (inner.from_stride_bytes == 2 * kWordBytes && inner.size >= 8) return table.every_other;
     if (inner.from_stride_bytes == -kWordBytes && inner.size >= 8) return table.reverse;
   }
+  if (dense_target && element_bytes == 1 && outer.from_stride_bytes == 1 &&
+      std::min(inner.size, outer.size) >= 8 && table.transpose_bytes != nullptr) {
+    return table.transpose_bytes;
+  }
   // A short inner loop is mostly overhead.
   if (inner.size < 8 && outer.size > inner.size) std::swap(inner, outer);
   return table.elements[floor_log2(element_bytes)];

@@ -58,6 +58,8 @@ struct CopyKernels {
   Block transpose_lines;
   /// The same, where the last axis has 2 words and the target is dense over both.
   Block interleave;
+  /// As `transpose`, for at least 8 by 8 single bytes. May be null.
+  Block transpose_bytes;
   /// The last axis takes every other word into a dense row of at least 8.
   Block every_other;
   /// The same, taking words backwards.

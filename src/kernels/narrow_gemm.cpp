@@ -1,22 +1,30 @@
 #include "kernels/narrow_gemm.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <type_traits>
 
 #include "kernels/isa.h"
 
 namespace recurra {
 
-bool fit_seven_bits(const std::uint8_t* bytes, std::int64_t count, bool is_signed) {
-  return std::all_of(bytes, bytes + count, [shift = is_signed ? 64 : 0](std::uint8_t byte) {
-    return static_cast<std::uint8_t>(byte + shift) <= 128;
-  });
+bool rarely_saturate(const std::uint8_t* bytes, std::int64_t count, bool is_signed) {
+  // With one pair in this many to mend, both kernels take as long.
+  constexpr std::int64_t kRare = 128;
+  if (!is_signed && std::all_of(bytes, bytes + count, [](int byte) { return byte <= 128; }))
+    return true;
+  const int flip = is_signed ? 128 : 0;
+  std::int64_t large = 0;
+  for (std::int64_t i = 0; i + 1 < count; i += 2) {
+    large += std::abs((bytes[i] ^ flip) + (bytes[i + 1] ^ flip) - 256) > 128 ? 1 : 0;
+  }
+  return large * kRare <= count / 2;
 }
 
-const IntegerGemm& integer_gemm(bool seven_bits) {
+const IntegerGemm& integer_gemm(bool narrow) {
   const auto& table = kernels<IntegerKernels>();
   if (has_dot_product(Precision::kInt8)) return table.dot;
-  return seven_bits ? table.seven_bits : table.eight_bits;
+  return narrow ? table.narrow : table.widened;
 }
 
 template <class T>

@@ -42,10 +42,10 @@ struct IntegerGemm {
 };
 
 struct IntegerKernels {
-  /// For weights that `fit_seven_bits`.
-  IntegerGemm seven_bits;
-  IntegerGemm eight_bits;
-  /// Eight bits, on dot-product instructions.
+  /// The faster of the two for weights that `rarely_saturate`.
+  IntegerGemm narrow;
+  IntegerGemm widened;
+  /// On dot-product instructions.
   IntegerGemm dot;
   /// The grid that spans the numbers and zero, as ONNX's DynamicQuantizeLinear has it. The scale is
   /// NaN unless they are all finite.
@@ -54,10 +54,10 @@ struct IntegerKernels {
   void (*round)(const float* from, std::int64_t count, ByteGrid grid, std::uint8_t* to);
 };
 
-/// Whether all are within ±64 if signed, and at most 128 if not. Such weights have faster kernels
-/// on x86 without VNNI.
-bool fit_seven_bits(const std::uint8_t* bytes, std::int64_t count, bool is_signed);
-const IntegerGemm& integer_gemm(bool seven_bits);
+/// Whether the products of two neighbouring weights nearly always sum within 16 bits, as those of
+/// seven bits always do. Such weights have faster kernels on x86 without VNNI.
+bool rarely_saturate(const std::uint8_t* bytes, std::int64_t count, bool is_signed);
+const IntegerGemm& integer_gemm(bool narrow);
 
 /// Shallower products stay float32: there is too little of them to pay for converting activations.
 inline constexpr std::int64_t kLeastNarrowDepth = 32;

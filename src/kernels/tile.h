@@ -7,7 +7,7 @@
 namespace recurra::math {
 
 /// What elementwise ops are made of. The arguments and the result have one type: float32, float64,
-/// int64 or uint64. A truth is 1 or 0 of that type.
+/// int64 or uint64, or int32 for a few. A truth is 1 or 0 of that type.
 enum class Primitive : std::uint8_t {
   // Of one argument.
   kCopy,
@@ -88,6 +88,12 @@ TileKernel find_scalar_kernel(Primitive primitive, DType dtype);
 struct TileKernels {
   /// For float32. Null if the primitive has no vector form.
   TileKernel (*find)(Primitive primitive, unsigned repeated);
+};
+
+struct WideTileKernels {
+  /// The commonest primitives of float64, int64 and int32, which has no scalar kernels. Null for
+  /// the others, and for all in a build for inference alone.
+  TileKernel (*find)(Primitive primitive, DType dtype);
 };
 
 }  // namespace recurra::math

@@ -67,6 +67,11 @@ Choice choose_kernel(Primitive primitive, DType dtype, unsigned repeated, bool a
       return {vector, transcendental ? 24.0 : 4.0};
     }
   }
+  if (!(accurate && transcendental)) {
+    if (const TileKernel vector = kernels<WideTileKernels>().find(primitive, dtype)) {
+      return {vector, transcendental ? 100.0 : 8.0};
+    }
+  }
   if (scalar == nullptr) fail("element type ", dtype, " is not supported here. Cast it.");
   return {scalar, transcendental || dtype == DType::kFloat32 ? 400.0 : 32.0};
 }

@@ -154,8 +154,10 @@ void check_integers(const IntegerGemm& integers, int most_weight) {
 }
 
 TEST(Gemm, IntegersOfAFileAreExact) {
-  check_integers(kernels<IntegerKernels>().seven_bits, 128);
-  check_integers(kernels<IntegerKernels>().eight_bits, 255);
+  check_integers(kernels<IntegerKernels>().narrow, 128);
+  // Most pairs of these saturate.
+  check_integers(kernels<IntegerKernels>().narrow, 255);
+  check_integers(kernels<IntegerKernels>().widened, 255);
   check_integers(integer_gemm(false), 255);
   if (active_isa() == Isa::kAvx2 && has_avx_vnni()) {
     check_integers(kernels<IntegerKernels>().dot, 255);

@@ -46,7 +46,7 @@ BODIES = [
         for w, op in [
             ("w4x5", "IntegerWeights(q, s, z)"),
             ("w5x9", "IntegerMatMul(r, q, v9, s, z, {{.01}}, z)"),
-            ("w6x4x3", "IntegerConv<pads=[1,0], seven_bits=1>(x, q, v6x1, s, z, w6x1x1, z)"),
+            ("w6x4x3", "IntegerConv<pads=[1,0], narrow=1>(x, q, v6x1, s, z, w6x1x1, z)"),
             *(
                 (f"w1x{5 * gates}x5", f'Integer{cell}(x, q, q, "", "", "", "", "", s, z, s, z, s)')
                 for cell, gates in [("LSTM", 4), ("GRU", 3), ("RNN", 1)]

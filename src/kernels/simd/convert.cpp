@@ -1,5 +1,6 @@
 #include "kernels/convert.h"
 
+#include "base/dtype.h"
 #include "kernels/simd/vector.h"
 
 namespace recurra::RECURRA_ISA {
@@ -35,6 +36,29 @@ void saturate_to_bytes(const void* from, void* to, int64_t count) {
     const float number = x == x ? x : 0;  // NOLINT(misc-redundant-expression): NaN becomes 0
     return static_cast<int32_t>(at_most<float>(at_least<float>(number, kLeast), kLeast + 255));
   });
+}
+
+/// Between float32 and wide integers, by way of int32 for each block of numbers that fit it.
+template <class From, class To, DType kFrom, DType kTo>
+void convert_small_numbers(const void* source, void* target, int64_t count) {
+  constexpr int64_t kBlock = 64;
+  constexpr From kBound = 1 << 30;
+  const auto* from = static_cast<const From*>(source);
+  auto* to = static_cast<To*>(target);
+  for (; count >= kBlock; count -= kBlock, from += kBlock, to += kBlock) {
+    auto fits = Vec<From>{} == 0;
+    for (int64_t i = 0; i < kBlock; i += kLanesOf<From>) {
+      fits &= (load(from + i) > -kBound) & (load(from + i) < kBound);
+    }
+    bool all = true;
+    for (int lane = 0; lane < kLanesOf<From>; ++lane) all &= fits[lane] != 0;
+    if (all) {
+      map(from, to, kBlock, [](From x) { return static_cast<int32_t>(x); });
+    } else {
+      convert(from, kFrom, to, kTo, kBlock);
+    }
+  }
+  convert(from, kFrom, to, kTo, count);
 }
 
 #if defined(__F16C__)
@@ -84,6 +108,16 @@ ConvertKernel find_convert_kernel(DType from, DType to) {
   if (from == kFloat32 && to == kInt8) return saturate_to_bytes<std::int8_t, -128>;
   if (from == kFloat16 && to == kFloat32) return kWidenHalves;
   if (from == kFloat32 && to == kFloat16) return kNarrowToHalves;
+  if (!kHasRareShortcuts) return nullptr;
+  if (from == kInt32 && to == kFloat32) return convert_numbers<int32_t, float>;
+  if (from == kFloat32 && to == kFloat64) return convert_numbers<float, double>;
+  if (from == kFloat64 && to == kFloat32) return convert_numbers<double, float>;
+  if (from == kFloat32 && to == kInt32)
+    return convert_small_numbers<float, int32_t, kFloat32, kInt32>;
+  if (from == kFloat32 && to == kInt64)
+    return convert_small_numbers<float, int64_t, kFloat32, kInt64>;
+  if (from == kInt64 && to == kFloat32)
+    return convert_small_numbers<int64_t, float, kInt64, kFloat32>;
   return nullptr;
 }
 

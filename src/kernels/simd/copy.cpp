@@ -191,6 +191,39 @@ void interleave(const void* from, void* to, const Axis* axes) {
   });
 }
 
+void transpose_bytes(const void* from, void* to, const Axis* axes) {
+  using Bytes [[gnu::vector_size(16)]] = std::uint8_t;
+  using Halves [[gnu::vector_size(16)]] = std::uint64_t;
+  const auto low = [](Bytes a, Bytes b) {
+    return __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  };
+  const auto high = [](Bytes a, Bytes b) {
+    return __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15,
+                                   31);
+  };
+  const int64_t rows = axes[1].size;
+  const int64_t columns = axes[2].size;
+  const int64_t to_stride = axes[1].to_stride_bytes;
+  const int64_t from_stride = axes[2].from_stride_bytes;
+  along(axes[0], from, to, [&](const char* source, char* target) {
+    cover(rows, 8, [&](int64_t row) {
+      cover(columns, 8, [&](int64_t column) RECURRA_INLINE_LAMBDA {
+        const auto line = [&](int i) {
+          return Bytes(Halves{read<std::uint64_t>(source + row + (column + i) * from_stride), 0});
+        };
+        // Three perfect shuffles of 64 bytes transpose them.
+        Bytes v[4];
+        for_each_index<4>([&](int i) RECURRA_INLINE_LAMBDA { v[i] = low(line(i), line(i + 4)); });
+        const Bytes w[] = {low(v[0], v[2]), high(v[0], v[2]), low(v[1], v[3]), high(v[1], v[3])};
+        const Bytes x[] = {low(w[0], w[2]), high(w[0], w[2]), low(w[1], w[3]), high(w[1], w[3])};
+        for_each_index<8>([&](int i) RECURRA_INLINE_LAMBDA {
+          write<std::uint64_t>(target + column + (row + i) * to_stride, Halves(x[i / 2])[i % 2]);
+        });
+      });
+    });
+  });
+}
+
 void every_other(const void* from, void* to, const Axis* axes) {
   each_row(from, to, axes, [](const char* source, char* target, const Axis& row) {
     cover(row.size, 4, [&](int64_t at) {
@@ -219,6 +252,7 @@ constexpr CopyKernels kCopyKernels = {
     .transpose = {transposing_copy<4>, transposing_copy<kWide>},
     .transpose_lines = transpose_lines,
     .interleave = interleave,
+    .transpose_bytes = kHasRareShortcuts ? transpose_bytes : nullptr,
     .every_other = every_other,
     .reverse = reverse};
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The activations of float64 cells, within a few ulp. NaN passes through.
+// exp and the activations in float64, within a few ulp. NaN passes through.
 
 #include "kernels/simd/math.h"
 
@@ -31,6 +31,18 @@ struct DoubleExp {
     power = Vec<double>(Vec<std::uint64_t>(shifted) << 52);
   }
 };
+
+[[gnu::noinline]] inline Vec<double> double_exp(Vec<double> x) {
+  const Vec<double> inside = clamped(x, -708.0, 709.0);
+  const DoubleExp e(inside);
+  Vec<double> y = (1 + e.rest) * e.power;
+  const auto outside = inside != x;
+  if (sum_lanes<int64_t>(Vec<int64_t>(outside)) == 0) return y;
+  for (int lane = 0; lane < kLanesOf<double>; ++lane) {
+    if (outside[lane] != 0) y[lane] = __builtin_exp(x[lane]);
+  }
+  return y;
+}
 
 [[gnu::noinline]] inline Vec<double> double_sigmoid(Vec<double> x) {
   const DoubleExp e(clamped(-x, -708.0, 709.4));

@@ -55,11 +55,12 @@ struct Int8Base {
     pack_words(integer, depth, largest / kWeightRange + poison, 0, to);
   }
 
+  /// Unsigned bytes are centred on `middle`.
   static void pack_integers(const IntegerMatrix& b, int64_t column, int64_t first, int64_t depth,
-                            Word* to) {
+                            Word* to, int32_t middle = 128) {
     const int64_t stride = b.bytes.row_stride;
     const std::uint8_t* const from = b.bytes.data + first * stride + column * b.bytes.column_stride;
-    const int32_t shift = b.is_signed ? 0 : kWeightRange + 1;
+    const int32_t shift = b.is_signed ? 0 : middle;
     const auto integer = [&](int64_t k) -> int32_t {
       return static_cast<std::int8_t>(from[k * stride] - shift);
     };
@@ -118,10 +119,9 @@ struct Int8Base {
     return sum;
   }
 
-  static Floats finish(Sum sum, RowScale row, const Word* trailer) {
-    const Ints total = sum - load<int32_t>(trailer + kLanes) * (row.zero - kRowShift) -
-                       load<int32_t>(trailer + 2 * int64_t{kLanes}) * row.sum;
-    return __builtin_convertvector(total, Floats) * (Floats(load<int32_t>(trailer)) * row.step);
+  static Floats finish(Sum sum, RowScale row, const Ints* trailer) {
+    const Ints total = sum - trailer[1] * (row.zero - kRowShift) - trailer[2] * row.sum;
+    return __builtin_convertvector(total, Floats) * (Floats(trailer[0]) * row.step);
   }
 };
 
@@ -160,9 +160,54 @@ struct Int8 : Int8Base<127, std::int8_t> {
 #endif
 
 #if defined(__AVX512F__) || (defined(__AVX2__) && RECURRA_VECTOR_BYTES == 32)
-/// For weights within ±64, whose pairs of products do fit 16 bits.
+/// Multiplies bytes as they are. Weights within ±64 cannot saturate, and few pairs of a trained
+/// matrix's 8 bits can. A bit marks each word of a group with such a pair, for `mend`.
 struct Int7 : Int8Base<63, std::uint8_t> {
   static constexpr int kRows = Int8::kRows;
+  /// The marks come last.
+  static constexpr int kTrailer = Int8Base::kTrailer + 1;
+  static constexpr int64_t kMarksAt = int64_t{Int8Base::kTrailer} * kLanes;
+
+  static void pack_integers(const IntegerMatrix& b, int64_t column, int64_t first, int64_t depth,
+                            Word* to) {
+    const std::uint8_t* const from = b.bytes.data + column * b.bytes.column_stride;
+    int64_t low = 0;
+    while (low < depth && from[(first + low) * b.bytes.row_stride] <= 128) ++low;
+    Int8Base::pack_integers(b, column, first, depth, to, low == depth ? 64 : 128);
+    const int64_t words = ceil_div(depth, 4);
+    Word* const marks = to - column % kLanes + words * kLanes + kMarksAt;
+    for (int64_t word = 0; word < words; ++word) {
+      const auto* const bytes = reinterpret_cast<const std::int8_t*>(to + word * kLanes);
+      const auto is_large = [&](int at) { return __builtin_abs(bytes[at] + bytes[at + 1]) > 128; };
+      if (is_large(0) || is_large(2)) marks[word / 32] |= static_cast<int32_t>(1U << word % 32);
+    }
+  }
+
+  /// Adds what `multiply` has lost to saturation to the sums of one group, whose weights are `b`.
+  static void mend(const Word* a, int64_t a_stride, const Word* b, int64_t words, int64_t rows,
+                   Sum* sums, int64_t sums_stride) {
+    const auto pair_sums = [](Ints x, Ints weights) RECURRA_INLINE_LAMBDA {
+      Vec<std::uint16_t> pairs;
+      asm("vpmaddubsw %2, %1, %0" : "=v"(pairs) : "v"(x), "v"(weights));
+      return pairs;
+    };
+    const Word* const marks = b + words * kLanes + kMarksAt;
+    for (int64_t first = 0; first < words; first += 32) {
+      for (auto left = static_cast<std::uint32_t>(marks[first / 32]); left != 0; left &= left - 1) {
+        const int64_t word = first + __builtin_ctz(left);
+        const Ints weights = load<int32_t>(b + word * kLanes);
+        const Ints even = weights & 0x00ff00ff;
+        for (int64_t row = 0; row < rows; ++row) {
+          const Ints x = splat<int32_t>(a[row * a_stride + word]);
+          // One product cannot saturate, and the loss fits 16 bits.
+          const auto lost =
+              pair_sums(x, even) + pair_sums(x, weights ^ even) - pair_sums(x, weights);
+          Sum& sum = sums[row * sums_stride];
+          sum = add_pair_products(sum, Ints(lost), splat<int32_t>(0x10001));
+        }
+      }
+    }
+  }
 
   static Sum multiply(Sum sum, Ints x, Ints weights) {
     Ints pairs;

@@ -6,6 +6,7 @@
 //   scale_row    find what all the blocks of a row of a share
 //   convert_row  turn a block of that row into kRowWords words for each word of weights
 //   multiply     add one word of weights times the row's words to a sum, in kRowWords phases
+//   mend         optional: correct the sums of a tile
 //   finish       turn a sum into float32
 
 #include "kernels/gemm.h"
@@ -55,7 +56,7 @@ struct Bf16 {
     return phase == 0 ? Ints(Unsigned(weights) << 16) : weights & ~0xffff;
   }
   static Sum multiply(Sum sum, Ints x, Ints weights) { return sum + Floats(x) * Floats(weights); }
-  static Floats finish(Sum sum, RowScale /*row*/, const Word* /*trailer*/) { return sum; }
+  static Floats finish(Sum sum, RowScale /*row*/, const Ints* /*trailer*/) { return sum; }
 };
 
 /// bf16 on both sides, as AVX-512's dot product takes them.

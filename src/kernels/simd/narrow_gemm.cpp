@@ -72,7 +72,7 @@ struct NarrowTile {
 // Turns sums, which lie row by row, into results. `trailer` is the first group's.
 template <class Format>
 [[gnu::noinline]] void finish_tile(const NarrowTile& tile, const Word* trailer,
-                                   const typename Format::Sum* sums, int64_t rows, int64_t groups) {
+                                   typename Format::Sum* sums, int64_t rows, int64_t groups) {
   const RowScale* const scales = tile.scales;
   const Matrix<float> start = tile.start;
   const int64_t c_row_stride = tile.c_row_stride;
@@ -80,8 +80,16 @@ template <class Format>
     const int64_t column = group * kLanes;
     const int64_t count = tile.columns - column;
     float* c = tile.c + column;
+    if constexpr (requires { Format::kMarksAt; }) {
+      Format::mend(tile.a, kRowStride<Format>, tile.b + group * tile.group_stride, tile.words, rows,
+                   sums + group, groups);
+    }
+    // A copy, which the stores cannot alias.
+    Ints own[Format::kTrailer + 1] = {};
+    for_each_index<Format::kTrailer>(
+        [&](int64_t i) RECURRA_INLINE_LAMBDA { own[i] = load<int32_t>(trailer + i * kLanes); });
     const auto value = [&](int64_t row) RECURRA_INLINE_LAMBDA {
-      return Format::finish(sums[row * groups + group], scales[row], trailer);
+      return Format::finish(sums[row * groups + group], scales[row], own);
     };
     if (count >= kLanes && start.data != nullptr && start.column_stride != 0) {
       for (int64_t row = 0; row < rows; ++row, c += c_row_stride)
@@ -104,6 +112,7 @@ template <class Format, int kRows, int kGroups>
   typename Format::Sum sums[kRows][kGroups];
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
+    if (kRows > 2) __builtin_prefetch(tile.c + row * tile.c_row_stride, 1);
 #pragma GCC unroll 8
     for (int group = 0; group < kGroups; ++group) sums[row][group] = typename Format::Sum{};
   }
@@ -306,8 +315,8 @@ constexpr IntegerGemm kInteger = {kNarrow<Format>, &pack_integers<Format>,
 
 constexpr IntegerKernels make_integer_table() {
   IntegerKernels table{
-      .seven_bits = kInteger<Int7>,
-      .eight_bits = kInteger<Int8>,
+      .narrow = kInteger<Int7>,
+      .widened = kInteger<Int8>,
       .span = [](const float* from, int64_t count) { return span_grid(from, 1, count); },
       .round = &round_to_grid};
 #if RECURRA_VECTOR_REGISTERS > 16 || defined(__AVX2__)

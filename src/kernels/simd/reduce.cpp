@@ -182,9 +182,35 @@ ReduceKernel find_reduce_kernel(Reduction reduction, DType dtype) {
                                 : find_typed<uint64_t>(reduction);
 }
 
+void running_sums(const float* x, float* y, int64_t rows, int64_t step, int64_t columns) {
+  constexpr int64_t kWidth = kLanesOf<double>;
+  constexpr int64_t kPanel = 512;
+  using Narrow [[gnu::vector_size(kVectorBytes / 2)]] = float;
+  double totals[kPanel];
+  for (int64_t first = 0; first < columns; first += kPanel) {
+    const int64_t count = at_most(columns - first, kPanel);
+    __builtin_memset(totals, 0, count * sizeof(double));
+    for (int64_t row = 0, at = first; row < rows; ++row, at += step) {
+      int64_t i = 0;
+      for (; i + kWidth <= count; i += kWidth) {
+        Vec<double> sums;
+        for_each_index<kWidth>([&](int lane)
+                                   RECURRA_INLINE_LAMBDA { sums[lane] = x[at + i + lane]; });
+        sums += load(totals + i);
+        store(totals + i, sums);
+        const Narrow narrow = __builtin_convertvector(sums, Narrow);
+        __builtin_memcpy(y + at + i, &narrow, sizeof narrow);
+      }
+      for (; i < count; ++i) y[at + i] = static_cast<float>(totals[i] += x[at + i]);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace recurra::RECURRA_ISA
 
 namespace recurra {
-RECURRA_KERNEL_TABLE(math::ReduceKernels, {.find = simd::find_reduce_kernel})
+RECURRA_KERNEL_TABLE(math::ReduceKernels,
+                     {.find = simd::find_reduce_kernel,
+                      .running_sums = simd::kHasRareShortcuts ? simd::running_sums : nullptr})
 }  // namespace recurra

@@ -171,18 +171,6 @@ TileKernel pick(unsigned repeated, Function function) {
 
 Floats truth(Ints mask) { return Floats(mask & Ints(splat(1.0F))); }
 
-/// Keeps the compiler from fusing a product with the sum that follows it.
-Floats rounded(Floats product) {
-#if defined(__AVX512F__) || (defined(__SSE2__) && RECURRA_VECTOR_BYTES < 64)
-  asm("" : "+v"(product));
-#elif defined(__aarch64__)
-  asm("" : "+w"(product));
-#else
-  asm("" : "+m"(product));
-#endif
-  return product;
-}
-
 TileKernel find_tile_kernel(Primitive primitive, unsigned r) {
   using enum Primitive;
   using V = Floats;
@@ -217,7 +205,7 @@ TileKernel find_tile_kernel(Primitive primitive, unsigned r) {
     case kLeakyRelu: return pick<2>(r, [](V a, V b) { return a > 0.0F ? a : a * b; });
     case kSelect: return pick<3>(r, [](V a, V b, V c) { return a != 0.0F ? b : c; });
     case kClip: return pick<3>(r, [](V a, V b, V c) { return at_most(at_least(a, b), c); });
-    case kMulAdd: return pick<3>(r, [](V a, V b, V c) { return rounded(a * b) + c; });
+    case kMulAdd: return pick<3>(r, [](V a, V b, V c) { return unfused(a * b) + c; });
     default: return nullptr;
   }
   // clang-format on

@@ -41,6 +41,14 @@ inline constexpr bool kSavesRoom = false;
 /// Its baseline, which few CPUs run, leaves out all that take much code.
 inline constexpr bool kIsCompact = kSavesRoom && kVectorBytes == 16;
 
+/// Every small library leaves rare element types to plain loops.
+inline constexpr bool kHasRareShortcuts =
+#ifdef RECURRA_INFERENCE_ONLY
+    false;
+#else
+    true;
+#endif
+
 template <class T>
 struct VectorOf {
   using Type [[gnu::vector_size(kVectorBytes)]] = T;
@@ -200,6 +208,19 @@ template <class T>
 }
 
 [[gnu::always_inline]] inline Floats magnitude(Floats x) { return Floats(Ints(x) & INT32_MAX); }
+
+/// Keeps the compiler from fusing a product with the sum that follows it.
+template <class V>
+[[gnu::always_inline]] inline V unfused(V product) {
+#if defined(__AVX512F__) || (defined(__SSE2__) && RECURRA_VECTOR_BYTES < 64)
+  asm("" : "+v"(product));
+#elif defined(__aarch64__)
+  asm("" : "+w"(product));
+#else
+  asm("" : "+m"(product));
+#endif
+  return product;
+}
 
 template <class T>
 [[gnu::always_inline]] inline T sum_lanes(Vec<T> value) {

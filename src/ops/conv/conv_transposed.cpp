@@ -2,6 +2,7 @@
 // output has its own share of the taps: phases become output channels, and are interleaved after.
 
 #include "ops/conv/convolution.h"
+#include "ops/shapes.h"
 
 namespace recurra {
 namespace {
@@ -16,8 +17,9 @@ int64_t taps_per_phase(const WindowAxis& axis) {
 Operand phase_weights(PlanContext& ctx, const Convolution& conv) {
   std::string key = message("conv phases ", conv.groups);
   for (const WindowAxis& axis : conv.window) key += message(" ", axis.stride, ":", axis.dilation);
-  return ctx.derive(key, {conv.w}, [&] {
-    const int count = static_cast<int>(conv.window.size());
+  const int count = static_cast<int>(conv.window.size());
+  // The inputs lie last, where the kernels want them, and the copy is then a plain transposition.
+  const Operand lying = ctx.derive(key, {conv.w}, [&] {
     Shape spread_shape = conv.w.shape;
     for (int i = 0; i < count; ++i) {
       spread_shape[i + 2] = taps_per_phase(conv.window[i]) * conv.window[i].stride;
@@ -32,8 +34,8 @@ Operand phase_weights(PlanContext& ctx, const Convolution& conv) {
       ctx.copy(conv.w, taps);
     }
     Shape split{conv.groups, conv.w.shape[0] / conv.groups, conv.w.shape[1]};
-    Shape order{0, 2, 1};
-    Shape merged{conv.groups * split[2], split[1]};
+    Shape order{0, 2};
+    Shape merged{conv.groups * split[2]};
     for (int i = 0; i < count; ++i) {
       const WindowAxis& axis = conv.window[i];
       split.push_back(taps_per_phase(axis));
@@ -43,12 +45,15 @@ Operand phase_weights(PlanContext& ctx, const Convolution& conv) {
       merged[0] *= axis.stride;
       merged.push_back(taps_per_phase(axis));
     }
+    order.push_back(1);
+    merged.push_back(split[1]);
     Operand view = ctx.reshape(spread, split);
     for (int at = 3; at < view.rank(); at += 2) {
       view = view.sliced(at, view.shape[at] - 1, view.shape[at], -1);
     }
     return ctx.reshape(ctx.dense(view.transposed(order)), merged);
   });
+  return move_axis(lying, count + 1, 1);
 }
 
 Operand per_phase(PlanContext& ctx, const Operand& values, int64_t phases) {

@@ -75,13 +75,18 @@ bool prefers_channels(const Convolution& conv) {
   double across_positions =
       outputs * (std::max(vectors, 2.0) * depth + (width < lanes ? 20 : 2) * vectors);
   if (channels_last || along.stride > 2) across_positions += inputs;
-
   const bool depthwise = conv.is_depthwise();
+  // A short row of one channel shares no load.
+  if (depthwise && width < lanes) across_positions += outputs * vectors * depth;
+
   const double channel_vectors = depthwise
                                      ? real(ceil_div(conv.groups, lanes))
                                      : real(conv.groups * ceil_div(conv.group_outputs(), lanes));
   double across_channels = channel_vectors * positions * (depthwise ? 2 * depth + 6 : depth + 4);
   if (!depthwise) across_channels += real(conv.groups) * 100;
+  // Nor does a single vector of channels.
+  if (!depthwise && conv.group_outputs() <= lanes)
+    across_channels += channel_vectors * positions * depth / 3;
   if (depthwise && !channels_last) across_channels += inputs;
   if (!channels_last && outputs > 1 && positions > batch) across_channels += outputs * positions;
   return across_channels < across_positions;

@@ -6,6 +6,8 @@
 #include <functional>
 #include <type_traits>
 
+#include "kernels/isa.h"
+#include "kernels/reduce.h"
 #include "ops/math/elementwise.h"
 #include "ops/math/lanes.h"
 #include "ops/math/registry.h"
@@ -21,7 +23,7 @@ struct Direction {
   bool exclusive = false;
 };
 
-constexpr int kWideWalk = 8;
+constexpr int kWideWalk = 4;
 
 template <class T>
 struct Walk {
@@ -32,10 +34,11 @@ struct Walk {
   T* y;
   int64_t length;
   int64_t step;
+  int64_t apart;
   bool exclusive;
   double identity;
 
-  /// Walks neighbouring lanes together, in loops that the compiler vectorises.
+  /// Walks neighbouring lanes together, so that none waits for its own sum.
   template <int kWidth, class Next>
   void run(int64_t at, Next next) const {
     std::array<Total, kWidth> totals;
@@ -47,14 +50,17 @@ struct Walk {
     const Walk walk = *this;
     for (int64_t i = 0; i < walk.length; ++i, at += walk.step) {
       std::array<T, kWidth> in;
-      each([&](int lane) { in[lane] = walk.x[at + lane]; });
-      const auto write = [&](int lane) { walk.y[at + lane] = static_cast<T>(totals[lane]); };
+      each([&](int lane) { in[lane] = walk.x[at + lane * walk.apart]; });
+      const auto write = [&](int lane) {
+        walk.y[at + lane * walk.apart] = static_cast<T>(totals[lane]);
+      };
       if (walk.exclusive) each(write);
       each([&](int lane) {
         totals[lane] = static_cast<Total>(next(totals[lane], static_cast<Total>(in[lane])));
       });
       if (!walk.exclusive) each(write);
-      if (walk.weights != nullptr) each([&](int lane) { totals[lane] *= walk.weights[at + lane]; });
+      if (walk.weights != nullptr)
+        each([&](int lane) { totals[lane] *= walk.weights[at + lane * walk.apart]; });
     }
   }
 };
@@ -76,13 +82,21 @@ Term scan(Term x, Direction direction, double identity, Next next, Term weights 
         [=](const StepArgs& args, int64_t /*lane*/, int64_t start, int64_t count) {
           const int64_t step = direction.reverse ? -lanes.stride : lanes.stride;
           int64_t at = start + (direction.reverse ? (lanes.length - 1) * lanes.stride : 0);
-          const int64_t end = at + count;
-          const Walk<T> walk{args.in<T>(0), args.in<T>(1),       args.out<T>(0), lanes.length,
-                             step,          direction.exclusive, identity};
+          const Walk<T> walk{args.in<T>(0), args.in<T>(1), args.out<T>(0),      lanes.length,
+                             step,          lanes.apart(), direction.exclusive, identity};
           if constexpr (std::is_same_v<Next, std::plus<>>) {
-            for (; at + kWideWalk <= end; at += kWideWalk) walk.template run<kWideWalk>(at, next);
+            if constexpr (std::is_same_v<T, float>) {
+              const auto sums = kernels<ReduceKernels>().running_sums;
+              if (sums != nullptr && walk.apart == 1 && count >= 2 * kWideWalk && !walk.exclusive &&
+                  walk.weights == nullptr) {
+                return sums(walk.x + at, walk.y + at, walk.length, step, count);
+              }
+            }
+            for (; count >= kWideWalk; count -= kWideWalk, at += kWideWalk * walk.apart) {
+              walk.template run<kWideWalk>(at, next);
+            }
           }
-          for (; at < end; ++at) walk.template run<1>(at, next);
+          for (; count > 0; --count, at += walk.apart) walk.template run<1>(at, next);
         });
   });
   return formula.load(out, x.dtype());

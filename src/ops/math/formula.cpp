@@ -1,7 +1,9 @@
 #include "ops/math/formula.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "kernels/isa.h"
 #include "ops/math/memory_order.h"
 #include "ops/shapes.h"
 #include "ops/task.h"
@@ -208,7 +210,24 @@ Operand Formula::working(Term term) {
   return converted(entries_[term.id_].operand, working_type(term.dtype()));
 }
 
+// One primitive on int32 tensors has the same low bits in either width.
+bool Formula::needs_no_widening(const Entry& entry) const {
+  const auto is_narrow = [&](Term term) {
+    if (!term.is_tensor()) return !term.present();
+    const Operand& operand = entries_[term.id_].operand;
+    return operand && operand.dtype == DType::kInt32;
+  };
+  return !entry.operand && entry.dtype == DType::kInt32 &&
+         std::ranges::all_of(entry.arguments, is_narrow) &&
+         kernels<WideTileKernels>().find(entry.primitive, entry.dtype) != nullptr;
+}
+
 Operand Formula::result(Term term) {
+  if (Entry narrow = entries_[term.id_]; needs_no_widening(narrow)) {
+    narrow.operand.dtype = narrow.dtype;
+    entries_.push_back(narrow);
+    term = {this, static_cast<int>(entries_.size()) - 1};
+  }
   store(term);
   return converted(entries_[term.id_].operand, term.dtype());
 }

@@ -94,6 +94,7 @@ class Formula {
   Term add(Primitive primitive, const Term (&arguments)[kMaxArity]);
   const Entry* pending(Term term, Primitive primitive) const;
   Term as_leaky_relu(Term condition, Term positive, Term negative);
+  bool needs_no_widening(const Entry& entry) const;
   Operand converted(const Operand& operand, DType dtype);
   Argument compile(Term term, Program& program);
   Operand compute(Term term, const Shape& shape);

@@ -22,6 +22,9 @@ struct Lanes {
   }
   int64_t start(int64_t lane) const { return start(lane, length); }
 
+  /// From a lane's start to the next one's, within a run of `plan_lane_runs`.
+  int64_t apart() const { return stride == 1 ? length : 1; }
+
   int64_t count;
   int64_t length;
   int64_t stride;
@@ -40,14 +43,14 @@ void plan_lanes(PlanContext& ctx, const Lanes& lanes, Operands reads, Operands w
   });
 }
 
-/// The same, but calls body(args, lane, start, count) for `count` lanes that lie side by side.
+/// The same, but calls body(args, lane, start, count) for `count` evenly spaced lanes.
 template <class Body>
 void plan_lane_runs(PlanContext& ctx, const Lanes& lanes, Operands reads, Operands writes,
                     Body body) {
   const SplitWork work(ctx, lanes.count, kWorkPerLaneElement * static_cast<double>(lanes.length));
   ctx.step(reads, writes, [work, lanes, body](const StepArgs& args) {
     work.run([&](int64_t lane, int64_t end) {
-      for (int64_t count = 1; lane < end; lane += count) {
+      for (int64_t count = end - lane; lane < end; lane += count) {
         if (lanes.stride > 1) count = std::min(end - lane, lanes.stride - lane % lanes.stride);
         body(args, lane, lanes.start(lane), count);
       }

@@ -18,7 +18,8 @@ void dispatch_working(DType dtype, const Body& body) {
 }
 
 template <class T>
-int64_t find_extreme(const T* values, const Lanes lanes, T extreme, bool last) {
+[[gnu::always_inline]] inline int64_t find_extreme(const T* values, const Lanes lanes, T extreme,
+                                                   bool last) {
   const int64_t step = last ? -1 : 1;
   const int64_t begin = last ? lanes.length - 1 : 0;
   const int64_t end = last ? 0 : lanes.length - 1;
@@ -70,7 +71,7 @@ class ArgExtreme final : public Op {
             const T* wanted = args.in<T>(1) + first;
             int64_t* found = args.out<int64_t>(0) + first;
             for (int64_t i = 0; i < count; ++i) {
-              found[i] = find_extreme(values + i, lanes, wanted[i], last);
+              found[i] = find_extreme(values + i * lanes.apart(), lanes, wanted[i], last);
             }
           });
     });
@@ -132,7 +133,7 @@ class BestElements {
   std::span<const Ranked> sorted() {
     if (k_ > kFew) {
       keep_best();
-      std::sort(room_, room_ + k_, Before{&meter_});
+      std::sort(room_, room_ + k_, before());
     }
     return {room_, room_ + k_};
   }
@@ -140,18 +141,27 @@ class BestElements {
  private:
   /// Up to this many are kept sorted.
   static constexpr int64_t kFew = 32;
+  static constexpr int64_t kUninterrupted = 1 << 14;
 
   struct Before {
     InterruptMeter* meter;
 
     bool operator()(const Ranked& a, const Ranked& b) const {
-      meter->count(4);
-      return a.key != b.key ? a.key > b.key : a.index < b.index;
+      if (meter != nullptr) meter->count(4);
+      // As one comparison of 128 bits, which has no branch.
+      const auto joined = [](const Ranked& x) {
+        return __uint128_t{~x.key} << 64U | static_cast<std::uint64_t>(x.index);
+      };
+      return joined(a) < joined(b);
     }
   };
 
+  // Few elements are sorted long before an interrupt is due.
+  Before before() { return {k_ > kUninterrupted ? &meter_ : nullptr}; }
+
   void keep_best() {
-    std::nth_element(room_, room_ + k_ - 1, room_ + count_, Before{&meter_});
+    meter_.count(count_);
+    std::nth_element(room_, room_ + k_ - 1, room_ + count_, before());
     count_ = k_;
   }
 
@@ -163,12 +173,29 @@ class BestElements {
 
 template <class T>
 void find_best(const T* values, const Lanes lanes, bool largest, BestElements& best) {
+  constexpr int64_t kBlock = 16;
   const T* bar = nullptr;
-  for (int64_t i = 0; i < lanes.length; ++i) {
-    const T value = values[i * lanes.stride];
-    if (bar != nullptr && (largest ? value <= *bar : value >= *bar)) continue;
-    const int64_t worst = best.add({largest ? key_of(value) : ~key_of(value), i});
-    if (worst >= 0) bar = values + worst * lanes.stride;
+  // In a long lane, most blocks hold nothing that beats the bar.
+  const auto is_beaten = [&](const T* block) {
+    const T least = *bar;
+    int beaten = 0;
+    if (largest) {
+      for (int64_t i = 0; i < kBlock; ++i) beaten += block[i] <= least ? 1 : 0;
+    } else {
+      for (int64_t i = 0; i < kBlock; ++i) beaten += block[i] >= least ? 1 : 0;
+    }
+    return beaten == kBlock;
+  };
+  for (int64_t first = 0; first < lanes.length; first += kBlock) {
+    const int64_t end = std::min(first + kBlock, lanes.length);
+    if (bar != nullptr && lanes.stride == 1 && end - first == kBlock && is_beaten(values + first))
+      continue;
+    for (int64_t i = first; i < end; ++i) {
+      const T value = values[i * lanes.stride];
+      if (bar != nullptr && (largest ? value <= *bar : value >= *bar)) continue;
+      const int64_t worst = best.add({largest ? key_of(value) : ~key_of(value), i});
+      if (worst >= 0) bar = values + worst * lanes.stride;
+    }
   }
 }
 

@@ -19,7 +19,7 @@ inline constexpr const char* kDynamicRoundOp = "DynamicRound";
 /// The inputs of IntegerMatMul and IntegerConv, which compute product(x, w) + addend in float32.
 /// They round x to its scale and zero point, or without those, as IntegerMatMul may be, row by row.
 /// w holds bytes. Its scale and zero point broadcast to it, and vary only with the output channel.
-/// The attribute `seven_bits` is as `fit_seven_bits` says. IntegerMatMul takes a matrix w, and
+/// The attribute `narrow` is as `rarely_saturate` says. IntegerMatMul takes a matrix w, and
 /// Gemm's `transB`; IntegerConv takes the attributes of Conv, with one group.
 enum IntegerInput : std::uint8_t {
   kIntegerX,

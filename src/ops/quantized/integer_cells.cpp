@@ -15,7 +15,7 @@ constexpr std::string_view kCellPrefix = "Integer";
 class IntegerCell final : public Op {
  public:
   explicit IntegerCell(AttributeReader& attributes)
-      : kernels_(&integer_gemm(attributes.flag("seven_bits"))),
+      : kernels_(&integer_gemm(attributes.flag("narrow"))),
         plain_(find_op(attributes.node().type.substr(kCellPrefix.size()))->make(attributes)) {}
 
   void plan(PlanContext& ctx) const override {

@@ -18,7 +18,7 @@ namespace {
 class IntegerProduct : public Op {
  public:
   explicit IntegerProduct(AttributeReader& attributes)
-      : kernels_(&integer_gemm(attributes.flag("seven_bits"))) {}
+      : kernels_(&integer_gemm(attributes.flag("narrow"))) {}
 
   int follow_axis(const AxisQuery& query) const final {
     const bool is_row = query.input == kIntegerX && keeps_apart(query.axis, query.from().rank());

@@ -30,6 +30,7 @@ struct Walk {
   void operator()(const int64_t* offsets, const Visit& visit) const {
     const Walk own = *this;  // Stores through `visit` cannot alias a local.
     for (int64_t outer = 0, picked = 0; outer < own.blocks; ++outer) {
+#pragma GCC unroll 2
       for (int64_t i = 0; i < own.count; ++i, picked += own.run) {
         visit(outer * own.block + offsets[i], picked);
       }
@@ -60,6 +61,11 @@ StepFunction reduce_runs(const Walk& walk, Reduction reduction) {
   // Signed sums and products wrap as unsigned ones do.
   using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
   return [=](const StepArgs& args) {
+    if (reduction == Reduction::kAdd && walk.run == 1) {
+      return walk(args.in<int64_t>(0),
+                  [from = args.in<Wrapping>(1), to = args.out<Wrapping>(0)](
+                      int64_t whole, int64_t picked) { to[whole] += from[picked]; });
+    }
     walk(args.in<int64_t>(0), [&](int64_t whole, int64_t picked) {
       if (reduction == Reduction::kAdd) {
         return add_elements(args.in<Wrapping>(1) + picked, args.out<Wrapping>(0) + whole, walk.run);

@@ -1,5 +1,6 @@
 // Turns the indices of gather and scatter ops into offsets, checking each.
 
+#include <array>
 #include <string>
 #include <utility>
 
@@ -117,14 +118,16 @@ Selection Selection::of_elements(PlanContext& ctx, int64_t axis) {
          ".");
   }
   const Operand indices = index_input(ctx, 1);
-  const Operand offsets = ctx.allocate(DType::kInt64, picked);
   Shape strides = dense_strides(whole);
   const int64_t index_stride = std::exchange(strides[along], 0);
-  ctx.step({indices}, {offsets}, [=, check = IndexCheck(ctx)](const StepArgs& args) {
+  const auto locate = [=, check = IndexCheck(ctx)](const StepArgs& args) {
     const auto* index = args.in<int64_t>(0);
     auto* offset = args.out<int64_t>(0);
     const int last = picked.rank() - 1;
-    const int64_t rows = picked.elements() / picked[last];
+    // Copies, which the stores cannot alias.
+    const auto [columns, column_stride, size, stride] =
+        std::array{picked[last], strides[last], whole[along], index_stride};
+    const int64_t rows = picked.elements() / columns;
     for (int64_t row = 0; row < rows; ++row) {
       int64_t start = 0;
       int64_t rest = row;
@@ -132,11 +135,18 @@ Selection Selection::of_elements(PlanContext& ctx, int64_t axis) {
         start += rest % picked[outer] * strides[outer];
         rest /= picked[outer];
       }
-      for (int64_t i = 0; i < picked[last]; ++i) {
-        *offset++ = start + i * strides[last] + check(*index++, along) * index_stride;
+      for (int64_t i = 0; i < columns; ++i, start += column_stride) {
+        const int64_t at = *index++;
+        *offset++ = start + (at >= 0 && at < size ? at : check(at, along)) * stride;
       }
     }
-  });
+  };
+  const Operand offsets =
+      ctx.derive(message("offsets in ", whole, " along ", along), {indices}, [&] {
+        const Operand result = ctx.allocate(DType::kInt64, picked);
+        ctx.step({indices}, {result}, locate);
+        return result;
+      });
   return {ctx, whole, picked, {offsets, 0, whole.rank()}};
 }
 

@@ -27,6 +27,24 @@ struct GridTaps {
 
   std::span<const Tap> all() const { return std::span(taps).first(count); }
 
+  /// Several channels at a time, which share the loop over the taps.
+  void sample(const T* plane, int64_t channels, int64_t pixels, T* result, int64_t points) const {
+    const auto some = [&]<int kCount>() {
+      for (; channels >= kCount; channels -= kCount, plane += kCount * pixels) {
+        std::array<T, kCount> sums{};
+        for (const Tap& tap : all()) {
+#pragma GCC unroll 8
+          for (int i = 0; i < kCount; ++i) sums[i] += tap.weight * plane[i * pixels + tap.offset];
+        }
+#pragma GCC unroll 8
+        for (int i = 0; i < kCount; ++i, result += points) *result = sums[i];
+      }
+    };
+    some.template operator()<8>();
+    some.template operator()<3>();
+    some.template operator()<1>();
+  }
+
   // Four along each axis, for the cubic mode.
   std::array<Tap, std::size_t{1} << 2 * kMostGridAxes> taps;
   int count = 0;
@@ -37,7 +55,7 @@ struct GridRule {
   enum class Outside : std::uint8_t { kZeros, kBorder, kReflection };
 
   /// The pixel that stands at this position of an axis, or -1 for a zero.
-  int64_t pixel(int64_t position, int64_t size) const {
+  [[gnu::always_inline]] int64_t pixel(int64_t position, int64_t size) const {
     if (position >= 0 && position < size) return position;
     if (outside == Outside::kZeros) return -1;
     if (outside == Outside::kBorder || size == 1) return position < 0 ? 0 : size - 1;
@@ -48,7 +66,7 @@ struct GridRule {
 
   /// The weight of a pixel that lies `distance` before the point, and its derivative by that.
   template <class T>
-  std::array<T, 2> weigh(T distance, bool is_before) const {
+  [[gnu::always_inline]] std::array<T, 2> weigh(T distance, bool is_before) const {
     constexpr T kA = -0.75;
     const T d = std::abs(distance);
     const T sign = is_before ? 1 : -1;
@@ -59,14 +77,26 @@ struct GridRule {
     return {kA * (((d - 5) * d + 8) * d - 4), sign * kA * ((3 * d - 10) * d + 8)};
   }
 
-  template <class T>
+  template <bool kSlopes, class T>
   void find(const T* point, const Shape& image, GridTaps<T>& found) const {
+    if (!kSlopes && width == 2 && image.rank() == 2 && outside == Outside::kZeros) {
+      // The same with constants, whose loops the compiler unrolls.
+      GridRule{2, Outside::kZeros, aligns_corners}.find_along<false>(2, point, image, found);
+    } else {
+      find_along<kSlopes>(image.rank(), point, image, found);
+    }
+  }
+
+  template <bool kSlopes, class T>
+  [[gnu::always_inline]] void find_along(int axes, const T* point, const Shape& image,
+                                         GridTaps<T>& found) const {
     constexpr T kFarthest = 1e15;
     found.taps[0] = {0, 1, {}};
     found.count = 1;
     int64_t stride = 1;
-    for (int coordinate = 0; coordinate < image.rank(); ++coordinate) {
-      const int64_t size = image[image.rank() - 1 - coordinate];
+#pragma GCC unroll 2
+    for (int coordinate = 0; coordinate < axes; ++coordinate) {
+      const int64_t size = image[axes - 1 - coordinate];
       const T scale = static_cast<T>(aligns_corners ? size - 1 : size) / 2;
       const T x = (point[coordinate] + 1) * scale - static_cast<T>(aligns_corners ? 0 : 0.5);
       const T whole = std::isnan(x) ? 0 : width == 1 ? std::nearbyint(x) : std::floor(x);
@@ -75,6 +105,7 @@ struct GridRule {
       std::array<std::array<T, 2>, 4> weights{};
       std::array<int64_t, 4> pixels{};
       int kept = 0;
+#pragma GCC unroll 2
       for (int step = -(width - 1) / 2; step <= width / 2; ++step) {
         pixels[kept] = pixel(base + step, size);
         weights[kept] = weigh(x - whole - static_cast<T>(step), step <= 0);
@@ -82,14 +113,19 @@ struct GridRule {
       }
       found.count = earlier * kept;
       // The taps so far are the first of those to come, and so are overwritten last.
-      for (int index = found.count - 1; index >= 0; --index) {
-        auto tap = found.taps[index % earlier];
-        const auto [weight, slope] = weights[index / earlier];
-        for (T& other : tap.slopes) other *= weight;
-        tap.slopes[coordinate] = tap.weight * slope * scale;
-        tap.weight *= weight;
-        tap.offset += pixels[index / earlier] * stride;
-        found.taps[index] = tap;
+      for (int step = kept - 1; step >= 0; --step) {
+        const auto [weight, slope] = weights[step];
+        for (int index = 0; index < earlier; ++index) {
+          const auto& old = found.taps[index];
+          auto& tap = found.taps[step * earlier + index];
+          if constexpr (kSlopes) {
+            for (int axis = 0; axis < coordinate; ++axis)
+              tap.slopes[axis] = old.slopes[axis] * weight;
+            tap.slopes[coordinate] = old.weight * slope * scale;
+          }
+          tap.weight = old.weight * weight;
+          tap.offset = old.offset + pixels[step] * stride;
+        }
       }
       stride *= size;
     }
@@ -132,15 +168,10 @@ class GridSample final : public Op {
         work.run([&](int64_t begin, int64_t end) {
           GridTaps<T> taps;
           for (int64_t item = begin; item < end; ++item) {
-            rule.find(args.in<T>(1) + item * n.image.rank(), n.image, taps);
+            rule.find<false>(args.in<T>(1) + item * n.image.rank(), n.image, taps);
             const int64_t first = item / n.points * n.channels;
-            const T* plane = args.in<T>(0) + first * n.pixels;
-            T* result = args.out<T>(0) + first * n.points + item % n.points;
-            for (int64_t channel = 0; channel < n.channels; ++channel, plane += n.pixels) {
-              T sum = 0;
-              for (const auto& tap : taps.all()) sum += tap.weight * plane[tap.offset];
-              result[channel * n.points] = sum;
-            }
+            taps.sample(args.in<T>(0) + first * n.pixels, n.channels, n.pixels,
+                        args.out<T>(0) + first * n.points + item % n.points, n.points);
           }
         });
       });
@@ -160,7 +191,7 @@ class GridSample final : public Op {
         const int axes = n.image.rank();
         for (int64_t item = 0; item < n.batch * n.points; ++item) {
           check_interrupt();
-          rule.find(args.in<T>(1) + item * axes, n.image, taps);
+          rule.find<true>(args.in<T>(1) + item * axes, n.image, taps);
           for (int64_t channel = 0; channel < n.channels; ++channel) {
             const int64_t plane = item / n.points * n.channels + channel;
             const T given = args.in<T>(2)[plane * n.points + item % n.points];

@@ -13,6 +13,7 @@ namespace {
 
 // The index of an output that takes the extrapolation value.
 constexpr int64_t kOutside = -1;
+constexpr int64_t kCachedBytes = 24 << 10;
 
 // Which inputs each output mixes, and with what weights.
 struct Filter {
@@ -106,53 +107,87 @@ struct Filter {
   }
 };
 
-// One plane: x is [input, inner] and y [output, inner].
-struct Plane {
+// x is [count, inputs, inner] and y [count, outputs, inner].
+struct Planes {
   const int64_t* indices;
   const double* weights;
   int64_t taps;
+  int64_t count;
+  int64_t inputs;
   int64_t outputs;
   int64_t inner;
 };
 
-using PlaneKernel = void (*)(const Plane& plane, const void* from, const void* outside, void* to);
+using PlaneKernel = void (*)(const Planes& planes, const void* from, const void* outside, void* to);
 
 template <int kBytes>
-void pick(const Plane& plane, const void* from, const void* outside, void* to) {
-  const int64_t row_bytes = plane.inner * kBytes;
+void pick(const Planes& given, const void* from, const void* outside, void* to) {
+  const Planes p = given;
+  const int64_t row_bytes = p.inner * kBytes;
   const auto* x = static_cast<const char*>(from);
   auto* y = static_cast<char*>(to);
-  for (int64_t o = 0; o < plane.outputs; ++o, y += row_bytes) {
-    const int64_t index = plane.indices[o];
-    if (index == kOutside) {
-      for (int64_t i = 0; i < row_bytes; i += kBytes) std::memcpy(y + i, outside, kBytes);
-    } else if (row_bytes == kBytes) {
-      std::memcpy(y, x + index * kBytes, kBytes);
-    } else {
-      std::memcpy(y, x + index * row_bytes, row_bytes);
+  for (int64_t plane = 0; plane < p.count; ++plane, x += p.inputs * row_bytes) {
+    for (int64_t o = 0; o < p.outputs; ++o, y += row_bytes) {
+      const int64_t index = p.indices[o];
+      if (index == kOutside) {
+        for (int64_t i = 0; i < row_bytes; i += kBytes) std::memcpy(y + i, outside, kBytes);
+      } else if (row_bytes == kBytes) {
+        std::memcpy(y, x + index * kBytes, kBytes);
+      } else {
+        std::memcpy(y, x + index * row_bytes, row_bytes);
+      }
     }
   }
 }
 
+// y = first * a + second * b, in pieces of a fixed length, which the compiler makes vectors of.
 template <class T>
-void mix(const Plane& plane, const void* from, const void* outside, void* to) {
+void blend(const T* __restrict a, T first, const T* __restrict b, T second, int64_t count,
+           T* __restrict y) {
+  constexpr int kPiece = 4;
+  int64_t i = 0;
+  for (; i + kPiece <= count; i += kPiece) {
+    for (int lane = 0; lane < kPiece; ++lane)
+      y[i + lane] = a[i + lane] * first + b[i + lane] * second;
+  }
+  for (; i < count; ++i) y[i] = a[i] * first + b[i] * second;
+}
+
+// An output at a time, in all the planes. There are at least two taps.
+template <class T>
+void mix(const Planes& given, const void* from, const void* outside, void* to) {
   const auto add_scaled = kernels<AccumulateKernels<T>>().add_scaled;
-  const auto* x = static_cast<const T*>(from);
-  auto* y = static_cast<T*>(to);
-  for (int64_t o = 0; o < plane.outputs; ++o, y += plane.inner) {
-    const int64_t* index = plane.indices + o * plane.taps;
-    const double* weight = plane.weights + o * plane.taps;
+  const Planes p = given;
+  for (int64_t o = 0; o < p.outputs; ++o) {
+    const int64_t* index = p.indices + o * p.taps;
+    const double* weight = p.weights + o * p.taps;
+    const auto each_plane = [&](const auto& body) {
+      const auto* x = static_cast<const T*>(from);
+      auto* y = static_cast<T*>(to) + o * p.inner;
+      for (int64_t i = 0; i < p.count; ++i, x += p.inputs * p.inner, y += p.outputs * p.inner)
+        body(x, y);
+    };
     if (index[0] == kOutside) {
-      std::fill_n(y, plane.inner, *static_cast<const T*>(outside));
-    } else if (plane.inner == 1) {
-      T sum = 0;
-      for (int64_t tap = 0; tap < plane.taps; ++tap)
-        sum += x[index[tap]] * static_cast<T>(weight[tap]);
-      *y = sum;
+      each_plane(
+          [&](const T* /*x*/, T* y) { std::fill_n(y, p.inner, *static_cast<const T*>(outside)); });
+      continue;
+    }
+    const int64_t a = index[0] * p.inner;
+    const int64_t b = index[1] * p.inner;
+    const auto first = static_cast<T>(weight[0]);
+    const auto second = static_cast<T>(weight[1]);
+    if (p.inner == 1) {
+      each_plane([&](const T* x, T* y) { *y = x[a] * first + x[b] * second; });
     } else {
-      std::fill_n(y, plane.inner, 0);
-      for (int64_t tap = 0; tap < plane.taps; ++tap) {
-        add_scaled(x + index[tap] * plane.inner, static_cast<T>(weight[tap]), plane.inner, y);
+      each_plane([&](const T* x, T* y) { blend(x + a, first, x + b, second, p.inner, y); });
+    }
+    for (int64_t tap = 2; tap < p.taps; ++tap) {
+      const int64_t at = index[tap] * p.inner;
+      const auto share = static_cast<T>(weight[tap]);
+      if (p.inner == 1) {
+        each_plane([&](const T* x, T* y) { *y += x[at] * share; });
+      } else {
+        each_plane([&](const T* x, T* y) { add_scaled(x + at, share, p.inner, y); });
       }
     }
   }
@@ -160,18 +195,20 @@ void mix(const Plane& plane, const void* from, const void* outside, void* to) {
 
 // The transpose: from y, added to x.
 template <class T>
-void spread(const Plane& plane, const void* from, const void* /*outside*/, void* to) {
+void spread(const Planes& p, const void* from, const void* /*outside*/, void* to) {
   const auto add_scaled = kernels<AccumulateKernels<T>>().add_scaled;
   const auto* y = static_cast<const T*>(from);
-  for (int64_t o = 0; o < plane.outputs; ++o, y += plane.inner) {
-    if (plane.indices[o * plane.taps] == kOutside) continue;
-    for (int64_t tap = o * plane.taps; tap < (o + 1) * plane.taps; ++tap) {
-      T* x = static_cast<T*>(to) + plane.indices[tap] * plane.inner;
-      const auto weight = static_cast<T>(plane.weights[tap]);
-      if (plane.inner == 1) {
-        *x += *y * weight;
-      } else {
-        add_scaled(y, weight, plane.inner, x);
+  for (int64_t plane = 0; plane < p.count; ++plane) {
+    for (int64_t o = 0; o < p.outputs; ++o, y += p.inner) {
+      if (p.indices[o * p.taps] == kOutside) continue;
+      for (int64_t tap = o * p.taps; tap < (o + 1) * p.taps; ++tap) {
+        T* x = static_cast<T*>(to) + (plane * p.inputs + p.indices[tap]) * p.inner;
+        const auto weight = static_cast<T>(p.weights[tap]);
+        if (p.inner == 1) {
+          *x += *y * weight;
+        } else {
+          add_scaled(y, weight, p.inner, x);
+        }
       }
     }
   }
@@ -187,18 +224,21 @@ void plan_planes(PlanContext& ctx, const Filter& filter, PlaneKernel kernel, con
   const AxisPass pass(ctx, from.shape, at, static_cast<double>(table.elements()));
   const int64_t from_bytes = from.shape[at] * pass.inner * size_of(from.dtype);
   const int64_t to_bytes = to.shape[at] * pass.inner * size_of(to.dtype);
-  ctx.step({ctx.dense(from), ctx.scalar(filter.sampling.extrapolation_value, from.dtype)},
-           {to, indices, weights}, [=](const StepArgs& args) {
-             filter.fill(args.out<int64_t>(1), args.out<double>(2));
-             const Plane plane{args.out<int64_t>(1), args.out<double>(2), filter.taps(),
-                               filter.axis.output, pass.inner};
-             pass.for_each_block([&](int64_t first, int64_t count) {
-               for (int64_t i = first; i < first + count; ++i) {
-                 kernel(plane, args.in<char>(0) + i * from_bytes, args.in(1),
-                        args.out<char>(0) + i * to_bytes);
-               }
-             });
-           });
+  ctx.step(
+      {ctx.dense(from), ctx.scalar(filter.sampling.extrapolation_value, from.dtype)},
+      {to, indices, weights}, [=](const StepArgs& args) {
+        filter.fill(args.out<int64_t>(1), args.out<double>(2));
+        // So few planes at a time that they stay in the first-level cache.
+        const int64_t most = std::clamp<int64_t>(kCachedBytes / (from_bytes + to_bytes), 1, 64);
+        pass.for_each_block([&](int64_t first, int64_t count) {
+          for (int64_t i = first; i < first + count; i += most) {
+            kernel({args.out<int64_t>(1), args.out<double>(2), filter.taps(),
+                    std::min(most, first + count - i), filter.axis.input, filter.axis.output,
+                    pass.inner},
+                   args.in<char>(0) + i * from_bytes, args.in(1), args.out<char>(0) + i * to_bytes);
+          }
+        });
+      });
 }
 
 }  // namespace

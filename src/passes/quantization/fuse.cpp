@@ -167,10 +167,10 @@ class IntegerFuser {
     return editor_->constant(weights.values)->shape();
   }
 
-  bool has_seven_bits(const Quantized& weights) const {
+  bool stays_narrow(const Quantized& weights) const {
     const Tensor& bytes = *editor_->constant(weights.values);
-    return fit_seven_bits(static_cast<const std::uint8_t*>(bytes.raw()), bytes.elements(),
-                          bytes.dtype() == DType::kInt8);
+    return rarely_saturate(static_cast<const std::uint8_t*>(bytes.raw()), bytes.elements(),
+                           bytes.dtype() == DType::kInt8);
   }
 
   static bool pays(const Shape& weights, int channel_axis) {
@@ -178,19 +178,19 @@ class IntegerFuser {
            weights.elements() / weights[channel_axis] >= kLeastNarrowDepth;
   }
 
-  void replace(Node node, std::string_view type, forms::Values inputs, bool seven_bits) const {
+  void replace(Node node, std::string_view type, forms::Values inputs, bool narrow) const {
     node.replaced_type = forms::shown_type(node);
     node.type = message("Integer", type);
     node.domain = kEngineDomain;
     node.inputs = std::move(inputs);
-    node.attributes["seven_bits"] = int64_t{seven_bits ? 1 : 0};
+    node.attributes["narrow"] = int64_t{narrow ? 1 : 0};
     editor_->add(std::move(node));
   }
 
   void replace_product(Node node, std::string_view type, const Quantized& x, const Quantized& w,
                        ValueId addend) const {
     replace(std::move(node), type, {x.values, w.values, addend, x.scale, x.zero, w.scale, w.zero},
-            has_seven_bits(w));
+            stays_narrow(w));
   }
 
   void fuse_matrix(Node node, const Quantized& x) const {
@@ -236,7 +236,7 @@ class IntegerFuser {
     inputs[kCellW] = w->values;
     inputs[kCellR] = r->values;
     inputs.insert(inputs.end(), {x.scale, x.zero, w->scale, w->zero, r->scale, r->zero});
-    replace(node, node.type, std::move(inputs), has_seven_bits(*w) && has_seven_bits(*r));
+    replace(node, node.type, std::move(inputs), stays_narrow(*w) && stays_narrow(*r));
   }
 
   forms::Editor* editor_;
