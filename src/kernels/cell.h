@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "kernels/gemm.h"
+
 namespace recurra {
 
 enum class CellKind : std::uint8_t { kRnn, kGru, kLstm };
@@ -82,6 +84,26 @@ struct CellKernels {
   /// The first half of a GRU without linear_before_reset: from the r gate, writes r * h to `c`.
   void (*reset)(const CellStep<T>& step);
   void (*advance)(const CellStep<T>& step);
+};
+
+/// The products of a step, with weights that the float32 GemmKernels have packed.
+struct CellProducts {
+  /// The rows' inputs, at least one each.
+  Matrix<float> x;
+  std::int64_t inputs;
+  Panels<float> w;
+  const float* biases;
+  std::int64_t state;
+  Panels<float> r;
+  /// As in Product.
+  bool backwards;
+};
+
+struct CellTileKernels {
+  /// The products and `advance` in one, to the same sums: a tile holds all the gates of some units,
+  /// and finishes them in its registers. For a plain LSTM, or GRU with linear_before_reset, that is
+  /// not `accurate` and saves nothing. Null in a build for inference alone.
+  void (*advance)(const CellStep<float>& step, const CellProducts& products);
 };
 
 /// One time step of the backward pass.

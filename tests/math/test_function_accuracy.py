@@ -1,4 +1,4 @@
-"""The vectorised float32 functions, against float64."""
+"""The vectorised functions, against a wider type."""
 
 import numpy as np
 import pytest
@@ -74,3 +74,16 @@ def test_gated_activations_become_relu_far_out(op, attributes):
     x = np.array([-3e38, -1e20, -1e4, 1e4, 1e20, 3e38], np.float32)
     # A sigmoid that stopped at the smallest float, short of 0, would show against 3e38.
     assert_same(run_op(op, x, **attributes), np.maximum(x, 0))
+
+
+@pytest.mark.parametrize(
+    ("op", "function"),
+    [("Exp", np.exp), ("Tanh", np.tanh), ("Sigmoid", lambda x: 1 / (1 + np.exp(-x)))],
+)
+def test_float64_functions(op, function):
+    sizes = np.concatenate([np.geomspace(1e-300, 1e300, 2001), np.linspace(0, 712, 20001)])
+    x = np.concatenate([sizes, -sizes, [np.inf, -np.inf, np.nan]])
+    with np.errstate(over="ignore"):
+        wanted = function(x.astype(np.longdouble)).astype(np.float64)
+    # Four units in the last place. Results near the denormals are flushed to zero.
+    np.testing.assert_allclose(run_op(op, x), wanted, rtol=4 * 2.0**-52, atol=5e-308)

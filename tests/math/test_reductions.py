@@ -208,3 +208,20 @@ def test_reverse_and_exclusive_totals(op, reverse, exclusive):
 def test_top_k_gradient_with_k_as_an_attribute():
     x = np.random.default_rng(0).standard_normal((3, 5))
     check_gradients(*op_model("TopK", [x], opset=9, k=2, outputs=2))
+
+
+@pytest.mark.parametrize("shape", [(5, 531), (3, 4, 13), (11, 3)], ids=str)
+@pytest.mark.parametrize("reverse", [0, 1])
+def test_running_sums_of_many_lanes(shape, reverse):
+    x = np.random.default_rng(0).standard_normal(shape).astype(np.float32)
+    for axis in range(len(shape)):
+        flipped = (axis,) * reverse
+        wanted = np.flip(np.flip(x, flipped).cumsum(axis, np.float64), flipped)
+        assert_same(run_op("CumSum", x, axis, reverse=reverse), wanted.astype(np.float32))
+
+
+@pytest.mark.parametrize("k", [1, 6, 40])
+def test_top_k_finds_a_nan_late_in_a_long_lane(k):
+    x = np.random.default_rng(0).permutation(1000).astype(np.float32)
+    x[900] = np.nan
+    assert_same(run_op("TopK", x, [k], outputs=2)[1], np.argsort(x)[::-1][:k])

@@ -122,6 +122,17 @@ def test_cast_between_all_types(source):
         assert_same(run_op("CastLike", x, np.zeros(1, target)), x.astype(target))
 
 
+@pytest.mark.parametrize("integer", [np.int32, np.int64])
+def test_cast_with_a_few_large_numbers_among_many_small_ones(integer):
+    limits, to = np.iinfo(integer), np_dtype_to_tensor_dtype(np.dtype(integer))
+    x = np.linspace(-99, 99, 500, dtype=np.float32)
+    wanted = x.astype(integer)
+    x[[70, 140, 210, 280]] = np.nan, np.inf, -1e30, 2**30 + 128
+    wanted[[70, 140, 210, 280]] = 0, limits.max, limits.min, 2**30 + 128
+    assert_same(run_op("Cast", x, to=to), wanted)
+    assert_same(run_op("Cast", wanted, to=TensorProto.FLOAT), wanted.astype(np.float32))
+
+
 def test_every_float16_survives_and_every_tie_rounds_to_even():
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     assert_same(run_op("Cast", halves, to=TensorProto.FLOAT), halves.astype(np.float32))

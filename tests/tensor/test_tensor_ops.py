@@ -276,6 +276,13 @@ def test_float16_gradient_is_the_float64_one_rounded(case):
         np.testing.assert_allclose(got[name], wanted, rtol=2e-3, atol=8e-3)
 
 
+@pytest.mark.parametrize("shape", [(2, 8, 8), (1, 9, 31), (3, 40, 17), (1, 7, 20)], ids=str)
+def test_transpose_of_bytes(shape):
+    x = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    (got,) = run_recurra(*op_model("Transpose", [x], perm=[0, 2, 1]))
+    assert_same(got, x.transpose(0, 2, 1))
+
+
 def test_scatter_product_has_a_gradient_where_factors_are_zero():
     inputs = [np.float64([2, 0, 3]), np.int64([0, 0, 1, 2, 2]), np.float64([0, 5, 7, 0, 0])]
     check_gradients(*op_model("ScatterElements", inputs, reduction="mul"))

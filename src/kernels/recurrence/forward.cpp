@@ -1,3 +1,4 @@
+#include <type_traits>
 #include <utility>
 
 #include "base/parallel.h"
@@ -37,6 +38,24 @@ struct ForwardScratch {
         unprojected(memory.take<T>(layout.projects ? layout.block_rows() * layout.padded : 0)) {}
 };
 
+// Whether a step takes its inputs' product too, in tiles that finish their gates. That reads W on
+// every step, which pays only for enough rows, and for units whose weights stay in the cache.
+template <class T>
+bool runs_in_tiles(const CellForward<T>& call, const CellLayout& layout, const Part& part) {
+  constexpr int64_t kLeastRows = 10;
+  constexpr int64_t kMostVectors = 1200;
+  const CellRule& rule = layout.rules[part.direction];
+  const auto is_packed = [](const GateWeights<T>& weights) {
+    return weights.gemm == &kernels<GemmKernels<T>>() &&
+           weights.form == GateWeights<T>::Form::kForForward;
+  };
+  return part.rows >= kLeastRows && rule.plain && !rule.accurate && call.saved == nullptr &&
+         rule.kind != CellKind::kRnn && !layout.resets_first() && layout.inputs > 0 &&
+         layout.state > 0 && layout.gates() * (layout.inputs + layout.state) <= kMostVectors &&
+         is_packed(call.weights[part.direction].w) && is_packed(call.weights[part.direction].r) &&
+         kernels<CellTileKernels>().advance != nullptr;
+}
+
 template <class T>
 class ForwardSweep {
  public:
@@ -50,6 +69,7 @@ class ForwardSweep {
         y_(call.y[part.direction]),
         cell_(kernels<CellKernels<T>>()),
         gates_(layout.gates()),
+        in_tiles_(runs_in_tiles(call, layout, part)),
         h_(scratch.h[0]),
         h_next_(scratch.h[1]),
         step_{.rule = &layout.rules[part.direction],
@@ -69,7 +89,9 @@ class ForwardSweep {
     if (layout_.kind() == CellKind::kLstm) part_.load(call_.initial_c, layout_.hidden, scratch_.c);
 
     part_.for_each_chunk(backwards, forward_tokens(layout_), [&](const Chunk& chunk) {
-      project(chunk);
+      const auto x = part_.gather(call_.x, chunk, layout_.inputs, scratch_.gathered);
+      x_ = {x.data, x.stride, 1};
+      if (!in_tiles_) project(chunk);
       part_.for_each_step(chunk, backwards,
                           [&](int64_t t, int64_t rows, int64_t token) { advance(t, rows, token); });
     });
@@ -93,22 +115,41 @@ class ForwardSweep {
   }
 
   void project(const Chunk& chunk) const {
-    const auto x = part_.gather(call_.x, chunk, layout_.inputs, scratch_.gathered);
     share_units(layout_.hidden, [&](int64_t begin, int64_t end) {
-      weights_.w.apply({x.data, x.stride, 1}, chunk.tokens, {0, gates_, begin, end},
-                       weights_.biases, scratch_.projected, gates_ * layout_.padded);
+      weights_.w.apply(x_, chunk.tokens, {0, gates_, begin, end}, weights_.biases,
+                       scratch_.projected, gates_ * layout_.padded);
     });
   }
 
   // Multiplies `h` by some gates of R, then has `finish` do the elementwise work on the same units.
   void recur(const T* h, int64_t first_gate, int64_t gates, void (*finish)(const CellStep<T>&)) {
-    // Every other step sweeps R from its end, which the last step left in the cache.
-    const bool backwards = h_ == scratch_.h[1];
-    const auto run = [&](const CellStep<T>& step) {
+    share_step([&](const CellStep<T>& step) {
       weights_.r.apply({h, layout_.padded, 1}, step.rows, {first_gate, gates, step.begin, step.end},
-                       nullptr, scratch_.recurrent, gates_ * layout_.padded, backwards);
+                       nullptr, scratch_.recurrent, gates_ * layout_.padded, sweeps_back());
       finish(step);
-    };
+    });
+  }
+
+  void recur_in_tiles(int64_t token) {
+    if constexpr (std::is_same_v<T, float>) {
+      const GemmKernels<T>& gemm = *weights_.r.gemm;
+      const CellProducts products{.x = {x_.data + token * x_.row_stride, x_.row_stride, 1},
+                                  .inputs = layout_.inputs,
+                                  .w = gemm.panels(weights_.w.data, layout_.inputs),
+                                  .biases = weights_.biases,
+                                  .state = layout_.state,
+                                  .r = gemm.panels(weights_.r.data, layout_.state),
+                                  .backwards = sweeps_back()};
+      share_step(
+          [&](const CellStep<T>& step) { kernels<CellTileKernels>().advance(step, products); });
+    }
+  }
+
+  // Every other step sweeps the weights from their end, which the last step left in the cache.
+  bool sweeps_back() const { return h_ == scratch_.h[1]; }
+
+  template <class Run>
+  void share_step(const Run& run) {
     step_.end = layout_.hidden;
     if (layout_.unit_threads == 1) {
       run(step_);
@@ -134,7 +175,9 @@ class ForwardSweep {
           call_.saved + (part_.direction * layout_.tokens + part_.token(t)) * step_.saved_stride;
       save(h_, layout_.saved_h_at());
     }
-    if (layout_.resets_first()) {
+    if (in_tiles_) {
+      recur_in_tiles(token);
+    } else if (layout_.resets_first()) {
       recur(h_, 0, 2, cell_.reset);
       recur(scratch_.c, 2, 1, cell_.advance);
     } else {
@@ -171,6 +214,9 @@ class ForwardSweep {
   const Sequence<T>& y_;
   const CellKernels<T>& cell_;
   int64_t gates_;
+  bool in_tiles_;
+  // The inputs of the chunk at hand.
+  Matrix<T> x_ = {};
   T* h_;
   T* h_next_;
   CellStep<T> step_;

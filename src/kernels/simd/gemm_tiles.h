@@ -35,6 +35,34 @@ struct GemmTile {
   int64_t prefetch_offset = 0;
 };
 
+/// sums[row][group] += row_at(row) * column_at(group). The shorter side of the tile is held in
+/// registers, and the longer streams past it.
+template <class T, int kRows, int kGroups, class Row, class Column>
+[[gnu::always_inline]] inline void add_outer_product(Vec<T> (&sums)[kRows][kGroups],
+                                                     const Row& row_at, const Column& column_at) {
+  if constexpr (kGroups <= kRows) {
+    Vec<T> columns[kGroups];
+#pragma GCC unroll 8
+    for (int group = 0; group < kGroups; ++group) columns[group] = column_at(group);
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      const Vec<T> x = row_at(row);
+#pragma GCC unroll 8
+      for (int group = 0; group < kGroups; ++group) sums[row][group] += x * columns[group];
+    }
+  } else {
+    Vec<T> xs[kRows];
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) xs[row] = row_at(row);
+#pragma GCC unroll 8
+    for (int group = 0; group < kGroups; ++group) {
+      const Vec<T> column = column_at(group);
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) sums[row][group] += xs[row] * column;
+    }
+  }
+}
+
 /// Adds `start` to a tile's sums and stores them.
 template <bool kPartial, class T, int kRows, int kGroups>
 [[gnu::always_inline]] inline void finish_tile(const GemmTile<T>& tile,
@@ -70,14 +98,21 @@ template <bool kPartial, class T, int kRows, int kGroups>
   }
 }
 
-/// kUsual is for a packed b and an a with dense rows. Known strides spare the loop's own
-/// instructions, which count when another hardware thread shares the core's front end.
-template <class T, int kRows, int kGroups, bool kPartial, bool kUsual = false>
+/// What a tile knows of its strides: nothing, or that b is packed and a has dense rows, or is
+/// packed too. That spares the loop's own instructions, which count when another hardware thread
+/// shares the core's front end.
+enum class TileStrides : std::uint8_t { kAny, kDenseRows, kPacked };
+
+template <class T, int kRows, int kGroups, bool kPartial, TileStrides kStrides = TileStrides::kAny>
 [[gnu::noinline]] void multiply_tile(const GemmTile<T>& tile) {
-  if constexpr (!kIsCompact && !kUsual && !kPartial && kRows > 3 && sizeof(T) == 4) {
-    if (tile.a.column_stride == 1 && tile.b.row_stride == kLanesOf<T>) {
-      multiply_tile<T, kRows, kGroups, false, true>(tile);
-      return;
+  using enum TileStrides;
+  if constexpr (!kIsCompact && kStrides == kAny && !kPartial && kRows > 3 && sizeof(T) == 4) {
+    const bool is_packed = tile.b.row_stride == kLanesOf<T>;
+    if (is_packed && tile.a.column_stride == 1)
+      return multiply_tile<T, kRows, kGroups, false, kDenseRows>(tile);
+    if constexpr (kHasExtraKernels && kRows == kTileRows && kGroups == tile_groups(kRows)) {
+      if (is_packed && tile.a.row_stride == 1 && tile.a.column_stride == kRows)
+        return multiply_tile<T, kRows, kGroups, false, kPacked>(tile);
     }
   }
   Vec<T> sums[kRows][kGroups];
@@ -89,37 +124,18 @@ template <class T, int kRows, int kGroups, bool kPartial, bool kUsual = false>
   }
   const T* a = tile.a.data;
   const T* b = tile.b.data;
-  const int64_t a_row = tile.a.row_stride;
+  const int64_t a_row = kStrides == kPacked ? 1 : tile.a.row_stride;
   const int64_t b_group = tile.b.group_stride;
-  const int64_t a_step = kUsual ? 1 : tile.a.column_stride;
-  const int64_t b_step = kUsual ? kLanesOf<T> : tile.b.row_stride;
+  const int64_t a_step = kStrides == kAny ? tile.a.column_stride : kStrides == kPacked ? kRows : 1;
+  const int64_t b_step = kStrides == kAny ? tile.b.row_stride : kLanesOf<T>;
 #pragma GCC unroll kDepthUnroll
   for (int64_t left = tile.depth; left > 0; --left, a += a_step, b += b_step) {
     if constexpr (kRows > 3) __builtin_prefetch(b + tile.prefetch_offset);
-    // The shorter side of the tile is held in registers, and the longer streams past it.
-    if constexpr (kGroups <= kRows) {
-      Vec<T> columns[kGroups];
-#pragma GCC unroll 8
-      for (int group = 0; group < kGroups; ++group) {
-        columns[group] = kPartial ? load_first(b, tile.columns) : load(b + group * b_group);
-      }
-#pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) {
-        const Vec<T> x = splat(a[row * a_row]);
-#pragma GCC unroll 8
-        for (int group = 0; group < kGroups; ++group) sums[row][group] += x * columns[group];
-      }
-    } else {
-      Vec<T> xs[kRows];
-#pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) xs[row] = splat(a[row * a_row]);
-#pragma GCC unroll 8
-      for (int group = 0; group < kGroups; ++group) {
-        const Vec<T> column = load(b + group * b_group);
-#pragma GCC unroll 8
-        for (int row = 0; row < kRows; ++row) sums[row][group] += xs[row] * column;
-      }
-    }
+    add_outer_product<T>(
+        sums, [&](int row) RECURRA_INLINE_LAMBDA { return splat(a[row * a_row]); },
+        [&](int group) RECURRA_INLINE_LAMBDA {
+          return kPartial ? load_first(b, tile.columns) : load(b + group * b_group);
+        });
   }
   finish_tile<kPartial>(tile, sums);
 }

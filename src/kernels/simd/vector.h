@@ -41,8 +41,8 @@ inline constexpr bool kSavesRoom = false;
 /// Its baseline, which few CPUs run, leaves out all that take much code.
 inline constexpr bool kIsCompact = kSavesRoom && kVectorBytes == 16;
 
-/// Every small library leaves rare element types to plain loops.
-inline constexpr bool kHasRareShortcuts =
+/// Every small library leaves out the kernels that only speed up a general one.
+inline constexpr bool kHasExtraKernels =
 #ifdef RECURRA_INFERENCE_ONLY
     false;
 #else
@@ -209,7 +209,7 @@ template <class T>
 
 [[gnu::always_inline]] inline Floats magnitude(Floats x) { return Floats(Ints(x) & INT32_MAX); }
 
-/// Keeps the compiler from fusing a product with the sum that follows it.
+/// Keeps the compiler from fusing a product, or a load, with what follows it.
 template <class V>
 [[gnu::always_inline]] inline V unfused(V product) {
 #if defined(__AVX512F__) || (defined(__SSE2__) && RECURRA_VECTOR_BYTES < 64)
