@@ -107,6 +107,9 @@ template <class T>
       Product<T> part = part_of(p, row, kRows, k, depth);
       for (int64_t j = 0; j < part.depth; ++j) {
         const T* const from = part.a.data + j * p.a.column_stride;
+        // These lines lie too far apart for the CPU to fetch them ahead.
+        for (int64_t i = 0; i <= kRows; i += 64 / sizeof(T))
+          __builtin_prefetch(from + 8 * p.a.column_stride + i);
         int64_t i = 0;
         for (; i + kTileRows <= part.rows; i += kTileRows) {
           __builtin_memcpy(block + i * depth + j * kTileRows, from + i, kTileRows * sizeof(T));
@@ -114,7 +117,7 @@ template <class T>
         for (int64_t r = i; r < part.rows; ++r) block[i * depth + j * kTileRows + r - i] = from[r];
       }
       part.a = {block, 1, kTileRows};
-      multiply_block(part, depth * kTileRows);
+      multiply_large_block(part, depth * kTileRows);
     }
   }
 }
@@ -141,7 +144,7 @@ void multiply(const Product<T>& p) {
   for (int64_t row = 0, count = 0; row < p.rows; row += count) {
     count = p.rows - row < rows + kTileRows ? p.rows - row : rows;
     for (int64_t part = 0; part < parts; ++part)
-      multiply_block(part_of(p, row, count, part * depth, depth), 0);
+      multiply_large_block(part_of(p, row, count, part * depth, depth), 0);
   }
 }
 

@@ -140,6 +140,55 @@ template <class T, int kRows, int kGroups, bool kPartial, TileStrides kStrides =
   finish_tile<kPartial>(tile, sums);
 }
 
+#if defined(__FMA__) && RECURRA_VECTOR_BYTES == 32
+inline constexpr bool kHasPacedTile = kHasExtraKernels;
+
+/// The highest tile for a packed b, and an a that has dense rows or is packed. It prefetches only a
+/// half or a quarter (`pace_bits` 1 or 2) of what it reads of one group. Spread so over a strip's
+/// tiles, a b from beyond the cache holds up none.
+template <bool kPacked>
+[[gnu::noinline]] void multiply_paced_tile(const GemmTile<float>& tile, int pace_bits) {
+  constexpr int kBlock = 4;
+  Floats sums[kTileRows][2];
+  for_each_index<kTileRows>([&](int row) RECURRA_INLINE_LAMBDA {
+    __builtin_prefetch(tile.c + row * tile.c_row_stride, 1);
+    sums[row][0] = sums[row][1] = Floats{};
+  });
+  const float* a = tile.a.data;
+  const float* b = tile.b.data;
+  const int64_t a_row = kPacked ? 1 : tile.a.row_stride;
+  const int64_t b_group = tile.b.group_stride;
+  const auto add_step = [&](int /*step*/) RECURRA_INLINE_LAMBDA {
+    const Floats columns[] = {load(b), load(b + b_group)};
+    for_each_index<kTileRows>([&](int row) RECURRA_INLINE_LAMBDA {
+      // Left to itself, the compiler moves the sums between registers.
+      Floats left = sums[row][0];
+      Floats right = sums[row][1];
+      asm volatile("vfmadd231ps %3, %2, %0\n\tvfmadd231ps %4, %2, %1"
+                   : "+&x"(left), "+x"(right)
+                   : "x"(splat(a[row * a_row])), "x"(columns[0]), "x"(columns[1]));
+      sums[row][0] = left;
+      sums[row][1] = right;
+    });
+    a += kPacked ? kTileRows : 1;
+    b += kLanes;
+  };
+  const float* ahead = b + tile.prefetch_offset;
+  const int64_t ahead_step = int64_t{kBlock} * kLanes >> pace_bits;
+  int64_t left = tile.depth;
+  for (; left >= kBlock; left -= kBlock, ahead += ahead_step) {
+    __builtin_prefetch(ahead, 0, 2);
+    for_each_index<kBlock>(add_step);
+  }
+  for (; left > 0; --left) add_step(0);
+  finish_tile<false>(tile, sums);
+}
+#else
+inline constexpr bool kHasPacedTile = false;
+template <bool kPacked, class T>
+void multiply_paced_tile(const GemmTile<T>& tile, int pace_bits);
+#endif
+
 template <class T>
 using TileFunction = void (*)(const GemmTile<T>&);
 
@@ -163,13 +212,14 @@ struct TileTable {
 
 /// Runs a product whose operands fit the cache: a strip of b stays while the rows of a pass by.
 /// If `a_tile_stride` is not 0, a is packed, and each tile of kTileRows rows starts that far on.
-template <class T>
+template <class T, bool kPaced = false>
 void multiply_block(const Product<T>& p, int64_t a_tile_stride) {
   static constexpr TileTable<T> kTiles;
   constexpr int64_t kWidth = kLanesOf<T>;
   const int64_t widest = tile_groups(a_tile_stride != 0 && p.rows > kTileRows ? kTileRows : p.rows);
   const int64_t groups = p.columns / kWidth;
   GemmTile<T> tile{p.a, p.b, p.start, p.c, p.c_row_stride, p.depth, p.columns % kWidth};
+  const int pace_bits = p.rows >= 8 * kTileRows ? 2 : 1;
   const auto run_strip = [&](int64_t group, int64_t width) {
     tile.a.data = p.a.data;
     tile.b.data = p.b.data + group * p.b.group_stride;
@@ -183,10 +233,26 @@ void multiply_block(const Product<T>& p, int64_t a_tile_stride) {
         tile.start.data =
             p.start.data + row * p.start.row_stride + group * kWidth * p.start.column_stride;
       }
-      // A strip's first tile would wait for b to arrive, so each of the first few tiles fetches one
-      // group of the next strip.
-      tile.prefetch_offset =
-          index < width ? (index + (p.backwards ? -width : width)) * p.b.group_stride : 0;
+      // A strip's first tile would wait for b to arrive, so the first few tiles fetch the next
+      // strip: a group each, or a part of one.
+      const auto next_group = [&](int64_t turn) {
+        return turn < width ? (turn + (p.backwards ? -width : width)) * p.b.group_stride : 0;
+      };
+      if constexpr (kPaced) {
+        if (width == 2 && count == kTileRows) {
+          const int64_t part = index - (index >> pace_bits << pace_bits);
+          tile.prefetch_offset =
+              next_group(index >> pace_bits) + (part * p.depth * kWidth >> pace_bits);
+          if (a_tile_stride != 0) {
+            multiply_paced_tile<true>(tile, pace_bits);
+          } else {
+            multiply_paced_tile<false>(tile, pace_bits);
+          }
+          tile.a.data += a_tile_stride != 0 ? a_tile_stride : count * p.a.row_stride;
+          continue;
+        }
+      }
+      tile.prefetch_offset = next_group(index);
       kTiles.at[count][width](tile);
       tile.a.data += a_tile_stride != 0 ? a_tile_stride : count * p.a.row_stride;
     }
@@ -198,6 +264,18 @@ void multiply_block(const Product<T>& p, int64_t a_tile_stride) {
     run_strip(p.backwards ? left - width : done, width);
   }
   if (tile.columns != 0) run_strip(groups, 0);
+}
+
+/// The same for a block of a large product.
+template <class T>
+void multiply_large_block(const Product<T>& p, int64_t a_tile_stride) {
+  if constexpr (kHasPacedTile && sizeof(T) == 4) {
+    if (p.rows >= 4 * kTileRows && p.depth >= 128 && p.b.row_stride == kLanes &&
+        (a_tile_stride != 0 || p.a.column_stride == 1)) {
+      return multiply_block<T, true>(p, a_tile_stride);
+    }
+  }
+  multiply_block(p, a_tile_stride);
 }
 
 }  // namespace recurra::RECURRA_ISA
