@@ -31,7 +31,10 @@ void CellLayout::share_among(int threads, int64_t lanes) {
 
   // A slice reads all the weights for itself, so it needs rows enough to be worth that.
   constexpr double kCacheWeights = 64 << 10;
-  const int64_t least_rows = weights * static_cast<double>(state) <= kCacheWeights ? 2 : 8;
+  const double recurrent = weights * static_cast<double>(state);
+  const int64_t least_rows = recurrent <= kCacheWeights       ? 2
+                             : recurrent <= 8 * kCacheWeights ? 8
+                                                              : 24;
   const int64_t most_slices = std::max<int64_t>(batch / least_rows, 1);
   const int64_t unit_blocks = std::max<int64_t>(ceil_div(hidden, kVectorsPerShare * lanes), 1);
 

@@ -19,7 +19,8 @@ int count_bands(const Program& program, const RowFollower::Tally& tally, int64_t
   constexpr double kCachedElements = 256 << 10;
   const double work = 3 * tally.multiply_adds;
   const auto nodes = static_cast<double>(std::ssize(program.graph().nodes) + 2 * tally.inner_nodes);
-  const int64_t least_rows = kLeastBandRows * (tally.shared_by_steps > kCachedElements ? 2 : 1);
+  const double caches = tally.shared_by_steps / kCachedElements;
+  const int64_t least_rows = kLeastBandRows * (caches > 2 ? 6 : caches > 1 ? 2 : 1);
   const int threads = program.settings().threads;
   // A new shape plans every band, which should take no longer than running one.
   const double most = std::min({work / kLeastWork, work / (kPerShared * tally.shared + 1),
