@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
+from bench.jax_peer import on_cores, stack_in_jax
 from bench.stacks import Stack, export
 from bench.suite import Section, Settings, WrongAnswerError
 from recurra._bench.compare import compare, footprint, recurra_engine
@@ -80,11 +81,15 @@ def cells(settings: Settings) -> Iterator[Section]:
     """inference on recurrent stacks of many shapes"""
     section = Section("Recurrent stacks", _METHOD)
     path = settings.scratch / "stack.onnx"
-    for stack in filter(settings.selects, STACKS):
-        module, arguments = stack.build()
-        feeds = export(module, arguments, path)
-        eager = {"PyTorch": _eager(module, arguments)}
-        _add_row(section, str(stack), str(path), feeds, settings, eager)
+    with on_cores(settings.threads):
+        for stack in filter(settings.selects, STACKS):
+            module, arguments = stack.build()
+            feeds = export(module, arguments, path)
+            others = {
+                "PyTorch": _eager(module, arguments),
+                "JAX": stack_in_jax(module, arguments).infer,
+            }
+            _add_row(section, str(stack), str(path), feeds, settings, others)
     yield section
 
 

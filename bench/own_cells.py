@@ -1,14 +1,13 @@
 """Cells that users write themselves, as a Scan, beside JAX's compiled scan and the other peers."""
 
-import contextlib
 import functools
-import os
 from collections.abc import Iterator
 
 import numpy as np
 import onnx
 
 import recurra
+from bench.jax_peer import on_cores
 from bench.step_peers import JaxCell, TorchCell
 from bench.steps import CELLS, Cell
 from bench.suite import Section, Settings, WrongAnswerError
@@ -18,17 +17,6 @@ from recurra._bench.engines import RECURRA, installed_peers
 from recurra._bench.timing import Timing, format_seconds
 
 _PEERS: dict[str, type[JaxCell | TorchCell]] = {"JAX": JaxCell, "PyTorch": TorchCell}
-
-
-@contextlib.contextmanager
-def _on_cores(count: int) -> Iterator[None]:
-    """JAX has no setting for its threads: it starts one for each core that it may use."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(allowed)[-count:])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
 
 
 def _add_row(section: Section, cell: Cell, timings: dict[str, Timing]) -> None:
@@ -44,7 +32,7 @@ def own_cells(settings: Settings) -> Iterator[Section]:
     running = Section("Own cells, inference", "Median time of a call.")
     training = Section("Own cells, training", STEP_METHOD)
     path, threads = str(settings.scratch / "cell.onnx"), settings.threads
-    with _on_cores(threads):
+    with on_cores(threads):
         for cell in filter(settings.selects, CELLS):
             onnx.save(cell.model(), path)
             feeds = {"xs": cell.draw()[1]}

@@ -12,6 +12,7 @@ from jax import numpy as jnp
 from numpy.typing import NDArray
 from onnx import helper
 
+from bench.jax_peer import JaxModel
 from bench.steps import Cell
 
 Calls = Mapping[str, Callable[..., Any]]
@@ -80,49 +81,17 @@ def _step_function(cell: Cell, calls: Calls) -> Callable[..., tuple[list[Any], A
     return step
 
 
-class JaxCell:
-    """The step under jax.lax.scan, compiled."""
+class JaxCell(JaxModel):
+    """The step under jax.lax.scan."""
 
     def __init__(self, cell: Cell) -> None:
-        self._weights, self._xs = jax.device_put(cell.draw())
         step = _step_function(cell, _JAX)
 
         def forward(weights: Any, xs: Any) -> Any:
             first = [jnp.zeros_like(state) for state in cell.first_states()]
             return jax.lax.scan(functools.partial(step, weights), first, xs)[1]
 
-        self._forward = jax.jit(forward)
-
-    def infer(self) -> list[NDArray[Any]]:
-        return [np.asarray(self._forward(self._weights, self._xs))]
-
-    def trainer(self, target: NDArray[np.float32], rate: float) -> Callable[[], float]:
-        """Mean squared error and Adam, in one compiled call."""
-
-        @functools.partial(jax.jit, donate_argnums=0)
-        def update(held: Any, count: int, xs: Any, wanted: Any) -> Any:
-            weights, means, squares = held
-            loss, gradients = jax.value_and_grad(
-                lambda weights: jnp.mean(jnp.square(self._forward(weights, xs) - wanted))
-            )(weights)
-            for name, gradient in gradients.items():
-                means[name] += 0.1 * (gradient - means[name])
-                squares[name] += 0.001 * (jnp.square(gradient) - squares[name])
-                spread = jnp.sqrt(squares[name] / (1 - 0.999**count)) + 1e-8
-                weights[name] -= rate * means[name] / (1 - 0.9**count) / spread
-            return (weights, means, squares), loss
-
-        fills = (jnp.copy, jnp.zeros_like, jnp.zeros_like)
-        held = tuple(jax.tree.map(fill, self._weights) for fill in fills)
-        count, wanted = 0, jax.device_put(target)
-
-        def step() -> float:
-            nonlocal held, count
-            count += 1
-            held, loss = jax.block_until_ready(update(held, count, self._xs, wanted))
-            return float(loss)
-
-        return step
+        super().__init__(forward, *cell.draw())
 
 
 class TorchCell:

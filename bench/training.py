@@ -1,4 +1,4 @@
-"""A training step beside PyTorch's: by Trainer, and by recurra.nn under PyTorch's optimizer."""
+"""A training step beside the peers': by Trainer, and by recurra.nn under PyTorch's optimizer."""
 
 import copy
 import dataclasses
@@ -11,6 +11,7 @@ import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import recurra
+from bench.jax_peer import on_cores, stack_in_jax
 from bench.stacks import Stack, export
 from bench.suite import Section, Settings, WrongAnswerError
 from recurra._bench.engines import Feeds
@@ -104,21 +105,27 @@ def race_steps(label: str, steps: dict[str, Step], settings: Settings) -> dict[s
     return race(steps, settings.seconds)
 
 
-def _add_row(section: Section, label: str, task: Task, settings: Settings) -> None:
-    steps = {name: start() for name, start in task.contenders().items()}
+def _add_row(section: Section, label: str, task: Task, settings: Settings, **peers: Step) -> None:
+    steps = peers | {name: start() for name, start in task.contenders().items()}
     medians = {name: timing.median for name, timing in race_steps(label, steps, settings).items()}
     row = {"Model": label} | {name: format_seconds(median) for name, median in medians.items()}
-    for name in ("Trainer", "recurra.nn"):
-        row[f"{name} speed-up"] = f"{medians['PyTorch'] / medians[name]:.2f}x"
+    section.speedups[label] = (
+        min(medians[name] for name in ("PyTorch", *peers)) / medians["Trainer"]
+    )
+    row["Trainer speed-up"] = f"{section.speedups[label]:.2f}x"
+    row["recurra.nn over PyTorch"] = f"{medians['PyTorch'] / medians['recurra.nn']:.2f}x"
     section.rows.append(row)
-    section.speedups[label] = medians["PyTorch"] / medians["Trainer"]
 
 
 def train(settings: Settings) -> Iterator[Section]:
     """training steps, by Trainer and by recurra.nn"""
-    section = Section("Training", f"{STEP_METHOD} The mean is Trainer's.")
-    for stack in filter(settings.selects, STACKS):
-        _add_row(section, str(stack), Task.of(*stack.build(), settings), settings)
+    section = Section("Training", f"{STEP_METHOD} The mean is Trainer's, over the faster peer.")
+    with on_cores(settings.threads):
+        for stack in filter(settings.selects, STACKS):
+            task = Task.of(*stack.build(), settings)
+            jax = stack_in_jax(task.module, task.arguments)
+            step = jax.trainer(task.target.numpy(), LEARNING_RATE)
+            _add_row(section, str(stack), task, settings, JAX=step)
     yield section
 
 
