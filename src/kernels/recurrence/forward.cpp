@@ -117,7 +117,7 @@ class ForwardSweep {
   void project(const Chunk& chunk) const {
     share_units(layout_.hidden, [&](int64_t begin, int64_t end) {
       weights_.w.apply(x_, chunk.tokens, {0, gates_, begin, end}, weights_.biases,
-                       scratch_.projected, gates_ * layout_.padded);
+                       scratch_.projected, gates_ * layout_.padded, sweeps_back());
     });
   }
 
@@ -146,7 +146,7 @@ class ForwardSweep {
   }
 
   // Every other step sweeps the weights from their end, which the last step left in the cache.
-  bool sweeps_back() const { return h_ == scratch_.h[1]; }
+  bool sweeps_back() const { return (h_ == scratch_.h[1]) != call_.starts_at_end; }
 
   template <class Run>
   void share_step(const Run& run) {

@@ -40,6 +40,8 @@ struct CellForward {
   States<T> final_c;
   /// [directions][tokens][saved_stride], for the backward pass.
   T* saved = nullptr;
+  /// Whether the first step sweeps the weights from their end. It changes no result.
+  bool starts_at_end = false;
 
   static int64_t workspace_bytes(const CellLayout& layout);
   void run(const CellLayout& layout, void* workspace) const;

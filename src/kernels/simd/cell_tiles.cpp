@@ -165,5 +165,5 @@ void advance_tiles(const CellStep<float>& step, const CellProducts& p) {
 }  // namespace recurra::RECURRA_ISA
 
 namespace recurra {
-RECURRA_KERNEL_TABLE(CellTileKernels, {simd::kHasExtraKernels ? simd::advance_tiles : nullptr})
+RECURRA_KERNEL_TABLE(CellTileKernels, {simd::kSavesRoom ? nullptr : simd::advance_tiles})
 }  // namespace recurra

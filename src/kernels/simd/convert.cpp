@@ -108,7 +108,7 @@ ConvertKernel find_convert_kernel(DType from, DType to) {
   if (from == kFloat32 && to == kInt8) return saturate_to_bytes<std::int8_t, -128>;
   if (from == kFloat16 && to == kFloat32) return kWidenHalves;
   if (from == kFloat32 && to == kFloat16) return kNarrowToHalves;
-  if (!kHasExtraKernels) return nullptr;
+  if (kSavesRoom) return nullptr;
   if (from == kInt32 && to == kFloat32) return convert_numbers<int32_t, float>;
   if (from == kFloat32 && to == kFloat64) return convert_numbers<float, double>;
   if (from == kFloat64 && to == kFloat32) return convert_numbers<double, float>;

@@ -252,7 +252,7 @@ constexpr CopyKernels kCopyKernels = {
     .transpose = {transposing_copy<4>, transposing_copy<kWide>},
     .transpose_lines = transpose_lines,
     .interleave = interleave,
-    .transpose_bytes = kHasExtraKernels ? transpose_bytes : nullptr,
+    .transpose_bytes = kSavesRoom ? nullptr : transpose_bytes,
     .every_other = every_other,
     .reverse = reverse};
 

@@ -110,7 +110,7 @@ template <class T, int kRows, int kGroups, bool kPartial, TileStrides kStrides =
     const bool is_packed = tile.b.row_stride == kLanesOf<T>;
     if (is_packed && tile.a.column_stride == 1)
       return multiply_tile<T, kRows, kGroups, false, kDenseRows>(tile);
-    if constexpr (kHasExtraKernels && kRows == kTileRows && kGroups == tile_groups(kRows)) {
+    if constexpr (!kSavesRoom && kRows == kTileRows && kGroups == tile_groups(kRows)) {
       if (is_packed && tile.a.row_stride == 1 && tile.a.column_stride == kRows)
         return multiply_tile<T, kRows, kGroups, false, kPacked>(tile);
     }
@@ -141,7 +141,7 @@ template <class T, int kRows, int kGroups, bool kPartial, TileStrides kStrides =
 }
 
 #if defined(__FMA__) && RECURRA_VECTOR_BYTES == 32
-inline constexpr bool kHasPacedTile = kHasExtraKernels;
+inline constexpr bool kHasPacedTile = !kSavesRoom;
 
 /// The highest tile for a packed b, and an a that has dense rows or is packed. It prefetches only a
 /// half or a quarter (`pace_bits` 1 or 2) of what it reads of one group. Spread so over a strip's

@@ -164,7 +164,7 @@ struct Int8 : Int8Base<127, std::int8_t> {
 /// matrix's 8 bits can. A bit marks each word of a group with such a pair, for `mend`.
 struct Int7 : Int8Base<63, std::uint8_t> {
   static constexpr int kRows = Int8::kRows;
-  /// The marks come last.
+  /// The marks come last: four words of them, for a block of 128.
   static constexpr int kTrailer = Int8Base::kTrailer + 1;
   static constexpr int64_t kMarksAt = int64_t{Int8Base::kTrailer} * kLanes;
 
@@ -192,6 +192,7 @@ struct Int7 : Int8Base<63, std::uint8_t> {
       return pairs;
     };
     const Word* const marks = b + words * kLanes + kMarksAt;
+    if ((marks[0] | marks[1] | marks[2] | marks[3]) == 0) return;
     for (int64_t first = 0; first < words; first += 32) {
       for (auto left = static_cast<std::uint32_t>(marks[first / 32]); left != 0; left &= left - 1) {
         const int64_t word = first + __builtin_ctz(left);
@@ -215,6 +216,15 @@ struct Int7 : Int8Base<63, std::uint8_t> {
                  : "+v"(sum), "=&v"(pairs)
                  : "v"(x), "v"(weights), "v"(splat<int32_t>(0x10001)));
     return sum;
+  }
+
+  /// The same for weights that are used once, and so need no instruction to load them.
+  static Sum multiply_stored(Sum sum, Ints x, const Word* weights) {
+    Ints pairs;
+    asm("vpmaddubsw %2, %1, %0"
+        : "=v"(pairs)
+        : "v"(x), "m"(*reinterpret_cast<const Word(*)[kLanes]>(weights)));
+    return add_pair_products(sum, pairs, splat<int32_t>(0x10001));
   }
 };
 #else

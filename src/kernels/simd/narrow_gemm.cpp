@@ -120,6 +120,13 @@ template <class Format, int kRows, int kGroups>
   const Word* b = tile.b;
   for (int64_t left = tile.words; left > 0; --left, a += Format::kRowWords, b += kLanes) {
     if constexpr (kRows > 1) __builtin_prefetch(b + tile.ahead, 0, 2);
+    if constexpr (kRows == 1 && requires { &Format::multiply_stored; }) {
+      const Ints x = splat<int32_t>(*a);
+      for_each_index<kGroups>([&](int group) RECURRA_INLINE_LAMBDA {
+        sums[0][group] = Format::multiply_stored(sums[0][group], x, b + group * tile.group_stride);
+      });
+      continue;
+    }
 #pragma GCC unroll 2
     for (int phase = 0; phase < Format::kRowWords; ++phase) {
       // Each phase of a high tile loads the weights anew, since no register is left to keep them.
@@ -226,13 +233,35 @@ void multiply_converted(const Product<float>& p, const Convert& convert) {
                     p.c_row_stride,
                     p.columns};
     if (p.start.data != nullptr) tile.start.data += top * p.start.row_stride;
-    for (int64_t k = 0; k < p.depth; k += kDepth) {
-      const int64_t depth = at_most(p.depth - k, kDepth);
-      convert(RowBlock{top, rows, k, depth, converted, scales});
-      tile.words = words_in<Format>(depth);
-      multiply_block<Format>(tile, rows, p.backwards);
-      tile.b += kBlockStride<Format>;
-      tile.start = {tile.c, p.c_row_stride, 1};
+    // Few rows wait on the weights, which are then read in the order of memory: all the blocks of
+    // some columns.
+    const int64_t blocks = ceil_div(p.depth, kDepth);
+    const bool at_once = rows <= 4 && rows * blocks <= kRows && blocks > 1;
+    const auto convert_block = [&](int64_t block) {
+      const int64_t at = at_once ? block * rows : 0;
+      for (int64_t row = 0; at > 0 && row < rows; ++row) scales[at + row] = scales[row];
+      convert(RowBlock{top, rows, block * kDepth, at_most(p.depth - block * kDepth, kDepth),
+                       converted + at * kRowStride<Format>, scales + at});
+    };
+    for (int64_t block = 0; at_once && block < blocks; ++block) convert_block(block);
+    const int64_t width = at_once ? wide_groups(1) * kLanes : p.columns;
+    const int64_t strips = ceil_div(p.columns, width);
+    for (int64_t strip = 0; strip < strips; ++strip) {
+      const int64_t left = (p.backwards ? strips - 1 - strip : strip) * width;
+      NarrowTile part = tile;
+      part.b += left / kLanes * tile.group_stride;
+      part.c += left;
+      part.columns = at_most(p.columns - left, width);
+      if (part.start.data != nullptr) part.start.data += left * part.start.column_stride;
+      for (int64_t block = 0; block < blocks; ++block) {
+        if (!at_once) convert_block(block);
+        part.words = words_in<Format>(at_most(p.depth - block * kDepth, kDepth));
+        multiply_block<Format>(part, rows, p.backwards);
+        part.b += kBlockStride<Format>;
+        part.start = {part.c, p.c_row_stride, 1};
+        part.a += at_once ? rows * kRowStride<Format> : 0;
+        part.scales += at_once ? rows : 0;
+      }
     }
   }
 }

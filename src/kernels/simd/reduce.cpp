@@ -212,5 +212,5 @@ void running_sums(const float* x, float* y, int64_t rows, int64_t step, int64_t 
 namespace recurra {
 RECURRA_KERNEL_TABLE(math::ReduceKernels,
                      {.find = simd::find_reduce_kernel,
-                      .running_sums = simd::kHasExtraKernels ? simd::running_sums : nullptr})
+                      .running_sums = simd::kSavesRoom ? nullptr : simd::running_sums})
 }  // namespace recurra

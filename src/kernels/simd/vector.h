@@ -32,21 +32,18 @@ using std::int64_t;
 
 inline constexpr int kVectorBytes = RECURRA_VECTOR_BYTES;
 inline constexpr int kRegisters = RECURRA_VECTOR_REGISTERS;
-/// The small library for x86-64 holds several sets of kernels, and so leaves out rare shortcuts.
-#if defined(RECURRA_INFERENCE_ONLY) && defined(__x86_64__)
+/// The small library leaves out the kernels that only speed up a general one.
+#ifdef RECURRA_INFERENCE_ONLY
 inline constexpr bool kSavesRoom = true;
 #else
 inline constexpr bool kSavesRoom = false;
 #endif
-/// Its baseline, which few CPUs run, leaves out all that take much code.
+/// On x86-64 it holds several sets. The baseline, which few CPUs run, leaves out all that take much
+/// code.
+#ifdef __x86_64__
 inline constexpr bool kIsCompact = kSavesRoom && kVectorBytes == 16;
-
-/// Every small library leaves out the kernels that only speed up a general one.
-inline constexpr bool kHasExtraKernels =
-#ifdef RECURRA_INFERENCE_ONLY
-    false;
 #else
-    true;
+inline constexpr bool kIsCompact = false;
 #endif
 
 template <class T>

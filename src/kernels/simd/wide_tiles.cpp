@@ -89,7 +89,7 @@ TileKernel find_wide_double(Primitive primitive) {
 }
 
 TileKernel find_wide_kernel(Primitive primitive, DType dtype) {
-  if (!kHasExtraKernels) return nullptr;
+  if (kSavesRoom) return nullptr;
   if (dtype == DType::kFloat64) return find_wide_double(primitive);
   if (dtype == DType::kInt64) return find_wide_arithmetic<int64_t, std::uint64_t>(primitive);
   return dtype == DType::kInt32 ? find_wide_arithmetic<int32_t, std::uint32_t>(primitive) : nullptr;

@@ -52,6 +52,8 @@ void* ForwardPass<T>::bind(const StepArgs& args) {
 template <class T>
 void ForwardPass<T>::run(const StepArgs& args) {
   call_.run(layout_, bind(args));
+  // A stream's next call starts with the weights that this one left in the cache.
+  if (layout_.steps % 2 != 0) call_.starts_at_end = !call_.starts_at_end;
 }
 
 template <class T>

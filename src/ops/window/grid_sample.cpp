@@ -55,7 +55,7 @@ struct GridRule {
   enum class Outside : std::uint8_t { kZeros, kBorder, kReflection };
 
   /// The pixel that stands at this position of an axis, or -1 for a zero.
-  [[gnu::always_inline]] int64_t pixel(int64_t position, int64_t size) const {
+  int64_t pixel(int64_t position, int64_t size) const {
     if (position >= 0 && position < size) return position;
     if (outside == Outside::kZeros) return -1;
     if (outside == Outside::kBorder || size == 1) return position < 0 ? 0 : size - 1;
@@ -66,7 +66,7 @@ struct GridRule {
 
   /// The weight of a pixel that lies `distance` before the point, and its derivative by that.
   template <class T>
-  [[gnu::always_inline]] std::array<T, 2> weigh(T distance, bool is_before) const {
+  std::array<T, 2> weigh(T distance, bool is_before) const {
     constexpr T kA = -0.75;
     const T d = std::abs(distance);
     const T sign = is_before ? 1 : -1;
@@ -77,35 +77,62 @@ struct GridRule {
     return {kA * (((d - 5) * d + 8) * d - 4), sign * kA * ((3 * d - 10) * d + 8)};
   }
 
-  template <bool kSlopes, class T>
-  void find(const T* point, const Shape& image, GridTaps<T>& found) const {
-    if (!kSlopes && width == 2 && image.rank() == 2 && outside == Outside::kZeros) {
-      // The same with constants, whose loops the compiler unrolls.
-      GridRule{2, Outside::kZeros, aligns_corners}.find_along<false>(2, point, image, found);
-    } else {
-      find_along<kSlopes>(image.rank(), point, image, found);
-    }
+  template <class T>
+  T scale_of(int64_t size) const {
+    return static_cast<T>(aligns_corners ? size - 1 : size) / 2;
+  }
+
+  template <class T>
+  T place_of(T coordinate, int64_t size) const {
+    return (coordinate + 1) * scale_of<T>(size) - static_cast<T>(aligns_corners ? 0 : 0.5);
+  }
+
+  /// For the usual case, the linear mode in a plane. False for a point near an edge.
+  template <class T>
+  bool find_in_plane(const T* point, int64_t rows, int64_t columns, GridTaps<T>& found) const {
+    const T x = place_of(point[0], columns);
+    const T y = place_of(point[1], rows);
+    // How far it lies within the outer pixels' centres.
+    const T margin = std::min(std::min(x, static_cast<T>(columns - 1) - x),
+                              std::min(y, static_cast<T>(rows - 1) - y));
+    found.count = 0;
+    if (std::isnan(x + y)) return false;
+    if (margin <= 0) return margin < -1 && outside == Outside::kZeros;
+    const auto left = static_cast<int64_t>(x);
+    const auto top = static_cast<int64_t>(y);
+    const T across = x - static_cast<T>(left);
+    const T down = y - static_cast<T>(top);
+    const auto add = [&](int64_t offset, T weight) {
+      auto& tap = found.taps[found.count++];
+      tap.offset = top * columns + left + offset;
+      tap.weight = weight;
+    };
+    add(0, (1 - across) * (1 - down));
+    add(1, across * (1 - down));
+    add(columns, (1 - across) * down);
+    add(columns + 1, across * down);
+    return true;
   }
 
   template <bool kSlopes, class T>
-  [[gnu::always_inline]] void find_along(int axes, const T* point, const Shape& image,
-                                         GridTaps<T>& found) const {
+  void find(const T* point, const Shape& image, GridTaps<T>& found) const {
+    const int axes = image.rank();
+    if (!kSlopes && width == 2 && axes == 2 && find_in_plane(point, image[0], image[1], found))
+      return;
     constexpr T kFarthest = 1e15;
     found.taps[0] = {0, 1, {}};
     found.count = 1;
     int64_t stride = 1;
-#pragma GCC unroll 2
     for (int coordinate = 0; coordinate < axes; ++coordinate) {
       const int64_t size = image[axes - 1 - coordinate];
-      const T scale = static_cast<T>(aligns_corners ? size - 1 : size) / 2;
-      const T x = (point[coordinate] + 1) * scale - static_cast<T>(aligns_corners ? 0 : 0.5);
+      const T scale = scale_of<T>(size);
+      const T x = place_of(point[coordinate], size);
       const T whole = std::isnan(x) ? 0 : width == 1 ? std::nearbyint(x) : std::floor(x);
       const auto base = static_cast<int64_t>(std::clamp(whole, -kFarthest, kFarthest));
       const int earlier = found.count;
       std::array<std::array<T, 2>, 4> weights{};
       std::array<int64_t, 4> pixels{};
       int kept = 0;
-#pragma GCC unroll 2
       for (int step = -(width - 1) / 2; step <= width / 2; ++step) {
         pixels[kept] = pixel(base + step, size);
         weights[kept] = weigh(x - whole - static_cast<T>(step), step <= 0);
