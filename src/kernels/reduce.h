@@ -27,7 +27,7 @@ struct ReduceKernels {
   /// For float32, float64, int64 and uint64. Long runs are halved again and again, so the rounding
   /// error of a sum grows with the logarithm of its length. NaN wins in a maximum or minimum.
   ReduceKernel (*find)(Reduction reduction, DType dtype);
-  /// Running sums, totalled in double, down `columns` adjacent columns of `rows` rows that are
+  /// Running sums, totalled in double, down at least 8 adjacent columns of `rows` rows that are
   /// `step` apart. May be null.
   void (*running_sums)(const float* x, float* y, std::int64_t rows, std::int64_t step,
                        std::int64_t columns);

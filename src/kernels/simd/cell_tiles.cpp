@@ -2,6 +2,7 @@
 
 #include "kernels/simd/cell_rows.h"
 #include "kernels/simd/gemm_tiles.h"
+#include "kernels/simd/strided.h"
 
 namespace recurra::RECURRA_ISA {
 namespace {
@@ -65,8 +66,7 @@ struct CellTile {
       if constexpr (kHalved) {
         return load_halves(b + f.gate_at[2 * j], b + f.gate_at[at_most(2 * j + 1, kGates - 1)]);
       } else {
-        // The compiler would load it again for each row.
-        return unfused(load(b + f.gate_at[j]));
+        return load_once(b + f.gate_at[j]);
       }
     };
     Floats sums[kRows][kColumns];

@@ -87,7 +87,19 @@ void reduce_one_by_one(const PoolRun run, const T* from, T* to) {
     for (int64_t i = 0; i < run.inner; ++i) {
       const T* x = from + o * run.step + i;
       T* y = to + o * run.inner + i;
-      for (int64_t plane = 0; plane < run.planes; ++plane, x += run.x_plane_stride) {
+      int64_t plane = 0;
+      for (; !kSavesRoom && !adjacent && plane + kLanesOf<T> <= run.planes; plane += kLanesOf<T>) {
+        Vec<T> results = splat<T>(Rule::kStart);
+        for (int64_t tap = 0; tap < run.taps; ++tap) {
+          results = Rule{}(results, load_spaced<0>(x + tap * run.tap_stride, run.x_plane_stride));
+        }
+        results *= scale;
+        for_each_index<kLanesOf<T>>([&](int lane) RECURRA_INLINE_LAMBDA {
+          y[(plane + lane) * run.y_plane_stride] = results[lane];
+        });
+        x += kLanesOf<T> * run.x_plane_stride;
+      }
+      for (; plane < run.planes; ++plane, x += run.x_plane_stride) {
         T result = Rule::kStart;
         if (adjacent) {
           result = fold_run<T>(x, run.taps, Rule::kStart, Rule{}, Unchanged{});

@@ -185,23 +185,28 @@ ReduceKernel find_reduce_kernel(Reduction reduction, DType dtype) {
 void running_sums(const float* x, float* y, int64_t rows, int64_t step, int64_t columns) {
   constexpr int64_t kWidth = kLanesOf<double>;
   constexpr int64_t kPanel = 512;
+  constexpr int64_t kBand = 4;
   using Narrow [[gnu::vector_size(kVectorBytes / 2)]] = float;
   double totals[kPanel];
   for (int64_t first = 0; first < columns; first += kPanel) {
     const int64_t count = at_most(columns - first, kPanel);
-    __builtin_memset(totals, 0, count * sizeof(double));
-    for (int64_t row = 0, at = first; row < rows; ++row, at += step) {
-      int64_t i = 0;
-      for (; i + kWidth <= count; i += kWidth) {
-        Vec<double> sums;
-        for_each_index<kWidth>([&](int lane)
-                                   RECURRA_INLINE_LAMBDA { sums[lane] = x[at + i + lane]; });
-        sums += load(totals + i);
+    // The totals stay in registers for a few rows at a time.
+    for (int64_t top = 0; top < rows; top += kBand) {
+      const int64_t height = at_most(rows - top, kBand);
+      for (int64_t i = 0; i < count; i += kWidth) {
+        // The last vector overlaps the one before it, and has totals of its own.
+        int64_t at = top * step + at_most(first + i, columns - kWidth);
+        Vec<double> sums = top == 0 ? Vec<double>{} : load(totals + i);
+        for (int64_t row = 0; row < height; ++row, at += step) {
+          Vec<double> terms;
+          for_each_index<kWidth>([&](int lane)
+                                     RECURRA_INLINE_LAMBDA { terms[lane] = x[at + lane]; });
+          sums += terms;
+          const Narrow narrow = __builtin_convertvector(sums, Narrow);
+          __builtin_memcpy(y + at, &narrow, sizeof narrow);
+        }
         store(totals + i, sums);
-        const Narrow narrow = __builtin_convertvector(sums, Narrow);
-        __builtin_memcpy(y + at + i, &narrow, sizeof narrow);
       }
-      for (; i < count; ++i) y[at + i] = static_cast<float>(totals[i] += x[at + i]);
     }
   }
 }

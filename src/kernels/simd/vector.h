@@ -206,7 +206,7 @@ template <class T>
 
 [[gnu::always_inline]] inline Floats magnitude(Floats x) { return Floats(Ints(x) & INT32_MAX); }
 
-/// Keeps the compiler from fusing a product, or a load, with what follows it.
+/// Keeps the compiler from fusing a product with the sum that follows it.
 template <class V>
 [[gnu::always_inline]] inline V unfused(V product) {
 #if defined(__AVX512F__) || (defined(__SSE2__) && RECURRA_VECTOR_BYTES < 64)

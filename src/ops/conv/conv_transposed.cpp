@@ -13,25 +13,34 @@ int64_t taps_per_phase(const WindowAxis& axis) {
   return axis.stride == 1 ? axis.kernel : ceil_div(axis.extent(), axis.stride);
 }
 
+// The same weights, lying with their first axis last, where the kernels want the inputs. After this
+// one transposition, every rearrangement of the taps moves whole rows.
+Operand with_inputs_last(PlanContext& ctx, const Operand& w) {
+  const int last = w.rank() - 1;
+  return w.strides[0] == 1 ? w : move_axis(ctx.dense(move_axis(w, 0, last)), last, 0);
+}
+
 // From [inputs, outputs / groups, taps...] to [outputs * phases, inputs / groups, taps...].
 Operand phase_weights(PlanContext& ctx, const Convolution& conv) {
   std::string key = message("conv phases ", conv.groups);
   for (const WindowAxis& axis : conv.window) key += message(" ", axis.stride, ":", axis.dilation);
   const int count = static_cast<int>(conv.window.size());
-  // The inputs lie last, where the kernels want them, and the copy is then a plain transposition.
   const Operand lying = ctx.derive(key, {conv.w}, [&] {
     Shape spread_shape = conv.w.shape;
     for (int i = 0; i < count; ++i) {
       spread_shape[i + 2] = taps_per_phase(conv.window[i]) * conv.window[i].stride;
     }
-    Operand spread = conv.w;
+    const Operand w = with_inputs_last(ctx, conv.w);
+    Operand spread = w;
     if (spread_shape != conv.w.shape) {
-      Operand taps = spread = ctx.zeros(conv.w.dtype, spread_shape);
+      spread_shape.push_back(spread_shape[0]);
+      spread_shape.erase(0);
+      Operand taps = spread = move_axis(ctx.zeros(w.dtype, spread_shape), count + 1, 0);
       for (int i = 0; i < count; ++i) {
         const WindowAxis& axis = conv.window[i];
         taps = taps.sliced(i + 2, 0, axis.kernel, axis.stride == 1 ? 1 : axis.dilation);
       }
-      ctx.copy(conv.w, taps);
+      ctx.copy(w, taps);
     }
     Shape split{conv.groups, conv.w.shape[0] / conv.groups, conv.w.shape[1]};
     Shape order{0, 2};
@@ -76,6 +85,7 @@ bool splits_phases(const Convolution& conv, const WindowAxis& axis) {
 
 Operand plan_each_phase(PlanContext& ctx, const Convolution& conv, int at, const Shape& result) {
   const WindowAxis axis = conv.window[at - 2];
+  const Operand w = with_inputs_last(ctx, conv.w);
   Operand y;
   for (int64_t first = 0; first < axis.stride; ++first) {
     const int64_t lag = floor_div(first + axis.pad, axis.stride);
@@ -86,7 +96,7 @@ Operand plan_each_phase(PlanContext& ctx, const Convolution& conv, int at, const
                                 .output = axis.output,
                                 .kernel = ceil_div(axis.kernel - tap, axis.stride),
                                 .pad = lag};
-    phase.w = conv.w.sliced(at, tap, along.kernel, axis.stride);
+    phase.w = w.sliced(at, tap, along.kernel, axis.stride);
     const Operand part = plan_transposed_convolution(ctx, phase);
     if (!y) {
       y = is_channels_last(part) ? allocate_channels_last(ctx, part.dtype, result)

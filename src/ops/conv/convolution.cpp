@@ -76,6 +76,8 @@ bool prefers_channels(const Convolution& conv) {
       outputs * (std::max(vectors, 2.0) * depth + (width < lanes ? 20 : 2) * vectors);
   if (channels_last || along.stride > 2) across_positions += inputs;
   const bool depthwise = conv.is_depthwise();
+  // Whatever wanted the channels last will want the result's so too.
+  if (depthwise && channels_last && outputs > 1) across_positions += outputs * positions;
   // A short row of one channel shares no load.
   if (depthwise && width < lanes) across_positions += outputs * vectors * depth;
 
