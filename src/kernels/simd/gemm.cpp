@@ -108,7 +108,7 @@ template <class T>
       for (int64_t j = 0; j < part.depth; ++j) {
         const T* const from = part.a.data + j * p.a.column_stride;
         // These lines lie too far apart for the CPU to fetch them ahead.
-        for (int64_t i = 0; i <= kRows; i += 64 / sizeof(T))
+        for (int64_t i = 0; !kSavesRoom && i <= kRows; i += 64 / sizeof(T))
           __builtin_prefetch(from + 8 * p.a.column_stride + i);
         int64_t i = 0;
         for (; i + kTileRows <= part.rows; i += kTileRows) {

@@ -106,7 +106,8 @@ enum class TileStrides : std::uint8_t { kAny, kDenseRows, kPacked };
 template <class T, int kRows, int kGroups, bool kPartial, TileStrides kStrides = TileStrides::kAny>
 [[gnu::noinline]] void multiply_tile(const GemmTile<T>& tile) {
   using enum TileStrides;
-  if constexpr (!kIsCompact && kStrides == kAny && !kPartial && kRows > 3 && sizeof(T) == 4) {
+  if constexpr (!kIsCompact && kStrides == kAny && !kPartial && kRows > (kSavesRoom ? 5 : 3) &&
+                sizeof(T) == 4) {
     const bool is_packed = tile.b.row_stride == kLanesOf<T>;
     if (is_packed && tile.a.column_stride == 1)
       return multiply_tile<T, kRows, kGroups, false, kDenseRows>(tile);

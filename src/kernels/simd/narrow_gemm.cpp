@@ -236,7 +236,7 @@ void multiply_converted(const Product<float>& p, const Convert& convert) {
     // Few rows wait on the weights, which are then read in the order of memory: all the blocks of
     // some columns.
     const int64_t blocks = ceil_div(p.depth, kDepth);
-    const bool at_once = rows <= 4 && rows * blocks <= kRows && blocks > 1;
+    const bool at_once = !kSavesRoom && rows <= 4 && rows * blocks <= kRows && blocks > 1;
     const auto convert_block = [&](int64_t block) {
       const int64_t at = at_once ? block * rows : 0;
       for (int64_t row = 0; at > 0 && row < rows; ++row) scales[at + row] = scales[row];

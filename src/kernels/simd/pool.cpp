@@ -80,7 +80,14 @@ template <class T, class Rule, int kSpacing>
 
 // The planes come innermost, since this is mostly for the few windows at the ends of each.
 template <class T, class Rule>
-void reduce_one_by_one(const PoolRun run, const T* from, T* to) {
+void reduce_one_by_one(PoolRun run, const T* from, T* to) {
+  if (run.planes == 1) {
+    // Its windows serve as the planes.
+    run.planes = run.outputs;
+    run.x_plane_stride = run.step;
+    run.y_plane_stride = run.inner;
+    run.outputs = 1;
+  }
   const bool adjacent = run.tap_stride == 1 && run.taps >= kLanesOf<T>;
   const auto scale = static_cast<T>(run.scale);
   for (int64_t o = 0; o < run.outputs; ++o) {

@@ -40,8 +40,7 @@ struct GridTaps {
         for (int i = 0; i < kCount; ++i, result += points) *result = sums[i];
       }
     };
-    some.template operator()<8>();
-    some.template operator()<3>();
+    if constexpr (sizeof(T) == 4) some.template operator()<8>();
     some.template operator()<1>();
   }
 
