@@ -1,4 +1,4 @@
-"""Seeds for the engine's own ops. No exporter writes them, but a hostile file can."""
+"""Seeds for the engine's own ops, which only a hostile file has, and for its special kernels."""
 
 import numpy as np
 from onnx import helper
@@ -53,6 +53,14 @@ BODIES = [
             ),
         ]
     ),
+    # Large enough for the kernels that take whole tiles and blocks.
+    "r = Tile(x, {1,4,1}) y = LSTM<hidden_size=35>(r, w1x140x5, u1x140x35)",
+    "r = Tile(x, {1,3,1}) y = GRU<hidden_size=41, linear_before_reset=1>(r, w1x123x5, u1x123x41)",
+    "r = Tile(x, {1,7,27}) y = MatMul(r, w135x35)",
+    """r = Tile(x, {1,3,3}) b = Cast<to=2>(r) t = Transpose<perm=[0,2,1]>(b) f = Cast<to=1>(t)
+        i = Cast<to=6>(f) m = Max(i, i) y = Cast<to=1>(m)""",
+    """r = Tile(x, {1,1,9}) s = CumSum(r, {1}) d = Cast<to=11>(s) e = Exp(d)
+        y, i = TopK(e, {3})""",
     # These are ops that reading a model takes away.
     f"""s = SplitToSequence<axis=2>(x, {{2,3}}) t = SequenceMap<{_BODY}>(s, s)
         o = Optional(t) u = OptionalGetElement(o) y = ConcatFromSequence<axis=2>(u)""",
