@@ -32,15 +32,16 @@ void CellLayout::share_among(int threads, int64_t lanes) {
   // A slice reads all the weights for itself, so it needs rows enough to be worth that.
   constexpr double kCacheWeights = 64 << 10;
   const double recurrent = weights * static_cast<double>(state);
-  const int64_t least_rows = recurrent <= kCacheWeights       ? 2
-                             : recurrent <= 8 * kCacheWeights ? 8
-                                                              : 24;
+  const int64_t least_rows = recurrent <= kCacheWeights ? 2 : 8;
+  const int64_t ample_rows = recurrent <= 8 * kCacheWeights ? least_rows : 24;
   const int64_t most_slices = std::max<int64_t>(batch / least_rows, 1);
   const int64_t unit_blocks = std::max<int64_t>(ceil_div(hidden, kVectorsPerShare * lanes), 1);
 
   // Of the grids that fit, the one with the most threads. More threads only add grids to choose
-  // from. Sharing the units costs a hand-over on every step, so it loses a tie.
+  // from. Sharing the units costs a hand-over on every step, so it loses a tie, but not to slices
+  // that lack ample rows.
   slices = part_threads = unit_threads = 1;
+  std::pair best(1, 1);
   for (int abreast = directions; abreast >= 1; --abreast) {
     for (int count = 1; count <= most_slices && count * abreast <= threads; ++count) {
       const int teams = count * abreast;
@@ -48,7 +49,9 @@ void CellLayout::share_among(int threads, int64_t lanes) {
       const int units = useful_threads(
           static_cast<int>(std::min({int64_t{threads / teams}, largest, unit_blocks})),
           step_work(batch / count));
-      if (std::pair(teams * units, teams) <= std::pair(working_threads(), part_threads)) continue;
+      const int liking = count == 1 || batch / count >= ample_rows ? teams : -teams;
+      if (std::pair(teams * units, liking) <= best) continue;
+      best = {teams * units, liking};
       slices = count;
       part_threads = teams;
       unit_threads = units;
