@@ -95,7 +95,7 @@ class Scope:
         if name in self._infos:
             return self._infos[name]
         # The engine plans up to the first branch that data decides, and again from its results.
-        for from_results in (False, True):
+        for from_results in (False, True) if self.sources else (False,):
             query = self._ancestry(name, from_results)
             if all(declared_info(value) for value in query.graph.input):
                 with engine_errors():
@@ -108,10 +108,8 @@ class Scope:
 
     def _agreed_info(self, name: str) -> TensorInfo | None:
         """The type of a result of control flow, if it is the same whichever way that goes."""
-        first, *others = [scope.find(value) for scope, value in self.sources.get(name, ())] or [
-            None
-        ]
-        return first if first and all(first == other for other in others) else None
+        infos = [scope.find(value) for scope, value in self.sources.get(name, ())]
+        return infos[0] if infos and all(info == infos[0] for info in infos) else None
 
     def _ancestry(self, name: str, from_results: bool) -> onnx.ModelProto:
         """The least model that decides the type of `name`."""
