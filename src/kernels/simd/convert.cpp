@@ -39,7 +39,7 @@ void saturate_to_bytes(const void* from, void* to, int64_t count) {
 }
 
 /// Between float32 and wide integers, by way of int32 for each block of numbers that fit it.
-template <class From, class To, DType kFrom, DType kTo>
+template <class From, class To>
 void convert_small_numbers(const void* source, void* target, int64_t count) {
   constexpr int64_t kBlock = 64;
   constexpr From kBound = 1 << 30;
@@ -55,10 +55,10 @@ void convert_small_numbers(const void* source, void* target, int64_t count) {
     if (all) {
       map(from, to, kBlock, [](From x) { return static_cast<int32_t>(x); });
     } else {
-      convert(from, kFrom, to, kTo, kBlock);
+      convert(from, kDTypeOf<From>, to, kDTypeOf<To>, kBlock);
     }
   }
-  convert(from, kFrom, to, kTo, count);
+  convert(from, kDTypeOf<From>, to, kDTypeOf<To>, count);
 }
 
 #if defined(__F16C__)
@@ -112,12 +112,9 @@ ConvertKernel find_convert_kernel(DType from, DType to) {
   if (from == kInt32 && to == kFloat32) return convert_numbers<int32_t, float>;
   if (from == kFloat32 && to == kFloat64) return convert_numbers<float, double>;
   if (from == kFloat64 && to == kFloat32) return convert_numbers<double, float>;
-  if (from == kFloat32 && to == kInt32)
-    return convert_small_numbers<float, int32_t, kFloat32, kInt32>;
-  if (from == kFloat32 && to == kInt64)
-    return convert_small_numbers<float, int64_t, kFloat32, kInt64>;
-  if (from == kInt64 && to == kFloat32)
-    return convert_small_numbers<int64_t, float, kInt64, kFloat32>;
+  if (from == kFloat32 && to == kInt32) return convert_small_numbers<float, int32_t>;
+  if (from == kFloat32 && to == kInt64) return convert_small_numbers<float, int64_t>;
+  if (from == kInt64 && to == kFloat32) return convert_small_numbers<int64_t, float>;
   return nullptr;
 }
 
