@@ -95,7 +95,8 @@ struct CellProducts {
   const float* biases;
   std::int64_t state;
   Panels<float> r;
-  /// As in Product.
+  /// As in Product; the chain is r's.
+  std::int64_t chain;
   bool backwards;
 };
 

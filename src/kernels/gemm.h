@@ -29,6 +29,10 @@ struct ByteGrid {
   float zero;
 };
 
+/// The depth of a product whose strip of b still fits the cache.
+template <class T>
+inline constexpr std::int64_t kLongestChain = 2048 / sizeof(T);
+
 /// c = start + a * b, where a is [rows, depth] and b is [depth, columns]. Every tile sums in the
 /// same order, so a row's result does not depend on the rows beside it.
 template <class T>
@@ -47,6 +51,11 @@ struct Product {
   bool backwards = false;
   /// What the int8 kernels round a to. Null gives each row the grid that spans it.
   const ByteGrid* grid = nullptr;
+  /// `multiply` sums the depth in chains, each in order from zero, and adds those up in order. This
+  /// is their length, below `depth` and at most kLongestChain; a depth within that may have only
+  /// two. 0 takes the fewest chains. Only for whole weights, and not in a build for inference
+  /// alone.
+  std::int64_t chain = 0;
 };
 
 /// `count` products of one row each, all with a b of their own: row i of c is row i of start, plus

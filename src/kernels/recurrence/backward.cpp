@@ -1,5 +1,9 @@
+#include <optional>
+#include <type_traits>
+
 #include "base/parallel.h"
 #include "kernels/isa.h"
+#include "kernels/recurrence/paired_steps.h"
 #include "kernels/recurrence/recurrence.h"
 #include "kernels/recurrence/weight_gradients.h"
 
@@ -23,6 +27,7 @@ struct BackwardScratch {
   T* dc;
   T* d_unprojected;
   T* d_peepholes;
+  T* paired;
 
   BackwardScratch(const CellLayout& layout, Workspace& memory)
       : d_gates(memory.take<T>(backward_tokens(layout) * layout.d_stride())),
@@ -32,7 +37,8 @@ struct BackwardScratch {
         dh(memory.take<T>(layout.block_rows() * layout.padded)),
         dc(memory.take<T>(layout.block_rows() * layout.padded)),
         d_unprojected(memory.take<T>(layout.projects ? layout.block_rows() * layout.padded : 0)),
-        d_peepholes(memory.take<T>(3 * layout.padded)) {}
+        d_peepholes(memory.take<T>(3 * layout.padded)),
+        paired(memory.take<T>(PairedSteps::scratch_elements(layout))) {}
 };
 
 template <class T>
@@ -49,7 +55,12 @@ class BackwardSweep {
         cell_(kernels<CellBackKernels<T>>()),
         saved_(call.saved + part.direction * layout.tokens * layout.saved_stride()),
         gates_(layout.gates()),
-        stride_(layout.d_stride()) {}
+        stride_(layout.d_stride()) {
+    if constexpr (std::is_same_v<T, float>) {
+      if (part.rows == 1 && weights_.r.is_packed_whole() && PairedSteps::suit(layout))
+        pairs_.emplace(layout, weights_.r, scratch.paired, false);
+    }
+  }
 
   void run() {
     const bool descending = !layout_.runs_backwards(part_.direction);
@@ -59,9 +70,13 @@ class BackwardSweep {
     steps_left_ = part_.steps();
 
     part_.for_each_chunk(descending, backward_tokens(layout_), [&](const Chunk& chunk) {
-      part_.for_each_step(chunk, descending, [&](int64_t t, int64_t rows, int64_t token) {
-        retreat(t, rows, scratch_.d_gates + token * stride_);
-      });
+      if (pairs_) {
+        retreat_in_pairs(chunk, descending);
+      } else {
+        part_.for_each_step(chunk, descending, [&](int64_t t, int64_t rows, int64_t token) {
+          retreat(step_at(t, rows, token));
+        });
+      }
       finish_inputs(chunk);
       sums_.add(chunk, scratch_.d_gates);
     });
@@ -95,46 +110,77 @@ class BackwardSweep {
   void sweep(void (*kernel)(const CellBackStep<T>&), const CellBackStep<T>& step) const {
     constexpr int64_t kLeastShared = 1024;
     if (layout_.unit_threads == 1 || step.rows * step.hidden < kLeastShared) return kernel(step);
-    share_units(step.hidden, [&](int64_t begin, int64_t end) {
-      CellBackStep<T> share = step;
-      share.hidden = end - begin;
-      for (const T** read : {&share.saved, &share.peepholes, &share.dy}) {
-        if (*read != nullptr) *read += begin;
-      }
-      for (T** write : {&share.d_peepholes, &share.dh, &share.dc, &share.d_gates}) *write += begin;
-      kernel(share);
-    });
+    share_units(step.hidden,
+                [&](int64_t begin, int64_t end) { kernel(share_of(step, begin, end)); });
   }
 
-  void retreat(int64_t t, int64_t rows, T* d_gates) {
+  static CellBackStep<T> share_of(CellBackStep<T> step, int64_t begin, int64_t end) {
+    step.hidden = end - begin;
+    for (const T** read : {&step.saved, &step.peepholes, &step.dy}) {
+      if (*read != nullptr) *read += begin;
+    }
+    for (T** write : {&step.d_peepholes, &step.dh, &step.dc, &step.d_gates}) *write += begin;
+    return step;
+  }
+
+  CellBackStep<T> step_at(int64_t t, int64_t rows, int64_t token) const {
     const Sequence<const T>& dy = call_.dy[part_.direction];
     const int64_t padded = layout_.padded;
-    CellBackStep<T> step{
-        .rule = &layout_.rules[part_.direction],
-        .rows = rows,
-        .hidden = layout_.hidden,
-        .padded = padded,
-        .saved = saved_ + part_.token(t) * layout_.saved_stride(),
-        .saved_stride = layout_.saved_stride(),
-        .peepholes = weights_.biases == nullptr ? nullptr : weights_.biases + gates_ * padded,
-        .d_peepholes = scratch_.d_peepholes,
-        .dy = dy.data == nullptr ? nullptr : part_.at(dy, t),
-        .dy_stride = dy.row_stride,
-        .order = part_.order(),
-        .dh = scratch_.dh,
-        .dc = scratch_.dc,
-        .d_gates = d_gates,
-        .d_stride = stride_};
+    return {.rule = &layout_.rules[part_.direction],
+            .rows = rows,
+            .hidden = layout_.hidden,
+            .padded = padded,
+            .saved = saved_ + part_.token(t) * layout_.saved_stride(),
+            .saved_stride = layout_.saved_stride(),
+            .peepholes = weights_.biases == nullptr ? nullptr : weights_.biases + gates_ * padded,
+            .d_peepholes = scratch_.d_peepholes,
+            .dy = dy.data == nullptr ? nullptr : part_.at(dy, t),
+            .dy_stride = dy.row_stride,
+            .order = part_.order(),
+            .dh = scratch_.dh,
+            .dc = scratch_.dc,
+            .d_gates = scratch_.d_gates + token * stride_,
+            .d_stride = stride_};
+  }
+
+  void retreat(CellBackStep<T> step) {
     if (layout_.projects) unproject(step);
     sweep(cell_.advance, step);
     if (layout_.resets_first()) {
-      pull_back(weights_.r, d_gates, rows, 2, 1, {scratch_.dc, padded}, false);
+      pull_back(weights_.r, step.d_gates, step.rows, 2, 1, {scratch_.dc, step.padded}, false);
       sweep(cell_.reset, step);
     }
+    pull_back_state(step);
+  }
+
+  void pull_back_state(const CellBackStep<T>& step) {
     if (--steps_left_ == 0 && call_.d_initial_h.data == nullptr) return;
-    pull_back(weights_.r, d_gates + layout_.d_recurrent_at(), rows, 0,
-              layout_.resets_first() ? 2 : gates_, {scratch_.dh, padded},
+    pull_back(weights_.r, step.d_gates + layout_.d_recurrent_at(), step.rows, 0,
+              layout_.resets_first() ? 2 : gates_, {scratch_.dh, step.padded},
               layout_.kind() == CellKind::kGru);
+  }
+
+  // Here a step's product comes first, and each round of it gives some of the next step's gates.
+  void retreat_in_pairs(const Chunk& chunk, bool descending) {
+    if constexpr (std::is_same_v<T, float>) {
+      const int64_t at = layout_.d_recurrent_at();
+      int64_t left = chunk.tokens;
+      CellBackStep<T> last{};
+      part_.for_each_step(chunk, descending, [&](int64_t t, int64_t rows, int64_t token) {
+        const CellBackStep<T> step = step_at(t, rows, token);
+        if (left-- == chunk.tokens) {
+          cell_.advance(step);
+        } else {
+          --steps_left_;
+          pairs_->step(last.d_gates + at, left == 0 ? nullptr : step.d_gates + at, scratch_.dh,
+                       layout_.kind() == CellKind::kGru, [&](int64_t begin, int64_t end) {
+                         cell_.advance(share_of(step, begin, end));
+                       });
+        }
+        last = step;
+      });
+      pull_back_state(last);
+    }
   }
 
   // Takes the step's gradient back through the projection of h.
@@ -177,6 +223,7 @@ class BackwardSweep {
   int64_t gates_;
   int64_t stride_;
   int64_t steps_left_ = 0;
+  std::optional<PairedSteps> pairs_;
 };
 
 }  // namespace

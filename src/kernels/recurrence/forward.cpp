@@ -1,8 +1,10 @@
+#include <optional>
 #include <type_traits>
 #include <utility>
 
 #include "base/parallel.h"
 #include "kernels/isa.h"
+#include "kernels/recurrence/paired_steps.h"
 #include "kernels/recurrence/recurrence.h"
 
 namespace recurra {
@@ -27,6 +29,7 @@ struct ForwardScratch {
   T* h[2];
   T* c;
   T* unprojected;
+  T* paired;
 
   ForwardScratch(const CellLayout& layout, Workspace& memory)
       : gathered(memory.take<T>(forward_tokens(layout) * layout.inputs)),
@@ -35,7 +38,8 @@ struct ForwardScratch {
         h{memory.take<T>(layout.block_rows() * layout.padded),
           memory.take<T>(layout.block_rows() * layout.padded)},
         c(memory.take<T>(layout.block_rows() * layout.padded)),
-        unprojected(memory.take<T>(layout.projects ? layout.block_rows() * layout.padded : 0)) {}
+        unprojected(memory.take<T>(layout.projects ? layout.block_rows() * layout.padded : 0)),
+        paired(memory.take<T>(PairedSteps::scratch_elements(layout))) {}
 };
 
 // Whether a step takes its inputs' product too, in tiles that finish their gates. That reads W on
@@ -45,14 +49,11 @@ bool runs_in_tiles(const CellForward<T>& call, const CellLayout& layout, const P
   constexpr int64_t kLeastRows = 10;
   constexpr int64_t kMostVectors = 1200;
   const CellRule& rule = layout.rules[part.direction];
-  const auto is_packed = [](const GateWeights<T>& weights) {
-    return weights.gemm == &kernels<GemmKernels<T>>() &&
-           weights.form == GateWeights<T>::Form::kForForward;
-  };
+  const CellWeights<T>& weights = call.weights[part.direction];
   return part.rows >= kLeastRows && rule.plain && !rule.accurate && call.saved == nullptr &&
          rule.kind != CellKind::kRnn && !layout.resets_first() && layout.inputs > 0 &&
          layout.state > 0 && layout.gates() * (layout.inputs + layout.state) <= kMostVectors &&
-         is_packed(call.weights[part.direction].w) && is_packed(call.weights[part.direction].r) &&
+         weights.w.is_packed_whole() && weights.r.is_packed_whole() &&
          kernels<CellTileKernels>().advance != nullptr;
 }
 
@@ -79,7 +80,13 @@ class ForwardSweep {
               .c = scratch.c,
               .saved_stride = layout.saved_stride(),
               .y_stride = y_.row_stride,
-              .order = part.order()} {}
+              .order = part.order()} {
+    if constexpr (std::is_same_v<T, float>) {
+      if (part.rows == 1 && part.steps() > 1 && weights_.r.is_packed_whole() &&
+          PairedSteps::suit(layout))
+        pairs_.emplace(layout, weights_.r, scratch.paired, call.starts_at_end);
+    }
+  }
 
   void run() {
     const bool backwards = layout_.runs_backwards(part_.direction);
@@ -139,10 +146,26 @@ class ForwardSweep {
                                   .biases = weights_.biases,
                                   .state = layout_.state,
                                   .r = gemm.panels(weights_.r.data, layout_.state),
+                                  .chain = weights_.r.chain,
                                   .backwards = sweeps_back()};
       share_step(
           [&](const CellStep<T>& step) { kernels<CellTileKernels>().advance(step, products); });
     }
+  }
+
+  void recur_in_pairs(int64_t t) {
+    if constexpr (std::is_same_v<T, float>) {
+      const int64_t last = layout_.runs_backwards(part_.direction) ? 0 : part_.steps() - 1;
+      pairs_->step(h_, t == last ? nullptr : h_next_, scratch_.recurrent, false,
+                   [&](int64_t begin, int64_t end) { cell_.advance(share_of_step(begin, end)); });
+    }
+  }
+
+  CellStep<T> share_of_step(int64_t begin, int64_t end) const {
+    CellStep<T> share = step_;
+    share.begin = begin;
+    share.end = end;
+    return share;
   }
 
   // Every other step sweeps the weights from their end, which the last step left in the cache.
@@ -155,12 +178,8 @@ class ForwardSweep {
       run(step_);
       return;
     }
-    share_units(layout_.hidden, [&](int64_t begin, int64_t end) {
-      CellStep<T> share = step_;
-      share.begin = begin;
-      share.end = end;
-      run(share);
-    });
+    share_units(layout_.hidden,
+                [&](int64_t begin, int64_t end) { run(share_of_step(begin, end)); });
   }
 
   void advance(int64_t t, int64_t rows, int64_t token) {
@@ -177,6 +196,8 @@ class ForwardSweep {
     }
     if (in_tiles_) {
       recur_in_tiles(token);
+    } else if (pairs_) {
+      recur_in_pairs(t);
     } else if (layout_.resets_first()) {
       recur(h_, 0, 2, cell_.reset);
       recur(scratch_.c, 2, 1, cell_.advance);
@@ -215,6 +236,7 @@ class ForwardSweep {
   const CellKernels<T>& cell_;
   int64_t gates_;
   bool in_tiles_;
+  std::optional<PairedSteps> pairs_;
   // The inputs of the chunk at hand.
   Matrix<T> x_ = {};
   T* h_;

@@ -50,6 +50,7 @@ void GateWeights<T>::apply(Matrix<T> x, int64_t rows, GateBlock block, const T* 
     }
     p.columns = joined ? block.gates * padded : round_up(p.columns, gemm->lanes);
     p.b = gemm->panels(data, features);
+    p.chain = chain;
     if (column != 0) p.b.data += column / gemm->lanes * p.b.group_stride;
     gemm->multiply(p);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/gemm.h"
+#include "kernels/isa.h"
 #include "kernels/recurrence/layout.h"
 
 namespace recurra {
@@ -31,9 +32,14 @@ struct GateWeights {
   int64_t units = 0;
   int64_t features = 0;
   int64_t padded = 0;
-  /// As in Product.
+  /// As in Product, for `apply`.
   const ByteGrid* grid = nullptr;
+  int64_t chain = 0;
 
+  /// Whether they are packed, and not narrowed.
+  bool is_packed_whole() const {
+    return form != Form::kPlain && gemm == &kernels<GemmKernels<T>>();
+  }
   int64_t packed_elements() const;
   /// Lays out plain weights in `form`. `threads` is as for `pack_on_threads`.
   void pack(const T* plain, T* packed, int threads = 1) const;

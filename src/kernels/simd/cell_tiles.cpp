@@ -33,14 +33,13 @@ template <int... kLane>
 template <int kGates>
 struct GateFactors {
   Matrix<float> a;
-  int64_t depth;
   const float* b;
   // From b to each gate.
   int64_t gate_at[kGates];
 
   [[gnu::always_inline]] GateFactors(Matrix<float> rows, const Panels<float>& weights,
-                                     int64_t features, const GateOffsets& offsets, int64_t unit)
-      : a(rows), depth(features), b(weights.data + unit / kLanes * weights.group_stride) {
+                                     const GateOffsets& offsets, int64_t unit)
+      : a(rows), b(weights.data + unit / kLanes * weights.group_stride) {
     for_each_index<kGates>([&](int gate) RECURRA_INLINE_LAMBDA {
       gate_at[gate] = offsets.at[gate] / kLanes * weights.group_stride;
     });
@@ -54,12 +53,12 @@ struct CellTile {
   static constexpr int kGates = kGatesOf<kKind>;
   static constexpr int kColumns = kHalved ? (kGates + 1) / 2 : kGates;
 
-  // Calls take(row, gate, sum).
+  // Sums `depth` features from `first` on, and calls take(row, gate, sum).
   template <class Take>
   [[gnu::always_inline]] static void multiply(const GateFactors<kGates>& f, int64_t top,
-                                              const Take& take) {
-    const float* a = f.a.data + top * f.a.row_stride;
-    const float* b = f.b;
+                                              int64_t first, int64_t depth, const Take& take) {
+    const float* a = f.a.data + top * f.a.row_stride + first;
+    const float* b = f.b + first * kLanes;
     const auto row_at = [&](int row)
                             RECURRA_INLINE_LAMBDA { return splat(a[row * f.a.row_stride]); };
     const auto column_at = [&](int j) RECURRA_INLINE_LAMBDA {
@@ -72,9 +71,9 @@ struct CellTile {
     Floats sums[kRows][kColumns];
     for_each_index<kRows * kColumns>(
         [&](int i) RECURRA_INLINE_LAMBDA { sums[i / kColumns][i % kColumns] = Floats{}; });
-    if (f.depth < 1) __builtin_unreachable();
+    if (depth < 1) __builtin_unreachable();
 #pragma GCC unroll 4
-    for (int64_t left = f.depth; left > 0; --left, ++a, b += kLanes) {
+    for (int64_t left = depth; left > 0; --left, ++a, b += kLanes) {
       add_outer_product<float>(sums, row_at, column_at);
     }
     for_each_index<kRows * kGates>([&](int i) RECURRA_INLINE_LAMBDA {
@@ -98,19 +97,26 @@ struct CellTile {
                                .h_next = given.h_next,
                                .c = given.c};
     const CellEquations<kKind, float, PlainGates<kKind, false>> equations(step, {});
-    const GateFactors<kGates> of_x(p.x, p.w, p.inputs, equations.offsets, unit);
-    const GateFactors<kGates> of_h({step.h, step.padded, 1}, p.r, p.state, equations.offsets, unit);
+    const GateFactors<kGates> of_x(p.x, p.w, equations.offsets, unit);
+    const GateFactors<kGates> of_h({step.h, step.padded, 1}, p.r, equations.offsets, unit);
     const float* const biases = p.biases + unit;
     for (; top < end; top += kRows) {
       HeldSums<kGates> held[kRows];
-      multiply(of_x, top, [&](int row, int gate, Floats sum) RECURRA_INLINE_LAMBDA {
+      multiply(of_x, top, 0, p.inputs, [&](int row, int gate, Floats sum) RECURRA_INLINE_LAMBDA {
         held[row].from_x[gate] = sum + load(biases + equations.offsets.at[gate]);
       });
       // In memory, they leave the registers to the next product.
       asm("" : "+m"(held));
-      multiply(of_h, top, [&](int row, int gate, Floats sum) RECURRA_INLINE_LAMBDA {
-        held[row].from_h[gate] = sum;
-      });
+      if (p.chain != 0) {
+        multiply(of_h, top, 0, p.chain, [&](int row, int gate, Floats sum) RECURRA_INLINE_LAMBDA {
+          held[row].from_h[gate] = sum;
+        });
+        asm("" : "+m"(held));
+      }
+      multiply(of_h, top, p.chain, p.state - p.chain,
+               [&](int row, int gate, Floats sum) RECURRA_INLINE_LAMBDA {
+                 held[row].from_h[gate] = p.chain == 0 ? sum : sum + held[row].from_h[gate];
+               });
       for_each_index<kRows>([&](int row) RECURRA_INLINE_LAMBDA {
         equations.first_half({step, top + row, 0}, unit, held[row]);
       });

@@ -81,6 +81,7 @@ int64_t even_part(int64_t size, int64_t most) {
 // Rows [row, row + rows) and depths [k, k + depth). Later depths add to what c holds.
 template <class T>
 Product<T> part_of(Product<T> p, int64_t row, int64_t rows, int64_t k, int64_t depth) {
+  p.chain = 0;
   p.rows = at_most(rows, p.rows - row);
   p.depth = at_most(depth, p.depth - k);
   p.a.data += row * p.a.row_stride + k * p.a.column_stride;
@@ -124,7 +125,7 @@ template <class T>
 
 template <class T>
 void multiply(const Product<T>& p) {
-  constexpr int64_t kDepth = 2048 / sizeof(T);
+  constexpr int64_t kDepth = kLongestChain<T>;
   constexpr int64_t kFewRows = 4 * kTileRows;
   if (p.depth <= kDepth && p.rows <= kFewRows) {
     multiply_block(p, 0);
@@ -134,7 +135,7 @@ void multiply(const Product<T>& p) {
     multiply_transposed(p);
     return;
   }
-  const int64_t depth = even_part(p.depth, kDepth);
+  const int64_t depth = first_chain(p, even_part(p.depth, kDepth));
   // A shallow product is bound by its writes to c, which are quickest a few rows at a time.
   const int64_t rows =
       depth * p.columns * static_cast<int64_t>(sizeof(T)) <= kBlockBytes / 2 || depth <= 32

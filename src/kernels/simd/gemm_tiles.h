@@ -211,6 +211,25 @@ struct TileTable {
   constexpr TileTable() { fill(); }
 };
 
+template <class T>
+int64_t first_chain(const Product<T>& p, int64_t otherwise) {
+  return !kSavesRoom && p.chain != 0 ? p.chain : otherwise;
+}
+
+/// The tile that adds the rest of `depth` to what `first` has stored.
+template <class T>
+[[gnu::always_inline]] inline GemmTile<T> second_chain(const GemmTile<T>& first, int64_t depth) {
+  const auto& [a, b, start, c, c_row_stride, k, columns, prefetch_offset] = first;
+  return {{a.data + k * a.column_stride, a.row_stride, a.column_stride},
+          {b.data + k * b.row_stride, b.row_stride, b.group_stride},
+          {c, c_row_stride, 1},
+          c,
+          c_row_stride,
+          depth - k,
+          columns,
+          prefetch_offset};
+}
+
 /// Runs a product whose operands fit the cache: a strip of b stays while the rows of a pass by.
 /// If `a_tile_stride` is not 0, a is packed, and each tile of kTileRows rows starts that far on.
 template <class T, bool kPaced = false>
@@ -219,7 +238,8 @@ void multiply_block(const Product<T>& p, int64_t a_tile_stride) {
   constexpr int64_t kWidth = kLanesOf<T>;
   const int64_t widest = tile_groups(a_tile_stride != 0 && p.rows > kTileRows ? kTileRows : p.rows);
   const int64_t groups = p.columns / kWidth;
-  GemmTile<T> tile{p.a, p.b, p.start, p.c, p.c_row_stride, p.depth, p.columns % kWidth};
+  GemmTile<T> tile{
+      p.a, p.b, p.start, p.c, p.c_row_stride, first_chain(p, p.depth), p.columns % kWidth};
   const int pace_bits = p.rows >= 8 * kTileRows ? 2 : 1;
   const auto run_strip = [&](int64_t group, int64_t width) {
     tile.a.data = p.a.data;
@@ -255,6 +275,8 @@ void multiply_block(const Product<T>& p, int64_t a_tile_stride) {
       }
       tile.prefetch_offset = next_group(index);
       kTiles.at[count][width](tile);
+      // At once, so that b is read on without a break.
+      if (!kSavesRoom && p.chain != 0) kTiles.at[count][width](second_chain(tile, p.depth));
       tile.a.data += a_tile_stride != 0 ? a_tile_stride : count * p.a.row_stride;
     }
   };

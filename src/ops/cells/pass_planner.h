@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/narrow_gemm.h"
+#include "kernels/recurrence/paired_steps.h"
 #include "kernels/recurrence/recurrence.h"
 #include "ops/cells/layer.h"
 
@@ -70,9 +71,13 @@ class PassPlanner {
                 .r = describe(given.r, layout.gates(), form, *integers.gemm)};
       }
     }
-    return {.w = plan_matrix(given.w, layout.gates(), uses_w ? form : Form::kPlain, slots[kW]),
-            .r = plan_matrix(given.r, layout.gates(), form, slots[kR]),
-            .projection = plan_matrix(given.projection, 1, form, slots[kProjection])};
+    CellWeights<T> weights{
+        .w = plan_matrix(given.w, layout.gates(), uses_w ? form : Form::kPlain, slots[kW]),
+        .r = plan_matrix(given.r, layout.gates(), form, slots[kR]),
+        .projection = plan_matrix(given.projection, 1, form, slots[kProjection])};
+    if (std::is_same_v<T, float> && weights.r.is_packed_whole())
+      weights.r.chain = PairedSteps::forward_chain(layout);
+    return weights;
   }
 
   template <class Call>
