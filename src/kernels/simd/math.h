@@ -88,11 +88,15 @@ struct Quotient {
 }
 
 [[gnu::always_inline]] inline Quotient tanh_quotient(Floats x) {
-  // tanh |x| = m / (m + 2) with m = e^(2|x|) - 1, which keeps its accuracy near 0.
-  const Floats size = magnitude(x);
-  const SplitExp e = split_exp(at_most(size + size, splat(20.0F)));
-  const Floats m = e.scale * e.fraction + (e.scale - 1.0F);
-  return {Floats(Ints(m) | (Ints(x) & INT32_MIN)), m + 2.0F};
+  // Of half of e^(2|x|). One part of ln 2 will do, as tanh flattens faster than its error grows.
+  const Floats size = at_most(magnitude(x), splat(10.0F));
+  const Floats rounded = size * 2.88539008F + (kExpRounder - 1);
+  const Floats n = rounded - (kExpRounder - 1);
+  const RationalExp e = RationalExp::of(rounded, size - n * 0.34657359F, 2);
+  // Near 0 the scale is a half, and nothing cancels.
+  const Floats excess = e.scale - 0.5F;
+  const Floats sum = e.even + e.odd;
+  return {Floats(Ints(excess * sum + e.odd) | (Ints(x) & INT32_MIN)), excess * sum + e.even};
 }
 
 [[gnu::always_inline]] inline Floats sigmoid(Floats x) { return sigmoid_quotient(x).value(); }
