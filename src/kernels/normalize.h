@@ -25,10 +25,23 @@ struct Standardization {
   float* inverse_deviation;
 };
 
+/// From `in`, the gradient of a Standardization's result, gives that of its input.
+struct StandardizationGradient {
+  bool centered;
+  /// The result without its scale and bias.
+  const float* unit;
+  /// One per row.
+  const float* inverse_deviation;
+  /// One per column, or null.
+  const float* scale;
+};
+
 struct NormalizeKernels {
   void (*softmax)(const Rows& rows);
   void (*log_softmax)(const Rows& rows);
   void (*standardize)(const Rows& rows, const Standardization& how);
+  /// Null in a build for inference alone.
+  void (*standardize_gradient)(const Rows& rows, const StandardizationGradient& how);
 };
 
 }  // namespace recurra::math

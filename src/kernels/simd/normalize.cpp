@@ -107,11 +107,65 @@ template <bool kLog>
   }
 }
 
+// `of_unit(read, g)` is the gradient of the unit.
+template <class OfUnit>
+void pull_back_rows(const Rows& rows, const math::StandardizationGradient& how, OfUnit of_unit) {
+  const int64_t length = rows.length;
+  const int64_t group = rows_per_group(length);
+  for (int64_t first = 0; first < rows.count; first += group) {
+    const int64_t count = at_most(group, rows.count - first);
+    float means[kLanes];
+    float alongs[kLanes];
+    for (int64_t row = 0; row < count; ++row) {
+      const float* g = rows.in + (first + row) * length;
+      const float* unit = how.unit + (first + row) * length;
+      double sum = 0;
+      double along = 0;
+      for (int64_t i = 0; i < length;) {
+        Floats sums = {};
+        Floats products = {};
+        // Few terms for each lane, so that a long row rounds no worse.
+        for (const int64_t end = at_most(i + 32 * int64_t{kLanes}, length); i < end; i += kLanes) {
+          const auto read = [&](const float* p) { return load_up_to(p + i, length - i); };
+          const Floats term = of_unit(read, g);
+          sums += term;
+          products += term * read(unit);
+        }
+        sum += fold_lanes<float>(sums, FoldSum{});
+        along += fold_lanes<float>(products, FoldSum{});
+      }
+      means[row] = how.centered ? static_cast<float>(sum / static_cast<double>(length)) : 0;
+      alongs[row] = static_cast<float>(along / static_cast<double>(length));
+    }
+    for (int64_t row = 0; row < count; ++row) {
+      const int64_t at = (first + row) * length;
+      map_row(rows.out + at, length,
+              [=, g = rows.in + at, unit = how.unit + at, mean = means[row], along = alongs[row],
+               factor = how.inverse_deviation[first + row]](auto read) {
+                return (of_unit(read, g) - read(unit) * along - mean) * factor;
+              });
+    }
+  }
+}
+
+[[gnu::flatten]] void standardize_gradient(const Rows& rows,
+                                           const math::StandardizationGradient& how) {
+  if (how.scale == nullptr)
+    return pull_back_rows(rows, how, [](auto read, const float* g) { return read(g); });
+  // Rounded alike in both passes, so that the mean cancels a row of equal terms.
+  pull_back_rows(rows, how, [scale = how.scale](auto read, const float* g) {
+    return unfused(read(g) * read(scale));
+  });
+}
+
 }  // namespace
 }  // namespace recurra::RECURRA_ISA
 
 namespace recurra {
-RECURRA_KERNEL_TABLE(math::NormalizeKernels, {.softmax = simd::softmax<false>,
-                                              .log_softmax = simd::softmax<true>,
-                                              .standardize = simd::standardize})
+RECURRA_KERNEL_TABLE(math::NormalizeKernels,
+                     {.softmax = simd::softmax<false>,
+                      .log_softmax = simd::softmax<true>,
+                      .standardize = simd::standardize,
+                      .standardize_gradient = simd::kSavesRoom ? nullptr
+                                                               : simd::standardize_gradient})
 }  // namespace recurra

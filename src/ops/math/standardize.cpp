@@ -72,13 +72,10 @@ class Standardizer : public Op {
     Term g = of_output(0);
     g = g.present() ? reshape(g, in.x.shape())
                     : formula.load(ctx.full(0, in.x.dtype(), in.x.shape()));
-    const Term of_unit = scale_and_shift(g, in.scale, {});
-    // x moves the output directly, through the variance (along the output) and through the mean.
     const auto count = static_cast<double>(reduced_count(in.x.shape(), in.axes));
-    Term along = mean(of_unit * unit.y, in.axes);
-    if (const Term more = of_output(2); more.present()) along = along + more * factor / count;
-    Term of_x = of_unit - unit.y * along;
-    of_x = (centered_ ? of_x - mean(of_unit, in.axes) : of_x) * factor;
+    Term of_x = pull_back(in, unit, g);
+    if (const Term more = of_output(2); more.present())
+      of_x = of_x - unit.y * (more * square(factor) / count);
     if (const Term more = of_output(1); more.present()) of_x = of_x + more / count;
     set(0, in.x, of_x);
     set(1, in.scale, g * unit.y);
@@ -112,10 +109,47 @@ class Standardizer : public Op {
     return arrange(in);
   }
 
+  static bool has_rows(const Layout& in) {
+    return in.x.dtype() != DType::kFloat64 && reduces_rows(in.x.shape(), in.axes);
+  }
+
+  /// x moves the output directly, through the variance (along the output) and through the mean.
+  Term pull_back(const Layout& in, const Standardized& unit, Term g) const {
+    if (has_rows(in)) return pull_back_by_rows(in, unit, g);
+    const Term of_unit = scale_and_shift(g, in.scale, {});
+    const Term of_x = of_unit - unit.y * mean(of_unit * unit.y, in.axes);
+    return (centered_ ? of_x - mean(of_unit, in.axes) : of_x) * unit.inverse_deviation;
+  }
+
+  Term pull_back_by_rows(const Layout& in, const Standardized& unit, Term g) const {
+    Formula& formula = in.x.formula();
+    PlanContext& ctx = formula.context();
+    const bool scales = in.scale.present() && is_row(in.scale, in);
+    const int64_t length = reduced_count(in.x.shape(), in.axes);
+    const int64_t rows = in.x.shape().elements() / length;
+    const auto dense = [&](Term term) { return ctx.dense(formula.working(term)); };
+    const Operand out = ctx.allocate(DType::kFloat32, in.x.shape());
+    const auto make = [=, centered = centered_](const StepContext& steps,
+                                                int64_t count) -> StepFunction {
+      const SplitWork work(steps, count, kStandardizeWork * static_cast<double>(length));
+      return [=, kernel = kernels<NormalizeKernels>().standardize_gradient](const StepArgs& args) {
+        work.run([&](int64_t begin, int64_t end) {
+          const int64_t at = begin * length;
+          kernel({args.in<float>(0) + at, args.out<float>(0) + at, end - begin, length},
+                 {centered, args.in<float>(1) + at, args.in<float>(2) + begin, args.in<float>(3)});
+        });
+      };
+    };
+    ctx.add({Task::Rows{.make = make, .parameters = 1},
+             {in_rows(dense(scales ? g : scale_and_shift(g, in.scale, {})), rows),
+              in_rows(dense(unit.y), rows), in_rows(dense(unit.inverse_deviation), rows),
+              scales ? dense(in.scale) : Operand{}},
+             {in_rows(out, rows)}});
+    return formula.load(out, in.x.dtype());
+  }
+
   Standardized standardize(const Layout& in, bool statistics) const {
-    if (in.x.dtype() != DType::kFloat64 && reduces_rows(in.x.shape(), in.axes)) {
-      return by_rows(in, statistics);
-    }
+    if (has_rows(in)) return by_rows(in, statistics);
     const Term center = centered_ ? mean(in.x, in.axes) : Term{};
     const Term deviation = centered_ ? in.x - center : in.x;
     const Term factor = 1 / sqrt(mean(square(deviation), in.axes) + epsilon_);
