@@ -25,6 +25,7 @@ MATMULS = {
     "one_column": [(2, 33, 64), (64, 1)],
     "a_matrix_for_each_row": [(7, 1, 19), (7, 19, 53)],
     "a_matrix_for_each_head": [(2, 3, 1, 5), (2, 3, 5, 32)],
+    "matrices_beyond_the_cache_for_each_row": [(23, 1, 70), (23, 70, 75)],
     "no_depth": [(3, 0), (0, 4)],
     "no_rows": [(2, 0, 3), (3, 4)],
 }

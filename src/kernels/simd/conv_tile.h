@@ -3,7 +3,7 @@
 // The register tile of a convolution, and what is done to it before it is stored.
 
 #include "kernels/convolution.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/outer_product.h"
 
 namespace recurra::RECURRA_ISA {
 
@@ -23,13 +23,8 @@ struct ConvTile {
   /// Adds scalar(row) * vector(index) to each sum.
   template <class Scalar, class Vector>
   [[gnu::always_inline]] void add_outer_product(const Scalar& scalar, const Vector& vector) {
-    Vec<T> vectors[kVectors];
-    for_each_index<kVectors>([&](int v) RECURRA_INLINE_LAMBDA { vectors[v] = vector(v); });
-    for_each_index<kRows>([&](int row) RECURRA_INLINE_LAMBDA {
-      const Vec<T> factor = splat<T>(scalar(row));
-      for_each_index<kVectors>([&](int v)
-                                   RECURRA_INLINE_LAMBDA { sums[row][v] += factor * vectors[v]; });
-    });
+    RECURRA_ISA::add_outer_product<T, true>(
+        sums, [&](int row) RECURRA_INLINE_LAMBDA { return splat<T>(scalar(row)); }, vector);
   }
 
   /// `slope(row, vector)` is called for kLeaky alone.

@@ -295,11 +295,15 @@ void multiply_rows(const RowProducts<T>& p, int64_t first) {
 
 template <class T>
 void multiply_all_rows(const RowProducts<T>& p) {
-  if (p.b.column_stride == 1) return multiply_rows(p, 0);
+  // Strips of several products at once would come slowly from beyond the cache.
+  const bool streams = p.columns >= 4 * kLanesOf<T> &&
+                       p.count * p.depth * p.columns >= 2 * kBlockBytes / int64_t{sizeof(T)};
+  if (p.b.column_stride == 1 && (kSavesRoom || !streams)) return multiply_rows(p, 0);
   Product<T> one{1, p.columns, p.depth, p.a, {}, p.c, 0, p.start};
   Matrix<T> b = p.b;
   for (int64_t index = 0; index < p.count; ++index) {
-    multiply_by_dots(one, b);
+    one.b = {b.data, b.row_stride, kLanesOf<T>};
+    !kSavesRoom&& b.column_stride == 1 ? multiply_block(one, 0) : multiply_by_dots(one, b);
     one.a.data += p.a.row_stride;
     one.c += p.c_row_stride;
     one.start.data += p.start.row_stride;

@@ -3,7 +3,7 @@
 // The register tiles of a product, and the order in which they sweep it.
 
 #include "kernels/gemm.h"
-#include "kernels/simd/vector.h"
+#include "kernels/simd/outer_product.h"
 
 namespace recurra::RECURRA_ISA {
 
@@ -29,39 +29,11 @@ struct GemmTile {
   T* c;
   int64_t c_row_stride;
   int64_t depth;
-  /// Of a partial group.
+  /// Of the last group, if it is partial.
   int64_t columns;
   /// How far from its own b the tile prefetches.
   int64_t prefetch_offset = 0;
 };
-
-/// sums[row][group] += row_at(row) * column_at(group). The shorter side of the tile is held in
-/// registers, and the longer streams past it.
-template <class T, int kRows, int kGroups, class Row, class Column>
-[[gnu::always_inline]] inline void add_outer_product(Vec<T> (&sums)[kRows][kGroups],
-                                                     const Row& row_at, const Column& column_at) {
-  if constexpr (kGroups <= kRows) {
-    Vec<T> columns[kGroups];
-#pragma GCC unroll 8
-    for (int group = 0; group < kGroups; ++group) columns[group] = column_at(group);
-#pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) {
-      const Vec<T> x = row_at(row);
-#pragma GCC unroll 8
-      for (int group = 0; group < kGroups; ++group) sums[row][group] += x * columns[group];
-    }
-  } else {
-    Vec<T> xs[kRows];
-#pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) xs[row] = row_at(row);
-#pragma GCC unroll 8
-    for (int group = 0; group < kGroups; ++group) {
-      const Vec<T> column = column_at(group);
-#pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) sums[row][group] += xs[row] * column;
-    }
-  }
-}
 
 /// Adds `start` to a tile's sums and stores them.
 template <bool kPartial, class T, int kRows, int kGroups>
@@ -76,7 +48,7 @@ template <bool kPartial, class T, int kRows, int kGroups>
       for (int group = 0; group < kGroups; ++group) {
         T* const to = tile.c + row * tile.c_row_stride + group * kWidth;
         const Vec<T> value = start_at(sums[row][group], row, group);
-        if constexpr (kPartial) {
+        if (kPartial && group == kGroups - 1) {
           store_first(to, value, tile.columns);
         } else {
           store(to, value);
@@ -93,7 +65,7 @@ template <bool kPartial, class T, int kRows, int kGroups>
   } else {
     finish([&](Vec<T> sum, int row, int group) {
       const T* const from = start.data + row * start.row_stride + group * kWidth;
-      return sum + (kPartial ? load_first(from, tile.columns) : load(from));
+      return sum + (kPartial && group == kGroups - 1 ? load_first(from, tile.columns) : load(from));
     });
   }
 }
@@ -135,7 +107,8 @@ template <class T, int kRows, int kGroups, bool kPartial, TileStrides kStrides =
     add_outer_product<T>(
         sums, [&](int row) RECURRA_INLINE_LAMBDA { return splat(a[row * a_row]); },
         [&](int group) RECURRA_INLINE_LAMBDA {
-          return kPartial ? load_first(b, tile.columns) : load(b + group * b_group);
+          const T* const from = b + group * b_group;
+          return kPartial && group == kGroups - 1 ? load_first(from, tile.columns) : load(from);
         });
   }
   finish_tile<kPartial>(tile, sums);
@@ -193,10 +166,16 @@ void multiply_paced_tile(const GemmTile<T>& tile, int pace_bits);
 template <class T>
 using TileFunction = void (*)(const GemmTile<T>&);
 
+/// Whether a partial group may share its tiles with a whole one. Alone, each would wait on its
+/// sums.
+template <class T>
+inline constexpr bool kJoinsPartial = !kSavesRoom && sizeof(T) == 4;
+inline constexpr int kWholeAndPartial = 9;
+
 /// By rows, then by groups; 0 groups is the partial group. Null where `tile_groups` never leads.
 template <class T>
 struct TileTable {
-  TileFunction<T> at[kTileRows + 1][9] = {};
+  TileFunction<T> at[kTileRows + 1][kWholeAndPartial + 1] = {};
 
   template <int kRows = kTileRows, int kGroups = tile_groups(kRows)>
   constexpr void fill() {
@@ -205,6 +184,8 @@ struct TileTable {
       fill<kRows, kGroups - 1>();
     } else {
       at[kRows][0] = &multiply_tile<T, kRows, 1, true>;
+      if constexpr (kJoinsPartial<T>)
+        at[kRows][kWholeAndPartial] = &multiply_tile<T, kRows, 2, true>;
       if constexpr (kRows > 1) fill<kRows - 1>();
     }
   }
@@ -237,7 +218,9 @@ void multiply_block(const Product<T>& p, int64_t a_tile_stride) {
   static constexpr TileTable<T> kTiles;
   constexpr int64_t kWidth = kLanesOf<T>;
   const int64_t widest = tile_groups(a_tile_stride != 0 && p.rows > kTileRows ? kTileRows : p.rows);
-  const int64_t groups = p.columns / kWidth;
+  const bool joins = kJoinsPartial<T> && p.columns % kWidth != 0 && p.columns > kWidth &&
+                     p.columns / kWidth % widest == 1;
+  const int64_t groups = p.columns / kWidth - (joins ? 1 : 0);
   GemmTile<T> tile{
       p.a, p.b, p.start, p.c, p.c_row_stride, first_chain(p, p.depth), p.columns % kWidth};
   const int pace_bits = p.rows >= 8 * kTileRows ? 2 : 1;
@@ -257,7 +240,9 @@ void multiply_block(const Product<T>& p, int64_t a_tile_stride) {
       // A strip's first tile would wait for b to arrive, so the first few tiles fetch the next
       // strip: a group each, or a part of one.
       const auto next_group = [&](int64_t turn) {
-        return turn < width ? (turn + (p.backwards ? -width : width)) * p.b.group_stride : 0;
+        return turn < width && width != kWholeAndPartial
+                   ? (turn + (p.backwards ? -width : width)) * p.b.group_stride
+                   : 0;
       };
       if constexpr (kPaced) {
         if (width == 2 && count == kTileRows) {
@@ -286,7 +271,7 @@ void multiply_block(const Product<T>& p, int64_t a_tile_stride) {
     width = left <= widest ? left : left < 2 * widest ? (left + 1) / 2 : widest;
     run_strip(p.backwards ? left - width : done, width);
   }
-  if (tile.columns != 0) run_strip(groups, 0);
+  if (tile.columns != 0) run_strip(groups, joins ? kWholeAndPartial : 0);
 }
 
 /// The same for a block of a large product.

@@ -1,6 +1,6 @@
 #include "kernels/paired_product.h"
 
-#include "kernels/simd/gemm_tiles.h"
+#include "kernels/simd/outer_product.h"
 #include "kernels/simd/strided.h"
 
 namespace recurra::RECURRA_ISA {
