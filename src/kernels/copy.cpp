@@ -97,9 +97,12 @@ StridedCopy::Block StridedCopy::choose_block(int64_t element_bytes) {
     if (inner.from_stride_bytes == 2 * kWordBytes && inner.size >= 8) return table.every_other;
     if (inner.from_stride_bytes == -kWordBytes && inner.size >= 8) return table.reverse;
   }
-  if (dense_target && element_bytes == 1 && outer.from_stride_bytes == 1 &&
-      std::min(inner.size, outer.size) >= 8 && table.transpose_bytes != nullptr) {
-    return table.transpose_bytes;
+  if (dense_target && outer.from_stride_bytes == element_bytes &&
+      std::min(inner.size, outer.size) >= 8) {
+    const Block transpose = element_bytes == 1   ? table.transpose_bytes
+                            : element_bytes == 8 ? table.transpose_pairs
+                                                 : nullptr;
+    if (transpose != nullptr) return transpose;
   }
   // A short inner loop is mostly overhead.
   if (inner.size < 8 && outer.size > inner.size) std::swap(inner, outer);

@@ -60,6 +60,8 @@ struct CopyKernels {
   Block interleave;
   /// As `transpose`, for at least 8 by 8 single bytes. May be null.
   Block transpose_bytes;
+  /// The same, for elements of two words. May be null.
+  Block transpose_pairs;
   /// The last axis takes every other word into a dense row of at least 8.
   Block every_other;
   /// The same, taking words backwards.

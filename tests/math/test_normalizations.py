@@ -152,6 +152,14 @@ def test_lp_normalization_of_zeros_and_huge_values():
     assert_same(run_op("LpNormalization", x), np.float32([[0, 0], [0.6, 0.8]]))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_lp_normalization_at_the_ends_of_the_range(dtype):
+    limits = np.finfo(dtype)
+    x = np.array([[limits.max, -limits.max], [limits.tiny, -limits.tiny]], dtype)
+    wanted = [[0.5**0.5, -(0.5**0.5)]] * 2
+    np.testing.assert_allclose(run_op("LpNormalization", x), wanted, rtol=2 * limits.eps)
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_mean_variance_normalization_matches_torch(dtype):
     def standardize(x):

@@ -135,10 +135,25 @@ template <int kCount>
   write(to + 3 * to_stride, zip<2>(even[1], odd[1]));
 }
 
-template <int kCount>
+/// The same for four source rows of elements of two words.
+[[gnu::always_inline]] inline void transpose_four_pairs(const char* from, int64_t from_stride,
+                                                        char* to, int64_t to_stride) {
+  for_each_index<4>([&](int64_t square) RECURRA_INLINE_LAMBDA {
+    const int64_t row = square / 2 * 2;
+    const int64_t column = square % 2 * 2;
+    const auto first = read<Words<4>>(from + column * from_stride + 8 * row);
+    const auto second = read<Words<4>>(from + (column + 1) * from_stride + 8 * row);
+    char* const corner = to + row * to_stride + 8 * column;
+    write(corner, __builtin_shufflevector(first, second, 0, 1, 4, 5));
+    write(corner + to_stride, __builtin_shufflevector(first, second, 2, 3, 6, 7));
+  });
+}
+
+template <int kCount, int kBytes = 4>
 void transposing_copy(const void* from, void* to, const Axis* axes) {
   // So many source rows that their cache lines last until they have been read to the end.
   constexpr int64_t kBand = 64;
+  constexpr auto kTranspose = kBytes == 4 ? transpose_four<kCount> : transpose_four_pairs;
   const int64_t rows = axes[1].size;
   const int64_t columns = axes[2].size;
   const int64_t to_stride = axes[1].to_stride_bytes;
@@ -147,11 +162,11 @@ void transposing_copy(const void* from, void* to, const Axis* axes) {
     for (int64_t first = 0, width = 0; first < columns; first += width) {
       width = columns - first < 2 * kBand ? columns - first : kBand;
       cover(rows, 4, [&](int64_t row) {
-        const char* band_from = source + 4 * row + first * from_stride;
-        char* band_to = target + 4 * first + row * to_stride;
+        const char* band_from = source + kBytes * row + first * from_stride;
+        char* band_to = target + kBytes * first + row * to_stride;
         cover(width, kCount, [&](int64_t column) RECURRA_INLINE_LAMBDA {
-          transpose_four<kCount>(band_from + column * from_stride, from_stride,
-                                 band_to + 4 * column, to_stride);
+          kTranspose(band_from + column * from_stride, from_stride, band_to + kBytes * column,
+                     to_stride);
         });
       });
     }
@@ -253,6 +268,7 @@ constexpr CopyKernels kCopyKernels = {
     .transpose_lines = transpose_lines,
     .interleave = interleave,
     .transpose_bytes = kSavesRoom ? nullptr : transpose_bytes,
+    .transpose_pairs = kSavesRoom ? nullptr : transposing_copy<4, 8>,
     .every_other = every_other,
     .reverse = reverse};
 

@@ -197,7 +197,8 @@ void running_sums(const float* x, float* y, int64_t rows, int64_t step, int64_t 
         // The last vector overlaps the one before it, and has totals of its own.
         int64_t at = top * step + at_most(first + i, columns - kWidth);
         Vec<double> sums = top == 0 ? Vec<double>{} : load(totals + i);
-        for (int64_t row = 0; row < height; ++row, at += step) {
+#pragma GCC unroll 4
+        for (int64_t row = 0; row < kBand && row < height; ++row, at += step) {
           Vec<double> terms;
           for_each_index<kWidth>([&](int lane)
                                      RECURRA_INLINE_LAMBDA { terms[lane] = x[at + lane]; });

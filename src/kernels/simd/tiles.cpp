@@ -56,7 +56,11 @@ template <class Function, class... Rows>
   int64_t i = 0;
   // Functions of several arguments are so short that the loop's own instructions count.
   for (; sizeof...(in) > 1 && i + 2 * kLanes < last; i += 3 * kLanes) {
-    for_each_index<3>([&](int64_t k) RECURRA_INLINE_LAMBDA { map(i + k * kLanes); });
+    // Loads first: one that the CPU takes for a store's reader waits for that store's value.
+    Floats y[3];
+    for_each_index<3>([&](int64_t k)
+                          RECURRA_INLINE_LAMBDA { y[k] = kFunction(in.at(i + k * kLanes)...); });
+    for_each_index<3>([&](int64_t k) RECURRA_INLINE_LAMBDA { store(out + i + k * kLanes, y[k]); });
   }
   for (; i < last; i += kLanes) map(i);
   store(out + last, tail);

@@ -27,7 +27,7 @@ class LpNormalization final : public Op {
     const Term y = formula.load(gradients.output(0));
     const Term g = formula.load(gradients.of_output(0));
     const Term along = sum(g * y, parts.axes);
-    const Term factor = select(equal(parts.scaled_norm, 0), 0, 1 / parts.scaled_norm / parts.scale);
+    const Term factor = select(equal(parts.scaled_norm, 0), 0, parts.factor / parts.scaled_norm);
     set_gradient(gradients, 0, (g - (p_ == 2 ? y * along : times_sign(along, y))) * factor);
   }
 
@@ -36,10 +36,10 @@ class LpNormalization final : public Op {
   }
 
  private:
-  /// x = scaled * scale, with no scaled element above 1, so that the norm cannot overflow.
+  /// scaled = x * factor, with no element above 4, so that the norm cannot overflow.
   struct Parts {
     AxisSet axes;
-    Term scale;
+    Term factor;
     Term scaled;
     Term scaled_norm;
   };
@@ -47,9 +47,10 @@ class LpNormalization final : public Op {
   Parts split(Term x) const {
     const AxisSet axes = 1U << normalize_axis(axis_, x.shape().rank());
     const Term peak = reduce(Reduction::kMax, abs(x), axes);
-    const Term scale = select(both(peak > 0, peak < kInfinity), peak, 1);
-    const Term scaled = x / scale;
-    return {axes, scale, scaled,
+    // The reciprocal of a huge number would be flushed to zero.
+    const Term factor = select(both(peak > 0, peak < kInfinity), select(peak > 1, 4, 1) / peak, 1);
+    const Term scaled = x * factor;
+    return {axes, factor, scaled,
             p_ == 2 ? sqrt(sum(square(scaled), axes)) : sum(abs(scaled), axes)};
   }
 
