@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-# Long enough for the last contender's spinning threads to go to sleep.
-_PAUSE_SECONDS = 0.02
+_NAP_SECONDS = 0.01
+_MOST_NAPS = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +26,15 @@ def time_call(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def _wait_for_quiet() -> None:
+    """Until the last contender's threads have stopped spinning, which some do for 50 ms."""
+    for _ in range(_MOST_NAPS):
+        before = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - before < _NAP_SECONDS / 10:
+            return
+
+
 def race(
     calls: Mapping[str, Callable[[], object]],
     seconds: float = 0.25,
@@ -40,7 +49,7 @@ def race(
     for _ in range(rounds):
         for name, call in calls.items():
             if pauses:
-                time.sleep(_PAUSE_SECONDS)
+                _wait_for_quiet()
             # A short call is run once more, to bring its weights back into the cache.
             if not samples[name] or samples[name][-1] < seconds:
                 call()
