@@ -61,7 +61,8 @@ struct Choice {
 
 Choice choose_kernel(Primitive primitive, DType dtype, unsigned repeated, bool accurate) {
   const TileKernel scalar = find_scalar_kernel(primitive, dtype);
-  const bool transcendental = primitive >= Primitive::kExp && primitive < Primitive::kAdd;
+  const bool transcendental =
+      (primitive >= Primitive::kExp && primitive < Primitive::kAdd) || primitive == Primitive::kPow;
   if (dtype == DType::kFloat32 && !(accurate && scalar != nullptr)) {
     if (const TileKernel vector = kernels<TileKernels>().find(primitive, repeated)) {
       return {vector, transcendental ? 24.0 : 4.0};

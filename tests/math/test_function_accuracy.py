@@ -51,6 +51,23 @@ def test_error_in_ulp(op):
     assert (np.abs(got[normal] - exact[normal]) / ulp).max() <= bound
 
 
+def test_pow_is_rounded_from_float64():
+    rng = np.random.default_rng(0)
+    sizes = np.abs(spread_of_floats())
+    special = np.float32([0, 1e-37, 0.5, 1, 2, 3, 9, 3e38, np.inf, np.nan])
+    pairs = [grid.ravel() for grid in np.meshgrid(*[np.concatenate([special, -special])] * 2)]
+    x = np.concatenate([sizes, 1 + np.float32(rng.normal(0, 1e-3, 9999)), pairs[0]])
+    y = np.float32([*rng.normal(0, 2, sizes.size), *rng.normal(0, 3e4, 9999), *pairs[1]])
+    with np.errstate(all="ignore"):
+        exact = x.astype(np.float64) ** y
+        rounded = exact.astype(np.float32)
+    got = run_op("Pow", x, y)
+    normal = np.isfinite(rounded) & (np.abs(rounded) >= 2 * TINY)
+    np.testing.assert_allclose(got[~normal], rounded[~normal], rtol=0, atol=2 * TINY)
+    ulp = np.spacing(np.abs(rounded[normal]) / 2).astype(np.float64) * 2
+    assert (np.abs(got[normal] - exact[normal]) / ulp).max() <= 0.501
+
+
 @pytest.mark.parametrize("op", FUNCTIONS)
 def test_infinities_zeros_and_huge_inputs(op):
     x = np.array([-np.inf, -3e38, -1e10, -200, -0.0, 0, 200, 1e10, 3e38, np.inf], np.float32)

@@ -1,3 +1,4 @@
+#include "kernels/simd/double_math.h"
 #include "kernels/simd/fold.h"
 #include "kernels/tile.h"
 
@@ -201,6 +202,7 @@ TileKernel find_tile_kernel(Primitive primitive, unsigned r) {
     case kSub: return pick<2>(r, [](V a, V b) { return a - b; });
     case kMul: return pick<2>(r, [](V a, V b) { return a * b; });
     case kDiv: return pick<2>(r, [](V a, V b) { return a / b; });
+    case kPow: return kSavesRoom ? nullptr : pick<2>(r, [](V a, V b) { return power(a, b); });
     case kMax: return pick<2>(r, [](V a, V b) { return larger(a, b); });
     case kMin: return pick<2>(r, [](V a, V b) { return smaller(a, b); });
     case kEqual: return pick<2>(r, [](V a, V b) { return truth(a == b); });
