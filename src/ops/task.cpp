@@ -6,6 +6,7 @@
 #include "kernels/isa.h"
 #include "ops/math/recurrence.h"
 #include "ops/math/reduction.h"
+#include "ops/math/split_work.h"
 #include "ops/math/sweep.h"
 #include "ops/product/gemm_plan.h"
 #include "ops/shapes.h"
@@ -37,14 +38,17 @@ Task sweep_task(math::Primitive primitive, std::vector<Operand> reads, const Ope
 }
 
 Task cast_task(const Operand& from, const Operand& to) {
-  const auto make = [source = from.dtype, target = to.dtype](const StepContext& /*ctx*/,
+  const auto make = [source = from.dtype, target = to.dtype](const StepContext& ctx,
                                                              int64_t count) -> StepFunction {
-    return [=, fast = kernels<ConvertKernels>().find(source, target)](const StepArgs& args) {
-      if (fast != nullptr) {
-        fast(args.in(0), args.out(0), count);
-      } else {
-        convert(args.in(0), source, args.out(0), target, count);
-      }
+    const auto fast = kernels<ConvertKernels>().find(source, target);
+    const math::SplitWork work(ctx, count, fast != nullptr ? 3 : 32);
+    return [=, in_bytes = size_of(source), out_bytes = size_of(target)](const StepArgs& args) {
+      work.run([&](int64_t begin, int64_t end) {
+        const char* const in = args.in<char>(0) + begin * in_bytes;
+        char* const out = args.out<char>(0) + begin * out_bytes;
+        fast != nullptr ? fast(in, out, end - begin)
+                        : convert(in, source, out, target, end - begin);
+      });
     };
   };
   return {Task::Rows{.make = make, .converts = true},

@@ -1,10 +1,9 @@
 #include "plan/plan_builder.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/memory_account.h"
-#include "kernels/copy.h"
+#include "plan/copy_step.h"
 #include "plan/node_error.h"
 
 namespace recurra {
@@ -197,16 +196,6 @@ Tensor PlanBuilder::storage_of(int32_t buffer) const {
   return buffers_[buffer].storage < 0 ? Tensor{} : storage_[buffers_[buffer].storage];
 }
 
-StepFunction PlanBuilder::copy_function(const Operand& from, const Operand& to) {
-  if (from.is_dense() && to.is_dense()) {
-    return [bytes = to.elements() * size_of(to.dtype)](const StepArgs& args) {
-      std::memcpy(args.out(0), args.in(0), bytes);
-    };
-  }
-  return [copy = StridedCopy(to.shape, from.strides, to.strides, size_of(to.dtype))](
-             const StepArgs& args) { copy(args.in(0), args.out(0)); };
-}
-
 void PlanBuilder::add_copy(const Operand& from, const Operand& to, Sharing sharing) {
   if (from.dtype != to.dtype) {
     fail("it joins tensors of ", from.dtype, " and ", to.dtype, ". Cast them to one type.");
@@ -214,7 +203,7 @@ void PlanBuilder::add_copy(const Operand& from, const Operand& to, Sharing shari
   const Operand source = from.shape == to.shape ? from : from.broadcast_to(to.shape);
   if (to.elements() == 0) return;
   if (folding_) {
-    run_now({source}, {to}, copy_function(source, to));
+    run_now({source}, {to}, copy_step(source, to, 1));
   } else if (recording_) {
     tasks_.push_back({Task::Copy{sharing}, {source}, {to}, origin});
   } else {

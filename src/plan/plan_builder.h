@@ -130,7 +130,6 @@ class PlanBuilder final : public StepContext {
   void add_copy(const Operand& from, const Operand& to, Sharing sharing);
   Draft* add_draft(Operands reads, Operands writes);
   void run_now(Operands reads, Operands writes, const StepFunction& function) const;
-  static StepFunction copy_function(const Operand& from, const Operand& to);
 
   // The stages of `finish`, in plan_layout.cpp.
   void drop_dead_steps(Operands results);

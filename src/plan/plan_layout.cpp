@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plan/arena.h"
+#include "plan/copy_step.h"
 #include "plan/plan_builder.h"
 
 namespace recurra {
@@ -166,7 +167,8 @@ void PlanBuilder::emit_steps() {
       is_long = is_long || buffers_[use.buffer].bytes >= kLongStepBytes;
     }
     if (draft.copy >= 0)
-      draft.function = copy_function(copies_[draft.copy].from, copies_[draft.copy].to);
+      draft.function =
+          copy_step(copies_[draft.copy].from, copies_[draft.copy].to, settings_.threads);
     plan_->steps.push_back(
         {std::move(draft.function), first, first + draft.writes - draft.reads, is_long});
     plan_->labels.push_back({draft.origin, draft.copy >= 0, draft.output_shape});
