@@ -183,6 +183,12 @@ TEST(Cells, ShareRowsAndUnitsAmongThreads) {
   check({.type = "GRU", .hidden = 170, .lengths = {4}, .threads = 3});
 }
 
+TEST(Cells, PairTheStepsOfOneRow) {
+  check({.type = "LSTM", .hidden = 101, .lengths = {5}});
+  check({.type = "RNN", .hidden = 450, .lengths = {4}});
+  check({.type = "GRU", .hidden = 300, .lengths = {4}, .linear_before_reset = 1, .threads = 4});
+}
+
 CellLayout layout_of(const Case& cell, int directions, int64_t lanes) {
   const CellKind kind = cell.type == "LSTM"  ? CellKind::kLstm
                         : cell.type == "GRU" ? CellKind::kGru

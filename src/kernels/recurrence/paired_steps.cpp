@@ -17,6 +17,7 @@ int64_t recurrent_weights(const CellLayout& layout) {
 bool can_pair(const CellLayout& layout) {
   // Much of a smaller R stays in the nearest cache anyway.
   constexpr int64_t kLeastWeights = 32 << 10;
+  // A second product in the step needs all of the first, so no unit is finished early.
   return recurrent_weights(layout) >= kLeastWeights && !layout.projects && !layout.resets_first() &&
          kernels<PairedKernels>().multiply != nullptr;
 }
