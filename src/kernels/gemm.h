@@ -52,9 +52,8 @@ struct Product {
   /// What the int8 kernels round a to. Null gives each row the grid that spans it.
   const ByteGrid* grid = nullptr;
   /// `multiply` sums the depth in chains, each in order from zero, and adds those up in order. This
-  /// is their length, below `depth` and at most kLongestChain; a depth within that may have only
-  /// two. 0 takes the fewest chains. Only for whole weights, and not in a build for inference
-  /// alone.
+  /// is their length: at most kLongestChain, below `depth`, and at least half of a depth that one
+  /// chain could hold. 0 takes the fewest, as the narrow kernels and a build for inference must.
   std::int64_t chain = 0;
 };
 

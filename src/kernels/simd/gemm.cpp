@@ -302,8 +302,12 @@ void multiply_all_rows(const RowProducts<T>& p) {
   Product<T> one{1, p.columns, p.depth, p.a, {}, p.c, 0, p.start};
   Matrix<T> b = p.b;
   for (int64_t index = 0; index < p.count; ++index) {
-    one.b = {b.data, b.row_stride, kLanesOf<T>};
-    !kSavesRoom&& b.column_stride == 1 ? multiply_block(one, 0) : multiply_by_dots(one, b);
+    if (!kSavesRoom && b.column_stride == 1) {
+      one.b = {b.data, b.row_stride, kLanesOf<T>};
+      multiply_block(one, 0);
+    } else {
+      multiply_by_dots(one, b);
+    }
     one.a.data += p.a.row_stride;
     one.c += p.c_row_stride;
     one.start.data += p.start.row_stride;

@@ -166,8 +166,7 @@ void multiply_paced_tile(const GemmTile<T>& tile, int pace_bits);
 template <class T>
 using TileFunction = void (*)(const GemmTile<T>&);
 
-/// Whether a partial group may share its tiles with a whole one. Alone, each would wait on its
-/// sums.
+/// Whether a partial group may share its tiles with a whole one. Alone, each has too few sums.
 template <class T>
 inline constexpr bool kJoinsPartial = !kSavesRoom && sizeof(T) == 4;
 inline constexpr int kWholeAndPartial = 9;
