@@ -55,3 +55,14 @@ def test_one_large_input_among_zeros_costs_only_its_own_rounding():
     x[0, 7], x[1, 7], x[1, 9] = 1, 0.7, -0.3
     (y,) = run_recurra(*op_model("MatMul", [x, w], constant=[1]), precision="int8")
     np.testing.assert_allclose(y, x @ w, rtol=0, atol=1 / 126 + 2 / 254)
+
+
+@pytest.mark.parametrize("precision", BOUNDS)
+@pytest.mark.parametrize(("batch", "hidden"), [(11, 37), (31, 531), (115, 70)])
+def test_a_row_has_the_same_bits_alone_and_among_many(precision, batch, hidden):
+    case = CellCase("LSTM", steps=3, batch=batch, inputs=45, hidden=hidden, state=False)
+    arrays = case.arrays()
+    together = run_recurra(*case.model(arrays), precision=precision)[0]
+    last = arrays | {"X": arrays["X"][:, -1:]}
+    alone = run_recurra(*case.model(last), precision=precision)[0]
+    np.testing.assert_array_equal(together[:, :, -1:], alone)

@@ -78,23 +78,6 @@ int64_t even_part(int64_t size, int64_t most) {
   return ceil_div(size, parts);
 }
 
-// Rows [row, row + rows) and depths [k, k + depth). Later depths add to what c holds.
-template <class T>
-Product<T> part_of(Product<T> p, int64_t row, int64_t rows, int64_t k, int64_t depth) {
-  p.chain = 0;
-  p.rows = at_most(rows, p.rows - row);
-  p.depth = at_most(depth, p.depth - k);
-  p.a.data += row * p.a.row_stride + k * p.a.column_stride;
-  p.b.data += k * p.b.row_stride;
-  p.c += row * p.c_row_stride;
-  if (k > 0) {
-    p.start = {p.c, p.c_row_stride, 1};
-  } else if (p.start.data != nullptr) {
-    p.start.data += row * p.start.row_stride;
-  }
-  return p;
-}
-
 // For a weight gradient, where a is stored by columns. A tile would use a few bytes of each cache
 // line that it loads, so blocks of a are first copied into the order in which tiles read them.
 template <class T>
@@ -196,9 +179,7 @@ template <class T>
     for (int64_t k = 0; k < p.depth; k += depth) {
       for (int64_t column = 0; column < p.columns; column += kColumns) {
         Product<T> part = part_of(p, row, kRows, k, depth);
-        part.columns = at_most(p.columns - column, kColumns);
-        part.c += column;
-        if (part.start.data != nullptr) part.start.data += column * part.start.column_stride;
+        keep_columns(part, column, kColumns);
         pack<T>(
             {b.data + k * b.row_stride + column * b.column_stride, b.row_stride, b.column_stride},
             part.depth, part.columns, strip);

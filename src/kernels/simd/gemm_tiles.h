@@ -191,6 +191,31 @@ struct TileTable {
   constexpr TileTable() { fill(); }
 };
 
+/// Rows [row, row + rows) and depths [k, k + depth). Later depths add to what c holds.
+template <class T>
+Product<T> part_of(Product<T> p, int64_t row, int64_t rows, int64_t k, int64_t depth) {
+  p.chain = 0;
+  p.rows = at_most(rows, p.rows - row);
+  p.depth = at_most(depth, p.depth - k);
+  p.a.data += row * p.a.row_stride + k * p.a.column_stride;
+  p.b.data += k * p.b.row_stride;
+  p.c += row * p.c_row_stride;
+  if (k > 0) {
+    p.start = {p.c, p.c_row_stride, 1};
+  } else if (p.start.data != nullptr) {
+    p.start.data += row * p.start.row_stride;
+  }
+  return p;
+}
+
+/// Narrows all but b to the columns [column, column + columns).
+template <class T>
+void keep_columns(Product<T>& p, int64_t column, int64_t columns) {
+  p.columns = at_most(p.columns - column, columns);
+  p.c += column;
+  if (p.start.data != nullptr) p.start.data += column * p.start.column_stride;
+}
+
 template <class T>
 int64_t first_chain(const Product<T>& p, int64_t otherwise) {
   return !kSavesRoom && p.chain != 0 ? p.chain : otherwise;

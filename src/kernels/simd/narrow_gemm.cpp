@@ -1,5 +1,6 @@
 #include "kernels/narrow_gemm.h"
 
+#include "kernels/simd/gemm_tiles.h"
 #include "kernels/simd/int8_formats.h"
 #include "kernels/simd/strided.h"
 
@@ -266,8 +267,41 @@ void multiply_converted(const Product<float>& p, const Convert& convert) {
   }
 }
 
+// Many rows share the widening of bf16 weights: a strip at a time, for the float32 tiles, whose
+// sums are the same.
+[[gnu::noinline]] void multiply_widened(const Product<float>& p) {
+  constexpr int64_t kGroups = kVectorBytes == 64 ? 2 : tile_groups(kTileRows);
+  constexpr int64_t kGroupStride = odd_lines<float>(kDepth * kLanes);
+  constexpr int64_t kMostRows = 108;
+  alignas(64) float strip[kGroups * kGroupStride];
+  const int64_t rows = ceil_div(p.rows, ceil_div(p.rows, kMostRows) * kTileRows) * kTileRows;
+  for (int64_t top = 0; top < p.rows; top += rows) {
+    const Word* block = reinterpret_cast<const Word*>(p.b.data);
+    for (int64_t k = 0; k < p.depth; k += kDepth, block += kBlockStride<Bf16>) {
+      for (int64_t column = 0; column < p.columns; column += kGroups * kLanes) {
+        Product<float> part = part_of(p, top, rows, k, kDepth);
+        part.b = {strip, kLanes, kGroupStride};
+        keep_columns(part, column, kGroups * kLanes);
+        for (int64_t group = 0; group * kLanes < part.columns; ++group) {
+          const Word* const words = block + (column / kLanes + group) * p.b.group_stride;
+          float* const wide = strip + group * kGroupStride;
+          for (int64_t at = 0; at < words_in<Bf16>(part.depth) * kLanes; at += kLanes) {
+            const Ints pairs = load<int32_t>(words + at);
+            store(wide + 2 * at, Floats(Bf16::prepare(pairs, 0)));
+            store(wide + 2 * at + kLanes, Floats(Bf16::prepare(pairs, 1)));
+          }
+        }
+        RECURRA_ISA::multiply_block(part, 0);
+      }
+    }
+  }
+}
+
 template <class Format>
 void multiply(const Product<float>& p) {
+  if constexpr (!kSavesRoom && __is_same(Format, Bf16)) {
+    if (p.rows >= 10) return multiply_widened(p);
+  }
   multiply_converted<Format>(p, [&](const RowBlock& block) {
     for (int64_t row = 0; block.first == 0 && row < block.rows; ++row)
       block.scales[row] = Format::scale_row(p, block.top + row);
