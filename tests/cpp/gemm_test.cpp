@@ -23,7 +23,7 @@ template <class T>
 void check_products(const GemmKernels<T>& gemm, bool packed, double tolerance) {
   constexpr int64_t kRows[] = {1, 2, 3, 4, 5, 6, 7, 8, 13, 25, 55, 103};
   constexpr int64_t kColumns[] = {1, 2, 5, 8, 10, 16, 23, 27, 40, 64, 83, 131};
-  constexpr int64_t kDepths[] = {1, 3, 16, 33, 70, 257, 515};
+  constexpr int64_t kDepths[] = {1, 2, 3, 4, 16, 33, 70, 257, 515};
   constexpr T kGuard = 12345;
   std::mt19937 random(7);
   const auto pick = [&](const auto& from) { return from[random() % std::size(from)]; };
@@ -32,7 +32,7 @@ void check_products(const GemmKernels<T>& gemm, bool packed, double tolerance) {
     for (T& value : result) value = std::uniform_real_distribution<T>(-1, 1)(random);
     return result;
   };
-  for (int trial = 0; trial < 200; ++trial) {
+  for (int trial = 0; trial < 250; ++trial) {
     const int64_t rows = pick(kRows);
     const int64_t columns = pick(kColumns);
     const int64_t depth = pick(kDepths);

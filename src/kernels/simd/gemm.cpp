@@ -9,6 +9,7 @@ namespace {
 
 // The bytes of a that one block may hold in L2, beside the b and c that stream through.
 constexpr int64_t kBlockBytes = 192 << 10;
+constexpr int kMostShallow = 4;
 
 template <class T>
 int64_t group_stride(int64_t depth) {
@@ -106,6 +107,39 @@ template <class T>
   }
 }
 
+// For the weight gradient of a few tokens. Tiles would be over as soon as they began, so it writes
+// whole rows instead.
+template <class T, int kDepth = 1>
+[[gnu::noinline]] void multiply_shallow(const Product<T>& given) {
+  if constexpr (kDepth < kMostShallow) {
+    if (given.depth > kDepth) return multiply_shallow<T, kDepth + 1>(given);
+  }
+  constexpr int64_t kWidth = kLanesOf<T>;
+  const Product<T> p = given;
+  for (int64_t row = 0; row < p.rows; ++row) {
+    Vec<T> xs[kDepth];
+    for_each_index<kDepth>([&](int k) RECURRA_INLINE_LAMBDA {
+      xs[k] = splat(p.a.data[row * p.a.row_stride + k * p.a.column_stride]);
+    });
+    const T* b = p.b.data;
+    const auto write = [&](int64_t column, int64_t count) RECURRA_INLINE_LAMBDA {
+      Vec<T> sum = {};
+      for_each_index<kDepth>([&](int k) RECURRA_INLINE_LAMBDA {
+        sum += xs[k] * load_up_to(b + k * p.b.row_stride, count);
+      });
+      if (p.start.data != nullptr) {
+        const T* const start = p.start.data + row * p.start.row_stride;
+        sum += p.start.column_stride == 0 ? splat(*start) : load_up_to(start + column, count);
+      }
+      store_up_to(p.c + row * p.c_row_stride + column, sum, count);
+    };
+    int64_t column = 0;
+    for (; column + kWidth <= p.columns; column += kWidth, b += p.b.group_stride)
+      write(column, kWidth);
+    if (column < p.columns) write(column, p.columns - column);
+  }
+}
+
 template <class T>
 void multiply(const Product<T>& p) {
   constexpr int64_t kDepth = kLongestChain<T>;
@@ -113,6 +147,10 @@ void multiply(const Product<T>& p) {
   if (p.depth <= kDepth && p.rows <= kFewRows) {
     multiply_block(p, 0);
     return;
+  }
+  if constexpr (!kSavesRoom && sizeof(T) == 4) {
+    if (p.depth > 0 && p.depth <= kMostShallow && p.columns >= 4 * kLanes)
+      return multiply_shallow(p);
   }
   if (p.a.row_stride == 1 && p.a.column_stride > 16 && p.depth > 32 && p.rows > 1) {
     multiply_transposed(p);
