@@ -70,13 +70,14 @@ struct NarrowTile {
   int64_t ahead = 0;
 };
 
-// Turns sums, which lie row by row, into results. `trailer` is the first group's.
-template <class Format>
-[[gnu::noinline]] void finish_tile(const NarrowTile& tile, const Word* trailer,
+// Turns sums, which lie row by row, into results. `trailer` is the first group's. A single row has
+// a copy of its own, as the loops' set-up would take longer than its work.
+template <class Format, bool kIsSingle>
+[[gnu::noinline]] void finish_tile(const NarrowTile& given, const Word* trailer,
                                    typename Format::Sum* sums, int64_t rows, int64_t groups) {
-  const RowScale* const scales = tile.scales;
-  const Matrix<float> start = tile.start;
-  const int64_t c_row_stride = tile.c_row_stride;
+  if constexpr (kIsSingle) rows = 1;
+  const NarrowTile tile = given;
+  const Matrix<float>& start = tile.start;
   for (int64_t group = 0; group < groups; ++group, trailer += tile.group_stride) {
     const int64_t column = group * kLanes;
     const int64_t count = tile.columns - column;
@@ -90,14 +91,14 @@ template <class Format>
     for_each_index<Format::kTrailer>(
         [&](int64_t i) RECURRA_INLINE_LAMBDA { own[i] = load<int32_t>(trailer + i * kLanes); });
     const auto value = [&](int64_t row) RECURRA_INLINE_LAMBDA {
-      return Format::finish(sums[row * groups + group], scales[row], own);
+      return Format::finish(sums[row * groups + group], tile.scales[row], own);
     };
     if (count >= kLanes && start.data != nullptr && start.column_stride != 0) {
-      for (int64_t row = 0; row < rows; ++row, c += c_row_stride)
+      for (int64_t row = 0; row < rows; ++row, c += tile.c_row_stride)
         store(c, value(row) + load(start.data + row * start.row_stride + column));
       continue;
     }
-    for (int64_t row = 0; row < rows; ++row, c += c_row_stride) {
+    for (int64_t row = 0; row < rows; ++row, c += tile.c_row_stride) {
       Floats result = value(row);
       if (start.data != nullptr) {
         const float* const from = start.data + row * start.row_stride;
@@ -152,7 +153,7 @@ template <class Format, int kRows, int kGroups>
 #pragma GCC unroll 8
     for (int group = 0; group < kGroups; ++group) totals[row][group] = sums[row][group];
   }
-  finish_tile<Format>(tile, b, &totals[0][0], kRows, kGroups);
+  finish_tile<Format, kRows == 1 && !kSavesRoom>(tile, b, &totals[0][0], kRows, kGroups);
 }
 
 constexpr int wide_groups(int64_t rows) {
