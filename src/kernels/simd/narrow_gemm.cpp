@@ -90,8 +90,9 @@ template <class Format, bool kIsSingle>
     Ints own[Format::kTrailer + 1] = {};
     for_each_index<Format::kTrailer>(
         [&](int64_t i) RECURRA_INLINE_LAMBDA { own[i] = load<int32_t>(trailer + i * kLanes); });
+    // Rounded before `start` is added, in whichever loop, so that other rows change no bit.
     const auto value = [&](int64_t row) RECURRA_INLINE_LAMBDA {
-      return Format::finish(sums[row * groups + group], tile.scales[row], own);
+      return unfused(Format::finish(sums[row * groups + group], tile.scales[row], own));
     };
     if (count >= kLanes && start.data != nullptr && start.column_stride != 0) {
       for (int64_t row = 0; row < rows; ++row, c += tile.c_row_stride)
