@@ -1,5 +1,4 @@
 #include <optional>
-#include <type_traits>
 
 #include "base/parallel.h"
 #include "kernels/isa.h"
@@ -56,7 +55,7 @@ class BackwardSweep {
         saved_(call.saved + part.direction * layout.tokens * layout.saved_stride()),
         gates_(layout.gates()),
         stride_(layout.d_stride()) {
-    if constexpr (std::is_same_v<T, float>) {
+    if constexpr (kPairsSteps<T>) {
       if (part.rows == 1 && weights_.r.is_packed_whole() && PairedSteps::suit(layout))
         pairs_.emplace(layout, weights_.r, scratch.paired, false);
     }
@@ -162,7 +161,7 @@ class BackwardSweep {
 
   // Here a step's product comes first, and each round of it gives some of the next step's gates.
   void retreat_in_pairs(const Chunk& chunk, bool descending) {
-    if constexpr (std::is_same_v<T, float>) {
+    if constexpr (kPairsSteps<T>) {
       const int64_t at = layout_.d_recurrent_at();
       int64_t left = chunk.tokens;
       CellBackStep<T> last{};

@@ -81,7 +81,7 @@ class ForwardSweep {
               .saved_stride = layout.saved_stride(),
               .y_stride = y_.row_stride,
               .order = part.order()} {
-    if constexpr (std::is_same_v<T, float>) {
+    if constexpr (kPairsSteps<T>) {
       if (part.rows == 1 && part.steps() > 1 && weights_.r.is_packed_whole() &&
           PairedSteps::suit(layout))
         pairs_.emplace(layout, weights_.r, scratch.paired, call.starts_at_end);
@@ -154,7 +154,7 @@ class ForwardSweep {
   }
 
   void recur_in_pairs(int64_t t) {
-    if constexpr (std::is_same_v<T, float>) {
+    if constexpr (kPairsSteps<T>) {
       const int64_t last = layout_.runs_backwards(part_.direction) ? 0 : part_.steps() - 1;
       pairs_->step(h_, t == last ? nullptr : h_next_, scratch_.recurrent, false,
                    [&](int64_t begin, int64_t end) { cell_.advance(share_of_step(begin, end)); });

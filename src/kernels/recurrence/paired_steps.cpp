@@ -18,8 +18,8 @@ bool can_pair(const CellLayout& layout) {
   // Much of a smaller R stays in the nearest cache anyway.
   constexpr int64_t kLeastWeights = 32 << 10;
   // A second product in the step needs all of the first, so no unit is finished early.
-  return recurrent_weights(layout) >= kLeastWeights && !layout.projects && !layout.resets_first() &&
-         kernels<PairedKernels>().multiply != nullptr;
+  return kPairsSteps<float> && recurrent_weights(layout) >= kLeastWeights && !layout.projects &&
+         !layout.resets_first();
 }
 
 // The least units of a round. With one gate of columns, it takes more to fill a tile.

@@ -15,6 +15,14 @@
 
 namespace recurra {
 
+/// Whether cells of this type can. A build for inference alone saves the room.
+template <class T>
+inline constexpr bool kPairsSteps = false;
+#ifndef RECURRA_INFERENCE_ONLY
+template <>
+inline constexpr bool kPairsSteps<float> = true;
+#endif
+
 class PairedSteps {
  public:
   /// Whether a part of one row gains by it, given float32 weights that are packed whole.

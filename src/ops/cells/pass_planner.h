@@ -75,7 +75,7 @@ class PassPlanner {
         .w = plan_matrix(given.w, layout.gates(), uses_w ? form : Form::kPlain, slots[kW]),
         .r = plan_matrix(given.r, layout.gates(), form, slots[kR]),
         .projection = plan_matrix(given.projection, 1, form, slots[kProjection])};
-    if (std::is_same_v<T, float> && weights.r.is_packed_whole())
+    if (kPairsSteps<T> && weights.r.is_packed_whole())
       weights.r.chain = PairedSteps::forward_chain(layout);
     return weights;
   }
